@@ -1,0 +1,149 @@
+// Package container finds the tensors in a version's files and groups them
+// into weight sets, so that everything else in mstore is blind to formats.
+//
+// What it reports shapes root hashes. Its rules and limits, with those of the
+// parsers that it calls, are specified in docs/containers.md and are fixed for
+// scheme 1.
+package container
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// maxOpen bounds the files that are open, and the parsers in memory, at once.
+const maxOpen = 4
+
+// Input is one file of a version. Path is relative, with forward slashes.
+type Input struct {
+	Path string
+	Size int64
+	Open func() (ReaderAtCloser, error)
+}
+
+// ReaderAtCloser is an open Input.
+type ReaderAtCloser interface {
+	io.ReaderAt
+	io.Closer
+}
+
+// Tensor is a range of a file that holds one array in row-major order.
+type Tensor struct {
+	Names        []string // sorted and unique within the weight set; several when tensors are tied
+	DType        string   // safetensors' name or a GGUF block type's; ends in "_BE" when big-endian
+	Shape        []uint64 // slowest-varying first
+	Offset, Size int64    // in the file
+}
+
+// File is what one Input holds.
+type File struct {
+	// Format is "safetensors", "pytorch", "pytorch-legacy", "pytorch-distributed"
+	// or "gguf". It is empty, as is Set, exactly when there are no Tensors.
+	Format string
+	// Set names the weight set that the tensors belong to.
+	Set string
+	// Tensors are sorted by offset and then size, never overlap, and lie inside
+	// the file. Some may have no bytes.
+	Tensors []Tensor
+	// Note says why a file that looks like weights is, wholly or partly, plain
+	// bytes. It is for people: its wording may change and must not be hashed.
+	Note string
+}
+
+// Damage is a file that should not be stored unless the user insists.
+type Damage struct {
+	Path   string
+	Cause  string // what is wrong, as a phrase without the path
+	Advice string // what to do next
+}
+
+func (d Damage) Error() string { return fmt.Sprintf("%q: %s", d.Path, d.Cause) }
+
+// Report is the result of Inspect.
+type Report struct {
+	Files  []File   // parallel to the inputs; a damaged file has no tensors
+	Damage []Damage // in the inputs' order, at most one for each
+}
+
+// Inspect parses the inputs, whose paths must be distinct. Report.Files depends
+// on their contents and paths alone. The error is for failures to read and for
+// cancellation, never for content.
+//
+// excluded, which may be nil, says whether a path was left out on purpose, so
+// that an index that lists it is no damage. It is called from one goroutine.
+func Inspect(ctx context.Context, inputs []Input, excluded func(path string) bool) (Report, error) {
+	entries := make([]entry, len(inputs))
+	sorted := make([]*entry, len(inputs))
+	for i, in := range inputs {
+		entries[i].Input = in
+		sorted[i] = &entries[i]
+	}
+	slices.SortFunc(sorted, func(a, b *entry) int { return cmp.Compare(a.Path, b.Path) })
+
+	// Indexes come first, since being listed in one raises what is expected of a file.
+	indexes := slices.DeleteFunc(slices.Clone(sorted), func(e *entry) bool { return !namedLikeIndex(e.Path) })
+	if err := readEach(ctx, indexes, (*entry).readIndex); err != nil {
+		return Report{}, err
+	}
+	linkShards(sorted)
+	if err := readEach(ctx, sorted, (*entry).readTensors); err != nil {
+		return Report{}, err
+	}
+	assignSets(sorted)
+	reportMissingShards(sorted, excluded)
+
+	report := Report{Files: make([]File, len(entries))}
+	for i, e := range entries {
+		report.Files[i] = e.file
+		if e.damage != nil {
+			report.Damage = append(report.Damage, *e.damage)
+		}
+	}
+	return report, nil
+}
+
+// entry is an input and what is known of it so far.
+type entry struct {
+	Input
+	file     File
+	damage   *Damage
+	index    *index // set if this file is an index
+	listedBy *entry // the first index that lists this file
+}
+
+// plain gives up on the file's tensors.
+func (e *entry) plain(note string) { e.file = File{Note: note} }
+
+func (e *entry) damaged(cause, advice string) {
+	e.plain(cause)
+	e.damage = &Damage{Path: e.Path, Cause: cause, Advice: advice}
+}
+
+// readEach opens each entry and passes it to read, in parallel.
+func readEach(ctx context.Context, entries []*entry, read func(*entry, *reader)) error {
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(maxOpen)
+	for _, e := range entries {
+		if groupCtx.Err() != nil {
+			break
+		}
+		group.Go(func() error {
+			f, err := e.Open()
+			if err != nil {
+				return fmt.Errorf("open %q: %w", e.Path, err)
+			}
+			r := &reader{ctx: groupCtx, r: f, size: e.Size}
+			read(e, r)
+			if err := cmp.Or(r.err, f.Close()); err != nil {
+				return fmt.Errorf("read %q: %w", e.Path, err)
+			}
+			return nil
+		})
+	}
+	return cmp.Or(group.Wait(), ctx.Err())
+}

@@ -1,0 +1,139 @@
+package container
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"mstore/internal/torch"
+	"mstore/safetensors"
+)
+
+// index is a JSON shard index or a distributed checkpoint's .metadata.
+type index struct {
+	shards  []string                // paths in the version, sorted and distinct
+	items   map[string][]torch.Item // by shard; nil for a JSON index
+	missing []string                // the shards that are not among the inputs
+}
+
+func (e *entry) readIndex(r *reader) {
+	dir, base := path.Split(e.Path)
+	content := io.NewSectionReader(r, 0, e.Size)
+	if base == distcpIndexName {
+		// Other programs use this name too, so a file that does not parse is ordinary.
+		if files, err := torch.ReadMetadata(content, e.Size); err == nil {
+			e.index = &index{items: make(map[string][]torch.Item)}
+			for name, items := range files {
+				e.index.items[dir+name] = items
+			}
+			e.index.shards = slices.Sorted(maps.Keys(e.index.items))
+		}
+		return
+	}
+	parsed, err := safetensors.ReadIndex(content)
+	if err != nil {
+		if LooksLikeWeights(e.Path) && !e.checkStandIn(r, r.head()) {
+			e.damaged(err.Error(), adviceFetch)
+		}
+		return
+	}
+	shards := parsed.Shards()
+	for i, name := range shards {
+		if !path.IsAbs(name) {
+			shards[i] = path.Join(dir, name)
+		}
+	}
+	slices.Sort(shards)
+	e.index = &index{shards: slices.Compact(shards)}
+}
+
+// linkShards ties each file to the first index that lists it.
+func linkShards(entries []*entry) {
+	byPath := make(map[string]*entry, len(entries))
+	for _, e := range entries {
+		byPath[e.Path] = e
+	}
+	for _, e := range entries {
+		if e.index == nil {
+			continue
+		}
+		for _, name := range e.index.shards {
+			switch shard := byPath[name]; {
+			case shard == nil:
+				e.index.missing = append(e.index.missing, name)
+			case shard.listedBy == nil:
+				shard.listedBy = e
+			}
+		}
+	}
+}
+
+// items returns what a .metadata says that the file holds.
+func (e *entry) items() []torch.Item {
+	if e.listedBy == nil {
+		return nil
+	}
+	return e.listedBy.index.items[e.Path]
+}
+
+// isDistcp reports whether the file is part of a distributed checkpoint.
+func (e *entry) isDistcp() bool {
+	return e.items() != nil || claimsFormat(e.Path, ".distcp")
+}
+
+func reportMissingShards(entries []*entry, excluded func(string) bool) {
+	if len(entries) == 1 {
+		return // an index added on its own makes no claim to be a model
+	}
+	for _, e := range entries {
+		if e.index == nil || len(e.index.missing) == 0 || e.isLeftOver(entries) {
+			continue
+		}
+		missing := e.index.missing
+		if excluded != nil {
+			missing = slices.DeleteFunc(slices.Clone(missing), excluded)
+		}
+		if len(missing) == 0 {
+			continue
+		}
+		cause := fmt.Sprintf("lists the shard %.300q, which is missing", missing[0])
+		if len(missing) > 1 {
+			cause = fmt.Sprintf("lists %d shards that are missing, the first being %.300q", len(missing), missing[0])
+		}
+		// The file's entry stays as it is, since that must not depend on excluded.
+		e.damage = &Damage{Path: e.Path, Cause: cause, Advice: "download or copy the missing shards into the folder"}
+	}
+}
+
+// isLeftOver reports whether a JSON index has none of its shards while its
+// folder holds the model in another form. Downloading "*.json" and one of
+// several formats leaves such an index, and no loader needs it.
+func (e *entry) isLeftOver(entries []*entry) bool {
+	if e.index.items != nil || len(e.index.missing) < len(e.index.shards) {
+		return false
+	}
+	dir, model := path.Dir(e.Path), modelName(e.Path)
+	return slices.ContainsFunc(entries, func(other *entry) bool {
+		if len(other.file.Tensors) == 0 || path.Dir(other.Path) != dir {
+			return false
+		}
+		if other.listedBy != nil {
+			other = other.listedBy
+		}
+		return modelName(other.Path) == model
+	})
+}
+
+// modelName returns a file's name up to its first dot, with the customary names
+// for a whole model taken as one.
+func modelName(name string) string {
+	stem, _, _ := strings.Cut(path.Base(name), ".")
+	switch stem {
+	case "pytorch_model", "tf_model", "flax_model", "consolidated":
+		return "model"
+	}
+	return stem
+}
