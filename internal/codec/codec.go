@@ -1,19 +1,29 @@
-// Package codec codes chunks of tensors losslessly, alone or as deltas from a base.
+// Package codec codes chunks of tensors losslessly, alone or as numeric deltas
+// from a base chunk. docs/codec.md gives the payload formats and the reasons
+// for them.
+//
+// A payload does not depend on the processor that wrote it: every choice is
+// made in integer arithmetic, and every vector kernel has a portable twin.
 package codec
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 )
 
-var le = binary.LittleEndian
+//go:generate go run ./gen -out kernels_amd64.s -stubs kernels_amd64.go -pkg codec
 
 // MaxChunk is the length of the longest plain chunk.
 const MaxChunk = 8 << 20
 
+// blockLen is how many values go through all the stages at a time, so that
+// what one stage writes is still in the first-level cache for the next.
+const blockLen = 2048
+
 // ErrCorrupt is wrapped by every error of Decode.
 var ErrCorrupt = errors.New("corrupt payload")
+
+func corrupt(what string) error { return fmt.Errorf("%s: %w", what, ErrCorrupt) }
 
 // Chunk is a run of a tensor's or a file's bytes.
 type Chunk struct {
@@ -21,44 +31,39 @@ type Chunk struct {
 	Data []byte
 }
 
-// Method is the first byte of a payload.
-type Method uint8
-
-// Methods returns every method that this build decodes.
-func Methods() []Method { return []Method{0, 1} }
-
-// MethodOf returns the method of a payload.
-func MethodOf(payload []byte) Method {
-	if len(payload) == 0 {
-		return 255
-	}
-	return Method(payload[0])
-}
-
-func (m Method) String() string { return fmt.Sprint("method ", uint8(m)) }
-
-// UsesBase reports whether decoding needs the base.
-func (m Method) UsesBase() bool { return false }
-
-// InPlace reports whether Decode accepts the base as dst.
-func (m Method) InPlace() bool { return false }
-
-// MaxEncodedLen bounds the payload of an n-byte chunk.
+// MaxEncodedLen bounds the payload of a chunk of n bytes.
 func MaxEncodedLen(n int) int { return n + 1 }
 
-// Coder holds scratch memory.
-type Coder struct{}
+// A Coder holds the scratch memory for encoding and decoding, which grows to
+// fit the chunks that it meets and is then reused. The zero value is ready.
+// A Coder is not safe for concurrent use, and must not be copied.
+type Coder struct {
+	portable bool // leave the vector kernels out
 
-// Encode appends plain's payload to dst.
-func (c *Coder) Encode(dst []byte, plain, base Chunk) []byte {
-	return append(append(dst, 0), plain.Data...)
+	// Methods nest, so every level has buffers of its own.
+	narrow, base []byte    // the chunk and its base in the type that is coded
+	sample       [2][]byte // of the chunk and of its base
+	rivals       [2][]byte // candidate payloads
+	sparse       sparseScratch
+	dense        denseScratch
+	plane        []byte
+	bytes        bytesScratch
+	syms         []byte // symbols on their way to the rANS encoder
+	hist         histogram
+	encoder      symbolEncoder
+	decoder      symbolDecoder
 }
 
-// Decode fills dst from a payload.
-func (c *Coder) Decode(dst, payload, base []byte) error {
-	if len(payload) != len(dst)+1 || payload[0] != 0 {
-		return ErrCorrupt
+// simd runs the vector kernels if it is true. Each of its methods does as much
+// of a job as whole vectors cover, and leaves the rest to the portable twin.
+type simd bool
+
+func (c *Coder) simd() simd { return simd(!c.portable && haveKernels()) }
+
+// resize returns a slice of length n with arbitrary contents, in buf's memory if that will do.
+func resize[T any](buf []T, n int) []T {
+	if n > cap(buf) {
+		return make([]T, n, n+n/16)
 	}
-	copy(dst, payload[1:])
-	return nil
+	return buf[:n]
 }

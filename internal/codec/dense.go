@@ -1,0 +1,136 @@
+package codec
+
+import (
+	"bytes"
+	"encoding/binary"
+)
+
+// The methods floats and grid give every value a symbol. They differ only in
+// that the former has no base.
+
+type denseScratch struct {
+	raw     []byte
+	escapes []byte // the values that no symbol reaches
+	planes  []byte // the same, coded
+	block   [blockLen]byte
+	spare   [blockLen*26/8 + 40]byte // F32.rawBytes(blockLen)
+}
+
+// appendDense appends a floats or grid payload as p says, or a raw one if that is no longer.
+func (c *Coder) appendDense(dst []byte, baseType Type, p plan, x, base []byte) []byte {
+	if p.size >= cost(len(x))*oneByte {
+		return appendRaw(dst, x)
+	}
+	g, d, v := p.grid, &c.dense, c.simd()
+	header := [...]byte{byte(methodGrid), typePair(g.t, baseType), byte(g.pivot), byte(g.fine), byte(g.origin)}
+	fields := header[:]
+	if !p.delta {
+		header[0], header[1] = byte(methodFloats), byte(g.t)
+		fields, base = header[:4], nil
+	}
+
+	size := g.t.Width()
+	n, pos := len(x)/size, 0
+	c.syms, d.raw, d.escapes = resize(c.syms, 2*n), resize(d.raw, g.t.rawBytes(n)), d.escapes[:0]
+	c.hist.reset(g.last+1, n)
+	for i := 0; i < n; i += blockLen {
+		end := min(i+blockLen, n)
+		syms, values := c.syms[2*i:2*end], x[size*i:size*end]
+		pos = g.split(v, syms, d.raw, pos, values, part(base, size*i, size*end))
+		c.hist.add(syms)
+		// No class is as high as symEscape, so the search finds only symbols.
+		for at := nextEscape(syms, 0); at >= 0; at = nextEscape(syms, at+2) {
+			d.escapes = append(d.escapes, values[at/2*size:][:size]...)
+		}
+	}
+
+	d.planes = binary.AppendUvarint(d.planes[:0], uint64(len(d.escapes)/size))
+	if len(d.escapes) > 0 {
+		start := len(d.planes)
+		d.planes = prefixLen(c.appendPlanes(d.planes, g.t, d.escapes, nil), start)
+	}
+	head, words := c.encoder.encode(v, c.syms[:2*n], &c.hist)
+	raw := d.raw[:(pos+7)/8]
+	if len(fields)+len(d.planes)+len(head)+len(words)+len(raw) > len(x) {
+		return appendRaw(dst, x)
+	}
+	for _, field := range [...][]byte{fields, d.planes, head, words, raw} {
+		dst = append(dst, field...)
+	}
+	return dst
+}
+
+// decodeDense decodes a floats payload, or with a base a grid payload, from after its types.
+func (c *Coder) decodeDense(dst []byte, t Type, in cursor, base []byte) error {
+	g := grid{t: t, pivot: int(in.byte()), fine: int(in.byte())}
+	if base != nil {
+		g.origin = int(in.byte())
+	}
+	if !t.IsFloat() || len(dst)%t.Width() != 0 || g.pivot == 0 || g.fine > t.mantissa() {
+		return corrupt("bad grid")
+	}
+	d, v, size := &c.dense, c.simd(), t.Width()
+	n := len(dst) / size
+	escapes, err := c.readEscapes(&in, size, n)
+	if err != nil {
+		return err
+	}
+	if err := c.decoder.open(&in); err != nil {
+		return err
+	}
+	if g.last = c.decoder.tables - 1; g.last > 0 && base == nil {
+		return corrupt("classes without a base")
+	}
+
+	raw, pos := in.rest, 0
+	for i := 0; i < n; i += blockLen {
+		end := min(i+blockLen, n)
+		syms, values, from := d.block[:end-i], dst[size*i:size*end], part(base, size*i, size*end)
+		if g.last > 0 {
+			g.classify(v, syms, from)
+		}
+		if err := c.decoder.read(v, syms); err != nil {
+			return err
+		}
+		window := padded(raw, pos/8, t.rawBytes(end-i), d.spare[:])
+		if pos = pos&^7 + g.join(v, values, syms, window, pos&7, from); pos > 8*len(raw) {
+			return corrupt("raw bits are cut short")
+		}
+		for at := nextEscape(syms, 0); at >= 0; at = nextEscape(syms, at+1) {
+			copy(values[at*size:], escapes.take(size))
+		}
+	}
+	in.take((pos + 7) / 8)
+	if escapes.end() != nil || in.end() != nil {
+		return corrupt("escapes or raw bits do not add up")
+	}
+	return c.decoder.close()
+}
+
+func (c *Coder) readEscapes(in *cursor, size, limit int) (cursor, error) {
+	list := resize(c.dense.escapes, size*in.count(limit))
+	if c.dense.escapes = list; len(list) == 0 {
+		return cursor{}, nil
+	}
+	body := in.section()
+	if m := Method(body.byte()); m != methodPlanes {
+		return cursor{rest: list}, c.decodeBytes(list, m, body)
+	}
+	return cursor{rest: list}, c.decodePlanes(list, body, nil)
+}
+
+// nextEscape returns the index of the first escape in syms from at on, or -1.
+func nextEscape(syms []byte, at int) int {
+	if i := bytes.IndexByte(syms[at:], symEscape); i >= 0 {
+		return at + i
+	}
+	return -1
+}
+
+// part returns base[from:to], or nil if there is no base.
+func part(base []byte, from, to int) []byte {
+	if base == nil {
+		return nil
+	}
+	return base[from:to]
+}

@@ -1,0 +1,159 @@
+package main
+
+import (
+	"math"
+
+	asm "github.com/mmcloughlin/avo/build"
+)
+
+// The 32 states fill four vectors. Each step is written for all four in turn,
+// so that their long latencies overlap.
+
+func loadStates() (x [4]vec) {
+	p := param("states")
+	for k := range x {
+		x[k] = load(at(p, 32*k))
+	}
+	return x
+}
+
+func storeStates(x [4]vec) {
+	p := param("states")
+	for k := range x {
+		asm.VMOVDQU(x[k], at(p, 32*k))
+	}
+}
+
+// gather looks up eight table entries; index loads lane i's index into r.
+// Plain loads beat VPGATHERDD wherever that is microcoded.
+func gather(table gpr, index func(i int, r gpr)) vec {
+	var v [8]vec
+	merge := func(i, n int) { asm.VPBLENDD(imm((1<<n-1)<<(i+1-n)), v[i+1-n], v[i+1-2*n], v[i+1-2*n]) }
+	for i := range v {
+		r := asm.GP64()
+		index(i, r)
+		v[i] = unary(asm.VPBROADCASTD, indexed(table, r, 4))
+		for n := 1; (i+1)%(2*n) == 0; n *= 2 {
+			merge(i, n)
+		}
+	}
+	return v[0]
+}
+
+// laneMask returns one bit for each lane of mask, and how many are set.
+func laneMask(mask vec) (bits, count gpr) {
+	bits, count = asm.GP64(), asm.GP64()
+	asm.VMOVMSKPS(mask, bits.As32())
+	asm.POPCNTL(bits.As32(), count.As32())
+	return bits, count
+}
+
+// refillShuffles has, for each set of lanes, the shuffle that deals them the next words.
+func refillShuffles() (b []byte) {
+	for set := range 256 {
+		next := byte(0)
+		for lane := range 8 {
+			if set>>lane&1 == 0 {
+				b = append(b, 0x80, 0x80, 0x80, 0x80)
+				continue
+			}
+			b = append(b, next, next+1, 0x80, 0x80)
+			next += 2
+		}
+	}
+	return b
+}
+
+// spillShuffles has, for each set of lanes, the shuffle that moves their words to the end.
+func spillShuffles() (b []byte) {
+	for set := range 256 {
+		var words []byte
+		for lane := range byte(8) {
+			if set>>lane&1 == 1 {
+				words = append(words, 2*lane, 2*lane+1)
+			}
+		}
+		b = append(append(b, make([]byte, 16-len(words))...), words...)
+	}
+	return b
+}
+
+func (g *generator) decodeSymbols(name string, classed bool) {
+	kernel(name, "func(syms *byte, n int, states *[32]uint32, words *byte, table *uint32, scale int) (used int)")
+	syms, words, table := param("syms"), param("words"), param("table")
+	shuffles := addressOf(g.table("refill", refillShuffles()))
+	x, scale, slots := loadStates(), spread("scale"), scratch(128)
+	high := shlBy(load(g.all(-1)), scale)
+
+	loop(32, func() {
+		for k := range x {
+			slot := unless(high, x[k])
+			if classed {
+				slot = or(slot, shlBy(unary(asm.VPMOVZXBD, at(syms, 8*k)), scale))
+			}
+			asm.VMOVDQU(slot, slots.Offset(32*k))
+		}
+		var sym [4]vec
+		for k := range x {
+			entry := gather(table, func(i int, r gpr) { asm.MOVL(slots.Offset(32*k+4*i), r.As32()) })
+			turns := shrBy(x[k], scale)
+			asm.VPADDD(mul(shr(entry, 20), turns), add(turns, and(shr(entry, 8), g.all(0xfff))), x[k])
+			sym[k] = and(entry, g.all(0xff))
+		}
+		asm.VMOVDQU(g.bytesOf(sym), at(syms, 0))
+		for k := range x {
+			low := greater(load(g.all(1<<15)), x[k])
+			set, count := laneMask(low)
+			asm.SHLL(imm(5), set.As32())
+			next := asm.YMM()
+			asm.VBROADCASTI128(at(words, 0), next)
+			asm.LEAQ(indexed(words, count, 2), words)
+			asm.VPOR(shuffle(next, indexed(shuffles, set, 1)), shlBy(x[k], and(low, g.all(16))), x[k])
+		}
+		advance(syms, 32)
+	})
+	storeStates(x)
+	asm.SUBQ(param("words"), words)
+	finish(words)
+}
+
+func (g *generator) encodeSymbols() {
+	kernel("encodeSymbolsAVX2", "func(buf *byte, n, out int, states *[32]uint32, table *uint32, scale int) (start int)")
+	buf, table, out := param("buf"), param("table"), param("out")
+	syms := addressOf(indexed(buf, param("n"), 2))
+	shuffles := addressOf(g.table("spill", spillShuffles()))
+	x, scale := loadStates(), spread("scale")
+	total, headroom := shlBy(load(g.all(1)), scale), sub(load(g.all(31)), scale)
+
+	loop(32, func() {
+		advance(syms, -64)
+		// The words overwrite the symbols, so all of these are read first.
+		var entry [4]vec
+		for k := 3; k >= 0; k-- {
+			entry[k] = gather(table, func(i int, r gpr) { asm.MOVWLZX(at(syms, 16*k+2*i), r.As32()) })
+		}
+		for k := 3; k >= 0; k-- {
+			full := greater(shrBy(x[k], headroom), add(shr(entry[k], 16), g.all(-1)))
+			set, count := laneMask(full)
+			asm.SHLL(imm(4), set.As32())
+			words := asm.XMM()
+			asm.VPSHUFB(indexed(shuffles, set, 1), g.halves(x[k]), words)
+			asm.VMOVDQU(words, indexed(buf, out, 1).Offset(-16))
+			asm.ADDL(count.As32(), count.As32())
+			asm.SUBQ(count, out)
+			asm.VPSRLVD(and(full, g.all(16)), x[k], x[k])
+		}
+		for k := 3; k >= 0; k-- {
+			// With a scale of 10 or more the quotient is under 2^21, where floats
+			// err by less than a half: the guess is right, or one short.
+			freq := shr(entry[k], 16)
+			ratio := apply(asm.VDIVPS, toFloat(x[k]), toFloat(freq))
+			guess := unary(asm.VCVTTPS2DQ, apply(asm.VSUBPS, ratio, g.all(int(math.Float32bits(0.5)))))
+			rest := sub(x[k], mul(guess, freq))
+			carry := unless(greater(freq, rest), sub(total, freq))
+			asm.VPADDD(add(shlBy(guess, scale), and(entry[k], g.all(0xffff))), add(rest, carry), x[k])
+		}
+	})
+	storeStates(x)
+	finish(out)
+}

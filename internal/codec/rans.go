@@ -1,0 +1,190 @@
+package codec
+
+import (
+	"encoding/binary"
+	"math/bits"
+)
+
+// Symbols are coded by static rANS. Symbol i uses state i mod lanes, and all
+// states share one stream of 16-bit words, in the order that a decoder going
+// symbol by symbol needs them. A vector decoder therefore reads the same bytes.
+const (
+	stateLow = 1 << 15 // states lie in [stateLow, stateLow<<16)
+	minScale = 5
+	maxScale = 12
+	maxLanes = 32
+
+	// Every state costs about three bytes, so only long streams get the 32 that vectors need.
+	vectorStream = 8192
+)
+
+var laneCounts = [4]int{1, 4, maxLanes}
+
+// A symbolEncoder turns symbols into a section of a payload.
+type symbolEncoder struct {
+	table  [maxClasses * 256]uint32 // frequency<<16 | first slot
+	states [maxLanes]uint32
+	head   []byte
+}
+
+// encode codes syms, which h has counted, and destroys them: the words take
+// their place, since no symbol yields more than one. The section is head and then words.
+func (e *symbolEncoder) encode(v simd, syms []byte, h *histogram) (head, words []byte) {
+	n, tables := len(syms)/2, h.merge()
+	var laneCode int
+	switch {
+	case n >= vectorStream:
+		laneCode = 2
+	case n >= 1024:
+		laneCode = 1
+	}
+	// A short stream gets few slots, which are quick to fill, but one for every symbol.
+	scale := min(max(bits.Len(uint(n))-2, min(bits.Len(uint(n)), 9), minScale), maxScale)
+	if tables > 2 && n < 8*vectorStream {
+		scale = min(scale, 10)
+	}
+
+	out := bitWriter{buf: append(e.head[:0], byte(laneCode<<6|(tables-1)<<3|(scale-minScale)))}
+	var buf [256]share
+	for k := range tables {
+		w := h.class(k).weights()
+		w.write(&out)
+		var start uint32
+		for _, s := range w.shares(&buf, scale) {
+			e.table[256*k+int(s.sym)] = uint32(s.freq)<<16 | start
+			start += uint32(s.freq)
+		}
+	}
+	for k := tables; k < h.classes; k++ {
+		copy(e.table[256*k:][:256], e.table[256*(tables-1):])
+	}
+
+	states := e.states[:laneCounts[laneCode]]
+	for i := range states {
+		states[i] = stateLow
+	}
+	at, whole := len(syms), 0
+	if v && len(states) == maxLanes {
+		whole = n &^ (maxLanes - 1)
+	}
+	at = e.put(syms, whole, n, at, len(states), scale)
+	words = syms[v.encodeSymbols(e, syms, whole, at, scale):]
+
+	e.head = out.finish()
+	for _, x := range states {
+		e.head = le.AppendUint32(e.head, x)
+	}
+	e.head = binary.AppendUvarint(e.head, uint64(len(words)/2))
+	return e.head, words
+}
+
+// put codes the symbols from first to end, last one first. It writes words
+// downwards from buf[at], and returns where they start.
+func (e *symbolEncoder) put(buf []byte, first, end, at, lanes, scale int) int {
+	for i := end - 1; i >= first; i-- {
+		entry := e.table[le.Uint16(buf[2*i:2*i+2])%(maxClasses*256)]
+		state := &e.states[i&(lanes-1)&(maxLanes-1)]
+		x, freq := *state, entry>>16
+		le.PutUint16(buf[at-2:at], uint16(x))
+		full := (freq - 1 - x>>((31-scale)&31)) >> 31
+		at -= int(2 * full)
+		x >>= 16 * full & 31
+		*state = x/freq<<(scale&31) + x%freq + entry&0xffff
+	}
+	return at
+}
+
+// A symbolDecoder reads a symbolEncoder's section, a block at a time.
+type symbolDecoder struct {
+	table  [maxClasses << maxScale]uint32 // (frequency-1)<<20 | slot within the share<<8 | symbol
+	states [maxLanes]uint32
+	spare  [2*blockLen + 16]byte
+
+	lanes, scale, tables int
+	words                []byte
+	at                   int
+}
+
+// open reads the section at in and builds its tables.
+func (d *symbolDecoder) open(in *cursor) error {
+	shape := int(in.byte())
+	d.lanes, d.tables, d.scale = laneCounts[shape>>6], shape>>3&7+1, shape&7+minScale
+	if d.lanes == 0 {
+		return corrupt("unknown number of states")
+	}
+
+	r := bitReader{buf: in.rest}
+	var buf [256]share
+	for k := range d.tables {
+		var w weights
+		if !w.read(&r) {
+			return corrupt("bad table")
+		}
+		shares, slots := w.shares(&buf, d.scale), d.table[k<<d.scale:]
+		if shares == nil {
+			return corrupt("table has more symbols than slots")
+		}
+		for _, s := range shares {
+			entry := uint32(s.freq-1)<<20 | uint32(s.sym)
+			for i := range slots[:s.freq] {
+				slots[i] = entry
+				entry += 1 << 8
+			}
+			slots = slots[s.freq:]
+		}
+	}
+	in.take(r.used())
+
+	states := in.take(4 * d.lanes)
+	d.words, d.at = in.take(2*in.count(len(in.rest))), 0
+	if in.bad {
+		return corrupt("symbols are cut short")
+	}
+	for i := range d.lanes {
+		if d.states[i] = le.Uint32(states[4*i:]); d.states[i] < stateLow || d.states[i] >= stateLow<<16 {
+			return corrupt("state out of range")
+		}
+	}
+	return nil
+}
+
+// read decodes the next symbols into syms, which holds blockLen of them unless
+// they are the last. If there are several tables, syms says which one each takes.
+func (d *symbolDecoder) read(v simd, syms []byte) error {
+	words := padded(d.words, d.at, 2*len(syms)+16, d.spare[:])
+	done, used := v.decodeSymbols(d, syms, words)
+	if d.tables == 1 {
+		clear(syms[done:])
+	}
+	if d.at += used + d.get(syms[done:], words[used:]); d.at > len(d.words) {
+		return corrupt("symbols are cut short")
+	}
+	return nil
+}
+
+// get is the portable part of read. It returns how many bytes of words it used.
+func (d *symbolDecoder) get(syms, words []byte) (at int) {
+	lane, scale := (d.lanes-1)&(maxLanes-1), d.scale&31
+	for i, class := range syms {
+		x := d.states[i&lane]
+		entry := d.table[(uint32(class)<<scale|x&(1<<scale-1))%uint32(len(d.table))]
+		x = (entry>>20+1)*(x>>scale) + entry>>8&0xfff
+		low := uint32(int32(x-stateLow) >> 31)
+		d.states[i&lane] = x + (x<<16-x+uint32(le.Uint16(words[at:at+2])))&low
+		at += int(low & 2)
+		syms[i] = byte(entry)
+	}
+	return at
+}
+
+// close checks that the stream has unwound to where the encoder began.
+func (d *symbolDecoder) close() error {
+	ok := d.at == len(d.words)
+	for _, x := range d.states[:d.lanes] {
+		ok = ok && x == stateLow
+	}
+	if d.words = nil; !ok {
+		return corrupt("symbols do not add up")
+	}
+	return nil
+}

@@ -1,0 +1,157 @@
+//go:build !noasm
+
+package codec
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+)
+
+// The kernels check no bounds. What each touches depends only on its count, and
+// the methods here cut every buffer to that length first, so a short one panics in Go.
+
+func haveKernels() bool {
+	x := &cpu.X86
+	return x.HasAVX2 && x.HasBMI1 && x.HasBMI2 && x.HasPOPCNT && x.HasF16C
+}
+
+// first returns the start of buf, having checked that it has n elements. It returns nil for nil.
+func first[T any](buf []T, n int) *T {
+	if buf == nil {
+		return nil
+	}
+	_ = buf[n-1]
+	return unsafe.SliceData(buf)
+}
+
+// whole returns how many of n values the kernels take, in steps of a power of two.
+func (v simd) whole(n, step int) int {
+	if !v {
+		return 0
+	}
+	return n &^ (step - 1)
+}
+
+// encodeSymbols codes the first n symbols of buf, a multiple of maxLanes, as symbolEncoder.put does.
+func (v simd) encodeSymbols(e *symbolEncoder, buf []byte, n, at, scale int) int {
+	if n == 0 {
+		return at
+	}
+	_ = buf[2*n : at]
+	return encodeSymbolsAVX2(&buf[0], n, at, &e.states, &e.table[0], scale)
+}
+
+func (v simd) decodeSymbols(d *symbolDecoder, syms, words []byte) (done, used int) {
+	n := v.whole(len(syms), maxLanes)
+	switch {
+	case n == 0 || d.lanes != maxLanes:
+		return 0, 0
+	case d.tables == 1:
+		return n, decodeSymbolsAVX2(&syms[0], n, &d.states, first(words, 2*n+16), &d.table[0], d.scale)
+	}
+	return n, decodeClassedAVX2(&syms[0], n, &d.states, first(words, 2*n+16), &d.table[0], d.scale)
+}
+
+func (v simd) split(g grid, syms, raw []byte, pos int, x, base []byte) (done, end int) {
+	n := v.whole(len(x)/g.t.Width(), 8)
+	if n == 0 {
+		return 0, pos
+	}
+	kernel := [...]func(_, _ *byte, _ int, _, _ *byte, _, _, _, _, _, _ int) int{
+		splitAloneBF16, splitAloneF16, splitAloneF32, splitDeltaBF16, splitDeltaF16, splitDeltaF32,
+	}[g.variant(base)]
+	return n, kernel(first(syms, 2*n), first(raw, pos/8+g.t.rawBytes(n)-1), pos, &x[0], first(base, n*g.t.Width()),
+		n, g.pivot, g.drop(), int(g.floor()), g.origin, g.last)
+}
+
+func (v simd) join(g grid, dst, syms, raw []byte, pos int, base []byte) (done, end int) {
+	n := v.whole(len(syms), 8)
+	if n == 0 {
+		return 0, pos
+	}
+	kernel := [...]func(_, _, _ *byte, _ int, _ *byte, _, _, _, _ int) int{
+		joinAloneBF16, joinAloneF16, joinAloneF32, joinDeltaBF16, joinDeltaF16, joinDeltaF32,
+	}[g.variant(base)]
+	return n, kernel(first(dst, n*g.t.Width()), &syms[0], first(raw, pos/8+g.t.rawBytes(n)), pos, first(base, n*g.t.Width()),
+		n, g.pivot, g.drop(), int(g.floor()))
+}
+
+func (g grid) variant(base []byte) Type {
+	if base == nil {
+		return g.t - BF16
+	}
+	return g.t - BF16 + 3
+}
+
+func (v simd) classify(g grid, dst, base []byte) (done int) {
+	n := v.whole(len(dst), 32)
+	switch {
+	case n == 0:
+	case g.t == BF16:
+		classifyBF16(&dst[0], first(base, 2*n), n, g.origin, g.last)
+	case g.t == F16:
+		classifyF16(&dst[0], first(base, 2*n), n, g.origin, g.last)
+	default:
+		classifyF32(&dst[0], first(base, 4*n), n, g.origin, g.last)
+	}
+	return n
+}
+
+func (v simd) bandMasks(b bands, sets []bandSet, base []byte) (done int) {
+	n := v.whole(len(base)/b.t.Width(), 64)
+	switch {
+	case n == 0:
+	case b.t == BF16:
+		bandMasksBF16(first(sets, n/64), &base[0], n, b.origin)
+	case b.t == F16:
+		bandMasksF16(first(sets, n/64), &base[0], n, b.origin)
+	default:
+		bandMasksF32(first(sets, n/64), &base[0], n, b.origin)
+	}
+	return n
+}
+
+// locate does all that locatePortable does, or nothing.
+func (v simd) locate(out []uint32, sets []bandSet, marks []byte, next *[rankedBands]int, top []byte, start int) (found int, ok bool) {
+	n := v.whole(64*len(sets), 64)
+	if n == 0 {
+		return 0, false
+	}
+	reach := (max(next[0], next[1], next[2], next[3])+n)/8 + 9
+	return locateBMI2(first(out, n+4), &sets[0], first(marks, reach), next, first(top, n/8), start, n), true
+}
+
+func (v simd) differences(size int, out []uint32, x, base []byte, start int) (done, found int) {
+	n := v.whole(len(x)/size, 64)
+	switch {
+	case n == 0:
+		return 0, 0
+	case size == 2:
+		return n, differences16(first(out, n+4), &x[0], first(base, 2*n), start, n)
+	}
+	return n, differences32(first(out, n+4), &x[0], first(base, 4*n), start, n)
+}
+
+func (v simd) convert(dst, src Chunk, count int) (done int) {
+	n := v.whole(count, 8)
+	if n == 0 {
+		return 0
+	}
+	to, from := first(dst.Data, n*dst.Type.Width()), first(src.Data, n*src.Type.Width())
+	switch [2]Type{src.Type, dst.Type} {
+	case [2]Type{BF16, F16}:
+		convertBF16ToF16(to, from, n)
+	case [2]Type{BF16, F32}:
+		convertBF16ToF32(to, from, n)
+	case [2]Type{F16, BF16}:
+		convertF16ToBF16(to, from, n)
+	case [2]Type{F16, F32}:
+		convertF16ToF32(to, from, n)
+	case [2]Type{F32, BF16}:
+		convertF32ToBF16(to, from, n)
+	case [2]Type{F32, F16}:
+		convertF32ToF16(to, from, n)
+	}
+	return n
+}
