@@ -1,0 +1,61 @@
+// Package backend keeps immutable named files: the only thing that a store asks
+// of the place where it lives.
+package backend
+
+import (
+	"context"
+	"errors"
+	"io"
+)
+
+// A Backend holds files under slash-separated names. It is safe for concurrent
+// use, also by many processes. A missing file gives [fs.ErrNotExist].
+type Backend interface {
+	// Create starts a file, which nobody sees until it is published.
+	Create(ctx context.Context, name string) (Upload, error)
+	// ReadAt fills p from offset, or fails with [io.ErrUnexpectedEOF].
+	ReadAt(ctx context.Context, name string, p []byte, offset int64) error
+	// ReadAll returns a whole file, which must not exceed MaxSmallFile.
+	ReadAll(ctx context.Context, name string) ([]byte, error)
+	// List returns the files and folders in dir, in no order. A folder that
+	// does not exist is empty; any other failure is an error.
+	List(ctx context.Context, dir string) ([]Info, error)
+	// Delete removes a file for good. It is no error if there is none.
+	Delete(ctx context.Context, name string) error
+}
+
+// MaxSmallFile bounds what ReadAll returns.
+const MaxSmallFile = 64 << 20
+
+// An Upload is a file on its way into a [Backend].
+type Upload interface {
+	io.Writer
+	// Flush ends the writing and does the slow part of Publish ahead of time.
+	Flush() error
+	// Publish makes the whole file appear, durably. If the name is taken it
+	// fails with [fs.ErrExist] and leaves the other file alone.
+	Publish() error
+	// Abort discards the file, unless it has been published.
+	Abort()
+}
+
+// Info is one result of List.
+type Info struct {
+	Name string // within the folder
+	Size int64
+}
+
+// Put publishes a small file.
+func Put(ctx context.Context, b Backend, name string, data []byte) error {
+	u, err := b.Create(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer u.Abort()
+	if _, err := u.Write(data); err != nil {
+		return err
+	}
+	return u.Publish()
+}
+
+var errTooLarge = errors.New("file is larger than any that mstore writes")

@@ -1,0 +1,139 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"mstore/internal/backend"
+	"mstore/internal/fault"
+	"mstore/internal/work"
+	"mstore/merkle"
+)
+
+// LogDir is the backend folder that holds a folder of log entries for each name.
+const LogDir = "names"
+
+// parallelReads hides the latency of a remote backend.
+const parallelReads = 16
+
+// A Catalog reads and appends to the logs in a backend. It is safe for
+// concurrent use, and never modifies a Model that it has returned.
+type Catalog struct {
+	backend backend.Backend
+
+	mu   sync.Mutex
+	seen map[string]*Model // entries never change, so only newer ones are read again
+}
+
+// New returns the catalog in b.
+func New(b backend.Backend) *Catalog { return &Catalog{backend: b, seen: map[string]*Model{}} }
+
+func logPath(name string) string { return LogDir + "/" + escape(name) }
+
+func entryPath(name string, number int) string { return fmt.Sprintf("%s/%08d", logPath(name), number) }
+
+// Names returns every name that has a log, sorted. Some may have no versions left.
+func (c *Catalog) Names(ctx context.Context) (names []string, err error) {
+	infos, err := c.backend.List(ctx, LogDir)
+	for _, info := range infos {
+		if name, ok := unescape(info.Name); ok {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names, err
+}
+
+// Models returns every model that has versions, by name.
+func (c *Catalog) Models(ctx context.Context) ([]*Model, error) {
+	names, err := c.Names(ctx)
+	if err != nil {
+		return nil, err
+	}
+	models := make([]*Model, len(names))
+	err = work.EachOn(ctx, parallelReads, len(names), func(_ *struct{}, i int) (err error) {
+		models[i], err = c.Model(ctx, names[i])
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(models, func(m *Model) bool { return len(m.Versions) == 0 }), nil
+}
+
+// Model reads the log of a name as it is now.
+func (c *Catalog) Model(ctx context.Context, name string) (*Model, error) {
+	if err := CheckName(name); err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	m := c.seen[name]
+	c.mu.Unlock()
+	if m == nil {
+		m = &Model{Name: name, Tags: map[string]merkle.ID{}}
+	}
+	infos, err := c.backend.List(ctx, logPath(name))
+	if err != nil {
+		return nil, err
+	}
+	last := m.Entries
+	for _, info := range infos {
+		if n, err := strconv.Atoi(info.Name); err == nil && entryPath(name, n) == logPath(name)+"/"+info.Name {
+			last = max(last, n)
+		}
+	}
+	if last == m.Entries {
+		return m, nil
+	}
+	// A listing may miss entries that appear during it, but hardly this many.
+	if last > len(infos)+1000 {
+		return nil, fault.Errorf(fault.ErrCorrupt, "the log of %s ends at entry %d but has only %d", name, last, len(infos))
+	}
+	entries := make([]Entry, last-m.Entries)
+	err = work.EachOn(ctx, parallelReads, len(entries), func(_ *struct{}, i int) (err error) {
+		path := entryPath(name, m.Entries+1+i)
+		if entries[i], err = backend.ReadSealed[Entry](ctx, c.backend, path); errors.Is(err, fs.ErrNotExist) {
+			return fault.Errorf(fault.ErrCorrupt, "the store's file %s is missing", path)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	m = m.clone()
+	for _, e := range entries {
+		if err := m.apply(e); err != nil {
+			return nil, err
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.seen[name] = m
+	return m, nil
+}
+
+// Append adds the entry that decide makes from the model's present state, or
+// nothing if it returns nil. When another writer gets in first, decide is asked again.
+func (c *Catalog) Append(ctx context.Context, name string, decide func(*Model) (*Entry, error)) error {
+	for ctx.Err() == nil {
+		m, err := c.Model(ctx, name)
+		if err != nil {
+			return err
+		}
+		e, err := decide(m)
+		if err != nil || e == nil {
+			return err
+		}
+		e.Time = time.Now().UTC()
+		if err := backend.PutSealed(ctx, c.backend, entryPath(name, m.Entries+1), e); !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+	}
+	return context.Cause(ctx)
+}

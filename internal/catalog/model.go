@@ -1,0 +1,146 @@
+package catalog
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"mstore/internal/fault"
+	"mstore/merkle"
+)
+
+// An Op is what a log entry does.
+type Op string
+
+// The operations.
+const (
+	OpAdd    Op = "add"    // make Root the newest version, with Record and Tags
+	OpTag    Op = "tag"    // point Tags at Root
+	OpUntag  Op = "untag"  // remove Tags
+	OpRemove Op = "remove" // remove the version and its tags
+)
+
+// An Entry is one step in a model's log.
+type Entry struct {
+	Op     Op        `json:"op"`
+	Root   merkle.ID `json:"root"`
+	Record string    `json:"record,omitempty"`
+	Tags   []string  `json:"tags,omitempty"`
+	Time   time.Time `json:"time"` // for people; the log's order decides everything
+}
+
+// A Version is one root under one model name.
+type Version struct {
+	Root   merkle.ID
+	Record string
+	Added  time.Time
+}
+
+// A Model is the outcome of a log. One that was never written to is empty.
+type Model struct {
+	Name     string
+	Versions []Version // in the order of adding
+	Tags     map[string]merkle.ID
+	Entries  int // the length of the log
+}
+
+func (m *Model) clone() *Model {
+	return &Model{m.Name, slices.Clone(m.Versions), maps.Clone(m.Tags), m.Entries}
+}
+
+func (m *Model) apply(e Entry) error {
+	m.Entries++
+	isRoot := func(v Version) bool { return v.Root == e.Root }
+	switch e.Op {
+	case OpAdd:
+		m.Versions = append(slices.DeleteFunc(m.Versions, isRoot), Version{e.Root, e.Record, e.Time})
+		fallthrough
+	case OpTag:
+		for _, tag := range e.Tags {
+			m.Tags[tag] = e.Root
+		}
+	case OpUntag:
+		for _, tag := range e.Tags {
+			delete(m.Tags, tag)
+		}
+	case OpRemove:
+		m.Versions = slices.DeleteFunc(m.Versions, isRoot)
+		maps.DeleteFunc(m.Tags, func(_ string, root merkle.ID) bool { return root == e.Root })
+	default:
+		return fault.WithHint(fmt.Errorf("the log of %s has an entry of the unknown kind %q", m.Name, e.Op), "upgrade mstore")
+	}
+	if _, ok := m.Tags[Latest]; !ok && len(m.Versions) > 0 {
+		m.Tags[Latest] = m.Versions[len(m.Versions)-1].Root
+	}
+	return nil
+}
+
+// Updated returns when the last version was added. The model must have one.
+func (m *Model) Updated() time.Time { return m.Versions[len(m.Versions)-1].Added }
+
+// Version returns the version with the given root, or nil.
+func (m *Model) Version(root merkle.ID) *Version {
+	if i := slices.IndexFunc(m.Versions, func(v Version) bool { return v.Root == root }); i >= 0 {
+		return &m.Versions[i]
+	}
+	return nil
+}
+
+// TagsByRoot returns every version's tags, sorted.
+func (m *Model) TagsByRoot() map[merkle.ID][]string {
+	tags := map[merkle.ID][]string{}
+	for _, tag := range slices.Sorted(maps.Keys(m.Tags)) {
+		tags[m.Tags[tag]] = append(tags[m.Tags[tag]], tag)
+	}
+	return tags
+}
+
+// Resolve returns the version that ref names.
+func (m *Model) Resolve(ref Ref) (*Version, error) {
+	if len(m.Versions) == 0 {
+		return nil, fault.Errorf(fault.ErrNotFound, "there is no model called %s", m.Name)
+	}
+	var found *Version
+	switch {
+	case ref.Root != "":
+		for i, v := range m.Versions {
+			if !strings.HasPrefix(v.Root.String(), ref.Root) {
+				continue
+			}
+			if found != nil {
+				return nil, fault.Errorf(fault.ErrUsage, "%s fits both %s and %s; give more digits", ref, found.Root, v.Root)
+			}
+			found = &m.Versions[i]
+		}
+	case ref.Tag != "":
+		found = m.Version(m.Tags[ref.Tag])
+	default:
+		found = m.Version(m.Tags[Latest])
+	}
+	if found == nil {
+		return nil, fault.Errorf(fault.ErrNotFound, "there is no version %s", ref)
+	}
+	return found, nil
+}
+
+// CheckTags refuses tags that are malformed or, unless force is set, that point
+// to something other than root.
+func (m *Model) CheckTags(root merkle.ID, tags []string, force bool) error {
+	for _, tag := range tags {
+		if err := checkTag(tag); err != nil {
+			return err
+		}
+		if old, taken := m.Tags[tag]; taken && old != root && tag != Latest && !force {
+			err := fault.Errorf(fault.ErrConflict, "%s:%s already names other content (%s)", m.Name, tag, old.Short())
+			return fault.WithHint(err, "choose another tag, or move this one with --force")
+		}
+	}
+	return nil
+}
+
+// Tagged reports whether all of tags point to root.
+func (m *Model) Tagged(root merkle.ID, tags []string) bool {
+	return !slices.ContainsFunc(tags, func(tag string) bool { return m.Tags[tag] != root })
+}

@@ -1,0 +1,81 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"mstore/internal/backend"
+	"mstore/internal/fault"
+	"mstore/internal/pack"
+	"mstore/merkle"
+)
+
+// RecordDir is the backend folder that holds version records.
+const RecordDir = "versions"
+
+// maxNotes bounds a version's message and labels together.
+const maxNotes = 1 << 20
+
+// About is what a version carries beside its tree, from store to store.
+type About struct {
+	Created     time.Time         `json:"created"`
+	Message     string            `json:"message,omitempty"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	Executables []string          `json:"executables,omitempty"` // paths
+}
+
+// Check refuses notes that are too large, or that would not survive JSON.
+func (a *About) Check() error {
+	size, valid := len(a.Message), utf8.ValidString(a.Message)
+	for key, value := range a.Labels {
+		size += len(key) + len(value)
+		valid = valid && key != "" && utf8.ValidString(key) && utf8.ValidString(value)
+	}
+	if size > maxNotes || !valid {
+		return fault.Errorf(fault.ErrUsage, "a message and labels must be UTF-8, %d bytes at most, and every label needs a key", maxNotes)
+	}
+	return nil
+}
+
+// Update returns a with whatever newer says, and whether that changed anything.
+func (a About) Update(newer About) (About, bool) {
+	merged := a
+	if newer.Message != "" {
+		merged.Message = newer.Message
+	}
+	merged.Labels = map[string]string{}
+	maps.Copy(merged.Labels, a.Labels)
+	maps.Copy(merged.Labels, newer.Labels)
+	merged.Executables = newer.Executables
+	return merged, merged.Message != a.Message || !maps.Equal(merged.Labels, a.Labels) || !slices.Equal(merged.Executables, a.Executables)
+}
+
+// A Record describes one version of one model.
+type Record struct {
+	Root merkle.ID `json:"root"`
+	Size int64     `json:"size"` // of its files
+	About
+	// Packs, with their sizes, held all that the version needed when the record
+	// was written. It is a hint: gc moves data without rewriting records.
+	Packs map[pack.Name]int64 `json:"packs"`
+}
+
+// PutRecord publishes a record, and returns the file name for a log entry to cite.
+func (c *Catalog) PutRecord(ctx context.Context, owner pack.Owner, r *Record) (string, error) {
+	file := r.Root.String() + "." + owner.String()
+	return file, backend.PutSealed(ctx, c.backend, RecordDir+"/"+file, r)
+}
+
+// Record reads the record of a version.
+func (c *Catalog) Record(ctx context.Context, v *Version) (*Record, error) {
+	r, err := backend.ReadSealed[Record](ctx, c.backend, RecordDir+"/"+v.Record)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fault.Errorf(fault.ErrCorrupt, "the record of version %s is missing", v.Root.Short())
+	}
+	return &r, err
+}

@@ -1,0 +1,50 @@
+// Package fault holds the kinds of error that callers tell apart, and the next
+// step that an error may carry for its reader.
+package fault
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The kinds. An error has at most one.
+var (
+	ErrUsage       = errors.New("wrong usage")
+	ErrNotFound    = errors.New("no such model or version")
+	ErrCorrupt     = errors.New("data is damaged")
+	ErrConflict    = errors.New("conflict")
+	ErrUnreachable = errors.New("unreachable")
+	ErrDenied      = errors.New("not allowed")
+)
+
+type marked struct {
+	error
+	kind error
+	hint string
+}
+
+func (m *marked) Unwrap() error        { return m.error }
+func (m *marked) Is(target error) bool { return target == m.kind }
+
+// Errorf is [fmt.Errorf] for an error of the given kind, whose own text is left out.
+func Errorf(kind error, format string, args ...any) error {
+	return &marked{error: fmt.Errorf(format, args...), kind: kind}
+}
+
+// WithHint attaches a next step to err, unless err is nil or already has one.
+func WithHint(err error, hint string) error {
+	if err == nil || Hint(err) != "" {
+		return err
+	}
+	return &marked{error: err, hint: hint}
+}
+
+// Hint returns the next step attached to err, if any.
+func Hint(err error) string {
+	for m := (*marked)(nil); errors.As(err, &m); err = m.error {
+		if m.hint != "" {
+			return m.hint
+		}
+	}
+	return ""
+}

@@ -1,0 +1,170 @@
+package index
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	bolt "go.etcd.io/bbolt"
+
+	"mstore/internal/pack"
+	"mstore/internal/varbuf"
+	"mstore/merkle"
+)
+
+// A Copy is one stored copy of an object.
+type Copy struct {
+	Pack pack.Name
+	pack.Entry
+	Data []byte // the stored bytes of a node or sketch; nil for a chunk
+}
+
+// Contents is what the index takes from one pack.
+type Contents struct {
+	Name   pack.Name
+	Size   int64
+	Copies []Copy
+}
+
+const keySize = 1 + len(merkle.ID{})
+
+func objectKey(k pack.Key) []byte {
+	return append(append(make([]byte, 0, keySize+len(pack.Name{})+4), byte(k.Kind)), k.ID[:]...)
+}
+
+type item struct{ key, value []byte }
+
+// putSorted inserts in key order. In any other, bbolt takes quadratic time.
+func putSorted(b *bolt.Bucket, items []item) error {
+	slices.SortFunc(items, func(x, y item) int { return bytes.Compare(x.key, y.key) })
+	for _, it := range items {
+		if err := b.Put(it.key, seal(it.key, it.value)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Add records packs, in one transaction. Those already known are skipped.
+func (x *Index) Add(packs []Contents) error {
+	return x.update(func(t tx) error {
+		var names, copies, files []item
+		var sketches []Copy
+		for _, p := range packs {
+			if t.packs.Get(p.Name[:]) != nil {
+				continue
+			}
+			names = append(names, item{p.Name[:], binary.AppendUvarint(nil, uint64(p.Size))})
+			for _, c := range p.Copies {
+				key := binary.BigEndian.AppendUint32(append(objectKey(c.Key), p.Name[:]...), uint32(c.Offset))
+				copies = append(copies, item{key, varbuf.AppendString(c.AppendFields(make([]byte, 0, 64+len(c.Data))), c.Data)})
+				if c.Kind == pack.Sketch {
+					sketches = append(sketches, c)
+				} else if sum := fileSum(c); sum != nil {
+					files = append(files, item{sum, c.ID[:]})
+				}
+			}
+		}
+		for b, items := range map[*bolt.Bucket][]item{t.packs: names, t.copies: copies, t.files: files} {
+			if err := putSorted(b, items); err != nil {
+				return err
+			}
+		}
+		return t.fileSketches(sketches)
+	})
+}
+
+// fileSum returns the SHA-256 of the file whose top node c is, or nil.
+func fileSum(c Copy) []byte {
+	if c.Kind == pack.Node && len(c.Data) > 0 && merkle.Kind(c.Data[0]) == merkle.KindFile {
+		if n, err := merkle.DecodeNode(c.Data); err == nil && len(n.Head) > 0 {
+			return n.Head
+		}
+	}
+	return nil
+}
+
+// Drop forgets packs. Their entries stay in the file, unseen, until a Reset.
+func (x *Index) Drop(names []pack.Name) error {
+	return x.update(func(t tx) error {
+		for _, name := range names {
+			if err := t.packs.Delete(name[:]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Packs returns the size of every known pack.
+func (x *Index) Packs() (map[pack.Name]int64, error) {
+	sizes := map[pack.Name]int64{}
+	return sizes, x.view(func(t tx) error {
+		return t.packs.ForEach(func(key, value []byte) error {
+			value, err := unseal(key, value)
+			if err == nil {
+				size, _ := binary.Uvarint(value)
+				sizes[pack.Name(key)] = int64(size)
+			}
+			return err
+		})
+	})
+}
+
+// PackSize returns the size of a pack, or 0 if it is unknown.
+func (x *Index) PackSize(name pack.Name) (size int64, err error) {
+	err = x.view(func(t tx) error {
+		value := t.packs.Get(name[:])
+		if value == nil {
+			return nil
+		}
+		value, err := unseal(name[:], value)
+		n, _ := binary.Uvarint(value)
+		size = int64(n)
+		return err
+	})
+	return size, err
+}
+
+// Copies returns every copy of an object, the shallowest first.
+func (x *Index) Copies(k pack.Key) (copies []Copy, err error) {
+	err = x.view(func(t tx) error {
+		prefix := objectKey(k)
+		c := t.copies.Cursor()
+		for key, value := c.Seek(prefix); bytes.HasPrefix(key, prefix); key, value = c.Next() {
+			value, err := unseal(key, value)
+			if err != nil {
+				return err
+			}
+			found := Copy{Pack: pack.Name(key[keySize:]), Entry: pack.Entry{Key: k, Offset: int64(binary.BigEndian.Uint32(key[len(key)-4:]))}}
+			if t.packs.Get(found.Pack[:]) == nil {
+				continue
+			}
+			r := varbuf.NewReader(value)
+			found.ReadFields(&r)
+			found.Data = append(found.Data, r.String(merkle.MaxNodeSize)...)
+			if err := r.End(); err != nil {
+				return fmt.Errorf("%w: an entry %w", ErrDamaged, err)
+			}
+			copies = append(copies, found)
+		}
+		return nil
+	})
+	slices.SortStableFunc(copies, func(a, b Copy) int { return int(a.Depth) - int(b.Depth) })
+	return copies, err
+}
+
+// FileNode returns the node of a file with the given SHA-256, or the zero ID.
+func (x *Index) FileNode(sum merkle.ID) (id merkle.ID, err error) {
+	err = x.view(func(t tx) error {
+		value := t.files.Get(sum[:])
+		if value == nil {
+			return nil
+		}
+		value, err := unseal(sum[:], value)
+		copy(id[:], value)
+		return err
+	})
+	return id, err
+}

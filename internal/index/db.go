@@ -1,0 +1,259 @@
+// Package index is a store's bbolt index: where every copy of every object
+// lies, the nodes of the Merkle trees, and the sketches.
+//
+// It is a cache of the packs' tables. Any doubt about it is reported as
+// [ErrDamaged], and the cure is to Reset it and add the packs again.
+package index
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+)
+
+var (
+	// ErrFailed is wrapped by every error of an Index.
+	ErrFailed = errors.New("index")
+	// ErrDamaged means that the index must be rebuilt. After any other error,
+	// such as a full disk, one in another place may still work.
+	ErrDamaged = errors.New("the file is damaged")
+)
+
+func failed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", ErrFailed, err)
+}
+
+const (
+	// A writer shuts out every other process, and readers shut out a writer.
+	// So a reader holds the file for one lease at a time.
+	lease = 30 * time.Millisecond
+	// After this long, whoever holds the file is taken to be stuck.
+	lockTimeout = time.Minute
+)
+
+// A change to any bucket's layout renames them all, which makes older indexes look damaged.
+const (
+	bucketPacks    = "1/packs"    // pack name → size
+	bucketCopies   = "1/copies"   // kind, ID, pack name, offset → table entry; for a node, its bytes too
+	bucketFiles    = "1/files"    // SHA-256 of a file → its node
+	bucketFamilies = "1/families" // family, serial → tensor ID, sketch
+	bucketBands    = "1/bands"    // a sketch's key, family → nothing
+)
+
+// An Index is safe for concurrent use, also beside other processes.
+type Index struct {
+	path string
+
+	mu     sync.RWMutex
+	reader *bolt.DB // open for reading until the lease ends, or nil
+}
+
+// New returns the index in the file at path, which need not exist yet.
+func New(path string) *Index { return &Index{path: path} }
+
+// Close lets go of the file. The index stays usable.
+func (x *Index) Close() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.endLease()
+}
+
+func (x *Index) endLease() {
+	if x.reader != nil {
+		_ = x.reader.Close() // nothing was written
+		x.reader = nil
+	}
+}
+
+// Reset empties the index, whatever state its file is in.
+func (x *Index) Reset() error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.endLease()
+	if err := os.Remove(x.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return failed(err)
+	}
+	return nil
+}
+
+func (x *Index) view(fn func(tx) error) error {
+	for {
+		x.mu.RLock()
+		if db := x.reader; db != nil {
+			defer x.mu.RUnlock()
+			return failed(guard(func() error { return db.View(inBuckets(fn)) }))
+		}
+		x.mu.RUnlock()
+		if err := x.startLease(); err != nil {
+			return failed(err)
+		}
+	}
+}
+
+func (x *Index) startLease() (err error) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.reader != nil {
+		return nil
+	}
+	if info, err := os.Stat(x.path); err != nil || info.Size() == 0 {
+		if err := x.write(func(tx) error { return nil }); err != nil {
+			return err
+		}
+	}
+	if x.reader, err = x.open(true); err == nil {
+		time.AfterFunc(lease, x.Close)
+	}
+	return err
+}
+
+func (x *Index) update(fn func(tx) error) error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.endLease()
+	return failed(x.write(fn))
+}
+
+func (x *Index) write(fn func(tx) error) error {
+	if err := os.MkdirAll(filepath.Dir(x.path), 0o700); err != nil {
+		return err
+	}
+	db, err := x.open(false)
+	if err != nil {
+		return err
+	}
+	err = guard(func() error {
+		return db.Update(func(t *bolt.Tx) error {
+			if first, _ := t.Cursor().First(); first == nil {
+				for _, name := range []string{bucketPacks, bucketCopies, bucketFiles, bucketFamilies, bucketBands} {
+					if _, err := t.CreateBucket([]byte(name)); err != nil {
+						return err
+					}
+				}
+			}
+			return inBuckets(fn)(t)
+		})
+	})
+	return errors.Join(err, guard(db.Close))
+}
+
+// open takes bbolt's lock. That has no queue, so a waiting process holds a
+// second lock, which keeps newcomers from passing it.
+func (x *Index) open(readOnly bool) (db *bolt.DB, err error) {
+	turnstile := flock.New(x.path + ".lock")
+	defer turnstile.Close()
+	if file, err := x.openFile(turnstile.Path(), os.O_RDONLY|os.O_CREATE); err == nil {
+		_ = file.Close()
+	}
+	for deadline := time.Now().Add(lockTimeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		if locked, err := turnstile.TryLock(); err == nil && !locked {
+			continue
+		}
+		var file *os.File
+		var openErr error
+		err = guard(func() (err error) {
+			db, err = bolt.Open(x.path, 0o666, &bolt.Options{
+				ReadOnly: readOnly, Timeout: time.Nanosecond, InitialMmapSize: initialMap,
+				OpenFile: func(path string, flag int, _ fs.FileMode) (*os.File, error) {
+					file, openErr = x.openFile(path, flag)
+					return file, openErr
+				},
+			})
+			return err
+		})
+		switch {
+		case err == nil:
+			return db, nil
+		case errors.Is(openErr, fs.ErrNotExist):
+			return nil, fmt.Errorf("%w: %w", ErrDamaged, err) // another process has reset it
+		case openErr != nil || isSystemError(err):
+			return nil, err
+		case !errors.Is(err, bolterrors.ErrTimeout):
+			unlock(file) // a panic inside Open leaves it locked
+			return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+		}
+	}
+	return nil, fmt.Errorf("%s: another process has held the index for %v", x.path, lockTimeout)
+}
+
+// openFile gives a new file the permissions of its folder, whatever the umask.
+func (x *Index) openFile(path string, flag int) (*os.File, error) {
+	file, err := os.OpenFile(path, flag&^os.O_CREATE, 0)
+	if flag&os.O_CREATE == 0 || !errors.Is(err, fs.ErrNotExist) {
+		return file, err
+	}
+	dir, err := os.Stat(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	if file, err = os.OpenFile(path, flag, 0o666); err == nil {
+		_ = file.Chmod(dir.Mode() & 0o666) // some file systems have no modes
+	}
+	return file, err
+}
+
+// guard turns bbolt's answer to damage, a panic or a memory fault, into an error.
+func guard(fn func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("%w: %v", ErrDamaged, p)
+		}
+	}()
+	return fn()
+}
+
+// tx is a transaction's buckets.
+type tx struct{ packs, copies, files, families, bands *bolt.Bucket }
+
+func inBuckets(fn func(tx) error) func(*bolt.Tx) error {
+	return func(t *bolt.Tx) error {
+		b := tx{
+			t.Bucket([]byte(bucketPacks)), t.Bucket([]byte(bucketCopies)), t.Bucket([]byte(bucketFiles)),
+			t.Bucket([]byte(bucketFamilies)), t.Bucket([]byte(bucketBands)),
+		}
+		if b.packs == nil || b.copies == nil || b.files == nil || b.families == nil || b.bands == nil {
+			return fmt.Errorf("%w: a bucket is missing", ErrDamaged)
+		}
+		return fn(b)
+	}
+}
+
+// seal appends a checksum of key and value to value: bbolt keeps none.
+func seal(key, value []byte) []byte {
+	return binary.LittleEndian.AppendUint32(value, checksum(key, value))
+}
+
+func unseal(key, value []byte) ([]byte, error) {
+	n := len(value) - 4
+	if n < 0 || binary.LittleEndian.Uint32(value[n:]) != checksum(key, value[:n]) {
+		return nil, fmt.Errorf("%w: an entry fails its checksum", ErrDamaged)
+	}
+	return value[:n], nil
+}
+
+func checksum(key, value []byte) uint32 {
+	table := crc32.MakeTable(crc32.Castagnoli)
+	return crc32.Update(crc32.Checksum(key, table), table, value)
+}
+
+// isSystemError tells a full disk or a refused call from a file that bbolt cannot read.
+func isSystemError(err error) bool {
+	var errno syscall.Errno
+	return errors.As(err, &errno)
+}

@@ -1,0 +1,8 @@
+package index
+
+import "os"
+
+// On Windows a large map would make the file as large.
+const initialMap = 0
+
+func unlock(file *os.File) { _ = file.Close() }

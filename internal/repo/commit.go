@@ -1,0 +1,269 @@
+package repo
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"mstore/internal/catalog"
+	"mstore/internal/codec"
+	"mstore/internal/fault"
+	"mstore/internal/index"
+	"mstore/internal/pack"
+	"mstore/internal/sketch"
+	"mstore/internal/source"
+	"mstore/internal/work"
+	"mstore/merkle"
+)
+
+// A Naming says what a committed version is called.
+type Naming struct {
+	Name  string
+	Tags  []string // catalog.Latest among them, if the version becomes the latest
+	Force bool     // move tags that name other content
+	About catalog.About
+}
+
+// An IncompleteError lists the chunks that a version still lacks. The Writer
+// stays usable: put them, and commit again.
+type IncompleteError struct{ Chunks []merkle.ID }
+
+func (e *IncompleteError) Error() string {
+	return fmt.Sprintf("the store lacks %d of the version's chunks, such as %s", len(e.Chunks), e.Chunks[0].Short())
+}
+
+// Is makes a lasting lack of chunks count as damage.
+func (e *IncompleteError) Is(target error) bool { return target == fault.ErrCorrupt }
+
+// Commit names a version whose chunks have been put or were already stored. It
+// stores the nodes and sketches that are new, and makes any sketch that it is
+// not given. No Put may run beside it.
+func (w *Writer) Commit(v *merkle.Version, nodes merkle.NodeMap, sketches map[merkle.ID]*sketch.Sketch, as Naming) error {
+	c := commit{Writer: w, version: v, nodes: nodes, sketches: sketches, as: as}
+	// A crash between steps leaves unused bytes, never a name for missing ones.
+	for _, step := range []func() error{c.checkName, c.secure, c.Seal, c.appendLog} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	w.adoptTransfers(v.Root)
+	return nil
+}
+
+type commit struct {
+	*Writer
+	version  *merkle.Version
+	nodes    merkle.NodeMap
+	sketches map[merkle.ID]*sketch.Sketch
+	as       Naming
+	needed   map[pack.Name]int64 // with their sizes, once secured
+}
+
+// checkName fails early, before any pack has appeared. appendLog has the last word.
+func (c *commit) checkName() error {
+	m, err := c.repo.catalog.Model(c.ctx, c.as.Name)
+	if err != nil {
+		return err
+	}
+	return errors.Join(c.as.About.Check(), m.CheckTags(c.version.Root, c.as.Tags, c.as.Force))
+}
+
+// secure ends with all that the version needs in packs that are claimed, that
+// gc is not deleting, and that exist or are the Writer's own.
+func (c *commit) secure() error {
+	for {
+		c.needed = map[pack.Name]int64{}
+		for _, step := range []func() error{c.needChunks, c.needNodes, c.needSketches, c.drain} {
+			if err := step(); err != nil {
+				return err
+			}
+		}
+		names := slices.Collect(maps.Keys(c.needed))
+		if err := c.claim(names); err != nil {
+			return c.fail(err)
+		}
+		if err := c.avoidDoomed(); err != nil {
+			return err
+		}
+		if err := c.probe(names); err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(names, c.avoids) {
+			return nil
+		}
+		// Whatever gc kept of those packs now lies in others.
+		if err := c.repo.Refresh(c.ctx); err != nil {
+			return err
+		}
+	}
+}
+
+func (v *View) avoids(name pack.Name) bool {
+	_, why := v.usable([]index.Copy{{Pack: name}})
+	return why != nil
+}
+
+// needChunks never infers a child from its parent: it follows every chunk down its chain.
+func (c *commit) needChunks() error {
+	var lacking []merkle.ID
+	seen := map[merkle.Entry]bool{}
+	for _, n := range c.nodes {
+		for _, e := range n.Entries {
+			if e.Kind != merkle.KindChunk || seen[e] {
+				continue
+			}
+			seen[e] = true
+			chain, err := c.ownChain(e.ID)
+			if ok, err := present(err); err != nil {
+				return err
+			} else if !ok {
+				lacking = append(lacking, e.ID)
+				delete(c.written, pack.Key{Kind: pack.Chunk, ID: e.ID})
+				continue
+			}
+			if int64(chain[0].Size) != e.Size {
+				return fault.Errorf(fault.ErrCorrupt, "the tree gives chunk %s %d bytes, and it has %d", e.ID.Short(), e.Size, chain[0].Size)
+			}
+			for _, link := range chain {
+				c.needed[link.Pack] = 0
+			}
+		}
+	}
+	if len(lacking) > 0 {
+		return &IncompleteError{lacking}
+	}
+	return nil
+}
+
+// ownChain is chain, with the Writer's own copies counted in.
+func (w *Writer) ownChain(id merkle.ID) ([]index.Copy, error) {
+	if own := w.own(pack.Key{Kind: pack.Chunk, ID: id}); own != nil {
+		if own.Depth == 0 {
+			return []index.Copy{*own}, nil
+		}
+		if chain, err := w.chainBelow(own.Base(), int(own.Depth), []index.Copy{*own}); !errors.Is(err, fault.ErrCorrupt) {
+			return chain, err
+		}
+	}
+	return w.chain(id)
+}
+
+func (c *commit) needNodes() error {
+	for _, id := range slices.SortedFunc(maps.Keys(c.nodes), merkle.ID.Compare) {
+		if err := c.need(pack.Key{Kind: pack.Node, ID: id}, func() ([]byte, error) { return c.nodes[id].Encode(), nil }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *commit) needSketches() error {
+	var s source.Scratch
+	for _, set := range c.version.Sets {
+		for _, t := range set.Tensors {
+			dtype := codec.TypeOf(t.DType)
+			if len(t.Chunks) == 0 || !sketch.Worthwhile(dtype, t.Chunks[0].Size) {
+				continue
+			}
+			err := c.need(pack.Key{Kind: pack.Sketch, ID: t.ID}, func() ([]byte, error) {
+				if given := c.sketches[t.ID]; given != nil {
+					return given.Encode(), nil
+				}
+				first, _, err := c.restore(&s, t.Chunks[0].ID, s.Plain)
+				if s.Plain, first.Type = first.Data, dtype; err != nil {
+					return nil, err
+				}
+				return sketch.New(sketch.LabelOf(t.Name, t.DType, t.Shape), first).Encode(), nil
+			})
+			if _, err := present(err); err != nil { // a version is whole without its sketches
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// need notes the pack of a node or sketch, which it first stores if there is none.
+func (c *commit) need(key pack.Key, encode func() ([]byte, error)) error {
+	found, err := c.find(key)
+	if err != nil {
+		return err
+	}
+	if found == nil {
+		data, err := encode()
+		if err != nil {
+			return err
+		}
+		if err := c.write(pack.Entry{Key: key}, data); err != nil {
+			return err
+		}
+		found = c.written[key]
+	}
+	c.needed[found.Pack] = 0
+	return nil
+}
+
+// probe learns each pack's size, and avoids those whose last byte cannot be read now.
+func (c *commit) probe(names []pack.Name) error {
+	sizes := make([]int64, len(names))
+	own := map[pack.Name]*writtenPack{}
+	for _, p := range c.packs {
+		own[p.Name] = p
+	}
+	err := work.EachOn(c.ctx, parallelReads, len(names), func(_ *struct{}, i int) error {
+		if p := own[names[i]]; p != nil {
+			if sizes[i] = p.Size; !p.published {
+				return nil
+			}
+		} else if err := c.repo.indexed(c.ctx, func(x *index.Index) (err error) {
+			sizes[i], err = x.PackSize(names[i])
+			return err
+		}); err != nil {
+			return err
+		}
+		err := pack.Probe(c.ctx, c.repo.backend, names[i], sizes[i])
+		if isLoss(err) {
+			c.avoid(place{pack: names[i]}, fault.Errorf(fault.ErrCorrupt, "pack %s is missing or cut short", names[i]))
+			return nil
+		}
+		return err
+	})
+	for i, name := range names {
+		c.needed[name] = sizes[i]
+	}
+	return err
+}
+
+// appendLog writes the version's record, then the log entry that makes it exist.
+func (c *commit) appendLog() error {
+	root, record := c.version.Root, ""
+	return c.repo.catalog.Append(c.ctx, c.as.Name, func(m *catalog.Model) (*catalog.Entry, error) {
+		if err := m.CheckTags(root, c.as.Tags, c.as.Force); err != nil {
+			return nil, err
+		}
+		about, changed := c.as.About, true
+		if known := m.Version(root); known != nil {
+			old, err := c.repo.catalog.Record(c.ctx, known)
+			if err == nil {
+				about, changed = old.Update(about)
+			} else if !errors.Is(err, fault.ErrCorrupt) {
+				return nil, err
+			}
+		}
+		if !changed {
+			if m.Tagged(root, c.as.Tags) {
+				return nil, nil
+			}
+			return &catalog.Entry{Op: catalog.OpTag, Root: root, Tags: c.as.Tags}, nil
+		}
+		if record == "" {
+			var err error
+			record, err = c.repo.catalog.PutRecord(c.ctx, c.owner, &catalog.Record{Root: root, Size: c.version.Size(), About: about, Packs: c.needed})
+			if err != nil {
+				return nil, c.fail(err)
+			}
+		}
+		return &catalog.Entry{Op: catalog.OpAdd, Root: root, Record: record, Tags: c.as.Tags}, nil
+	})
+}

@@ -1,0 +1,149 @@
+package repo
+
+import (
+	"errors"
+	"fmt"
+
+	"mstore/internal/codec"
+	"mstore/internal/fault"
+	"mstore/internal/index"
+	"mstore/internal/pack"
+	"mstore/internal/sketch"
+	"mstore/internal/source"
+	"mstore/internal/work"
+	"mstore/merkle"
+)
+
+// In a chunk smaller than this, a delta cannot pay for naming its base.
+const minDeltaSize = 128
+
+// Reserve reports whether the chunk is new. If so the caller must put it, and
+// nobody else will be told to.
+func (w *Writer) Reserve(id merkle.ID) (bool, error) {
+	if held, err := w.Holds(merkle.KindChunk, id); held || err != nil {
+		return false, err
+	}
+	key := pack.Key{Kind: pack.Chunk, ID: id}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if _, taken := w.written[key]; taken {
+		return false, nil
+	}
+	w.written[key] = nil
+	return true, nil
+}
+
+// Put stores a chunk, as a delta against base if that is non-zero, readable and
+// worthwhile. It reports whether it was. The caller may reuse plain at once.
+func (w *Writer) Put(s *source.Scratch, id merkle.ID, plain codec.Chunk, base merkle.ID) (delta bool, err error) {
+	var from codec.Chunk
+	var chain []index.Copy
+	if !base.IsZero() && len(plain.Data) >= minDeltaSize {
+		from, chain, err = w.restore(s, base, s.Base)
+		if s.Base = from.Data; errors.Is(err, fault.ErrCorrupt) {
+			from, chain = codec.Chunk{}, nil
+		} else if err != nil {
+			return false, err
+		}
+	}
+	payload, err := s.Encode(plain, from)
+	if err != nil {
+		return false, err
+	}
+	return w.store(s, id, plain, payload, chain)
+}
+
+// ErrNoBase means that a received delta is against a chunk that the store cannot read.
+var ErrNoBase = errors.New("its base is not here")
+
+// PutEncoded stores a chunk that was encoded elsewhere, after decoding it and
+// checking it against id. It returns the plain bytes, which live in s.Plain.
+func (w *Writer) PutEncoded(s *source.Scratch, c merkle.Chunk, t codec.Type, payload []byte, base merkle.ID) (codec.Chunk, error) {
+	var from codec.Chunk
+	var chain []index.Copy
+	if codec.MethodOf(payload).UsesBase() {
+		var err error
+		from, chain, err = w.restore(s, base, s.Base)
+		if s.Base = from.Data; errors.Is(err, fault.ErrCorrupt) {
+			return codec.Chunk{}, fault.Errorf(fault.ErrCorrupt, "chunk %s: %w", c.ID.Short(), ErrNoBase)
+		} else if err != nil {
+			return codec.Chunk{}, err
+		}
+	}
+	s.Plain = work.Sized(s.Plain, c.Size)
+	plain := codec.Chunk{Type: t, Data: s.Plain}
+	if err := s.Coder.Decode(plain.Data, payload, from.Data); err != nil || merkle.Sum(plain.Data) != c.ID {
+		return codec.Chunk{}, fault.Errorf(fault.ErrCorrupt, "chunk %s does not decode to its ID", c.ID.Short())
+	}
+	if fresh, err := w.Reserve(c.ID); !fresh {
+		return plain, err
+	}
+	_, err := w.store(s, c.ID, plain, payload, chain)
+	return plain, err
+}
+
+// store writes a verified payload, made against chain[0] if against anything.
+// Where policy wants a base further down that chain, it codes plain again.
+func (w *Writer) store(s *source.Scratch, id merkle.ID, plain codec.Chunk, payload []byte, chain []index.Copy) (delta bool, err error) {
+	e := pack.Entry{Key: pack.Key{Kind: pack.Chunk, ID: id}, Size: len(plain.Data), Type: plain.Type}
+	if codec.MethodOf(payload).UsesBase() {
+		var back int
+		if back, e.Skip = skip(chain, len(payload), e.Size); back > 0 {
+			chain = chain[back:]
+			from, err := w.decode(s, chain, s.Base)
+			if s.Base = from.Data; errors.Is(err, fault.ErrCorrupt) {
+				from = codec.Chunk{}
+			} else if err != nil {
+				return false, err
+			}
+			if payload, err = s.Encode(plain, from); err != nil {
+				return false, err
+			}
+		}
+	}
+	if e.Method = codec.MethodOf(payload); e.Method.UsesBase() {
+		if e.Depth, e.Needs = chain[0].Depth+1, []pack.Key{chain[0].Key}; e.Depth == 0 {
+			return false, fmt.Errorf("chunk %s lies too deep to be a base", chain[0].ID.Short())
+		}
+	} else {
+		e.Skip = 0
+	}
+	return e.Depth > 0, w.write(e, payload)
+}
+
+// PutSketch stores a tensor's sketch, unless it is nil or the tensor has one.
+func (w *Writer) PutSketch(tensor merkle.ID, s *sketch.Sketch) error {
+	if s == nil {
+		return nil
+	}
+	key := pack.Key{Kind: pack.Sketch, ID: tensor}
+	if c, err := w.find(key); c != nil || err != nil {
+		return err
+	}
+	return w.write(pack.Entry{Key: key}, s.Encode())
+}
+
+// find returns a usable copy of a node or sketch, the Writer's own included, or nil.
+func (w *Writer) find(key pack.Key) (*index.Copy, error) {
+	if own := w.own(key); own != nil {
+		return own, nil
+	}
+	copies, err := w.copies(key)
+	if ok, err := present(err); !ok {
+		return nil, err
+	}
+	return &copies[0], nil
+}
+
+// own returns the Writer's copy of an object, if it has a usable one.
+func (w *Writer) own(key pack.Key) *index.Copy {
+	w.mu.Lock()
+	c := w.written[key]
+	w.mu.Unlock()
+	if c != nil {
+		if _, why := w.usable([]index.Copy{*c}); why != nil {
+			return nil
+		}
+	}
+	return c
+}

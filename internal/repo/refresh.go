@@ -1,0 +1,206 @@
+package repo
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"mstore/internal/backend"
+	"mstore/internal/fault"
+	"mstore/internal/index"
+	"mstore/internal/pack"
+	"mstore/internal/userdir"
+	"mstore/internal/work"
+	"mstore/merkle"
+)
+
+const (
+	parallelReads = 16
+	packsPerBatch = 256 // bounds the memory of a rebuild, and how long it holds the index
+	inTempDir     = ""  // the index's last resort
+)
+
+// indexPlaces lists where the index may live. bbolt is unsafe on network file
+// systems, and a store may be read-only or full.
+func (r *Repo) indexPlaces(storeID string) (places []string) {
+	if f, ok := r.backend.(*backend.Folder); ok && !f.Networked() {
+		places = append(places, filepath.Join(f.Dir(), "index.db"))
+	}
+	name := merkle.Sum([]byte(storeID + r.location)).String()[:32] + ".db"
+	return append(places, userdir.Cache("indexes", name), inTempDir)
+}
+
+// indexed runs fn on the index. If that fails, it rebuilds or moves the index
+// and runs fn again. A store that does not exist has none, and fn is skipped.
+func (r *Repo) indexed(ctx context.Context, fn func(*index.Index) error) error {
+	for attempt := 0; ; attempt++ {
+		x := r.index.Load()
+		if x == nil {
+			return nil
+		}
+		err := fn(x)
+		if !errors.Is(err, index.ErrFailed) || attempt == 3 {
+			return err
+		}
+		if err := r.replaceIndex(ctx, x, err); err != nil {
+			return err
+		}
+	}
+}
+
+// replaceIndex builds a successor to old, unless another goroutine already has.
+func (r *Repo) replaceIndex(ctx context.Context, old *index.Index, cause error) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.index.Load() != old {
+		return nil
+	}
+	for x, resets := old, 0; ; {
+		if resets++; !errors.Is(cause, index.ErrDamaged) || resets > 2 || x.Reset() != nil {
+			if len(r.places) == 1 {
+				return cause
+			}
+			x.Close()
+			r.places, resets = r.places[1:], 0
+		}
+		if r.places[0] == inTempDir {
+			var err error
+			if r.tempDir, err = os.MkdirTemp("", "mstore-index-"); err != nil {
+				return errors.Join(cause, err)
+			}
+			r.places[0] = filepath.Join(r.tempDir, "index.db")
+		}
+		x = index.New(r.places[0])
+		if cause = r.fill(ctx, x); !errors.Is(cause, index.ErrFailed) {
+			r.index.Store(x)
+			return cause
+		}
+	}
+}
+
+// Refresh brings the index in line with the packs that exist now.
+func (r *Repo) Refresh(ctx context.Context) error {
+	if _, err := r.Exists(ctx); err != nil {
+		return err
+	}
+	return r.indexed(ctx, func(x *index.Index) error {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return r.fill(ctx, x)
+	})
+}
+
+// Rebuild makes the index anew from the packs.
+func (r *Repo) Rebuild(ctx context.Context) error {
+	if x := r.index.Load(); x != nil {
+		return r.replaceIndex(ctx, x, index.ErrDamaged)
+	}
+	return nil
+}
+
+func (r *Repo) listPacks(ctx context.Context) (map[pack.Name]int64, error) {
+	infos, err := r.backend.List(ctx, pack.Dir)
+	sizes := make(map[pack.Name]int64, len(infos))
+	for _, info := range infos {
+		if name, ok := pack.ParseName(info.Name); ok {
+			sizes[name] = info.Size
+		}
+	}
+	return sizes, err
+}
+
+func (r *Repo) fill(ctx context.Context, x *index.Index) error {
+	// The index is read first: a pack that appears after the listing must not look deleted.
+	known, err := x.Packs()
+	if err != nil {
+		return err
+	}
+	fresh, err := r.listPacks(ctx)
+	if err != nil {
+		return err
+	}
+	var gone []pack.Name
+	for name := range known {
+		if _, ok := fresh[name]; !ok {
+			gone = append(gone, name)
+		}
+		delete(fresh, name)
+	}
+	if len(gone) > 0 {
+		if err := x.Drop(gone); err != nil {
+			return err
+		}
+	}
+	return r.addPacks(ctx, x, fresh)
+}
+
+// learn indexes the packs of one version, so that reading it needs no listing.
+func (r *Repo) learn(ctx context.Context, packs map[pack.Name]int64) error {
+	return r.indexed(ctx, func(x *index.Index) error {
+		fresh := map[pack.Name]int64{}
+		for name, size := range packs {
+			if known, err := x.PackSize(name); err != nil {
+				return err
+			} else if known == 0 {
+				fresh[name] = size
+			}
+		}
+		return r.addPacks(ctx, x, fresh)
+	})
+}
+
+// addPacks leaves out packs that are gone or unreadable. Whoever needs their
+// contents finds them missing, and says so.
+func (r *Repo) addPacks(ctx context.Context, x *index.Index, sizes map[pack.Name]int64) error {
+	for names := range slices.Chunk(slices.Collect(maps.Keys(sizes)), packsPerBatch) {
+		batch := make([]index.Contents, len(names))
+		err := work.EachOn(ctx, parallelReads, len(names), func(_ *struct{}, i int) error {
+			contents, err := r.readContents(ctx, names[i], sizes[names[i]])
+			if err == nil {
+				batch[i] = contents
+			} else if !isLoss(err) {
+				return err
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		if batch = slices.DeleteFunc(batch, func(c index.Contents) bool { return c.Size == 0 }); len(batch) > 0 {
+			if err := x.Add(batch); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r *Repo) readContents(ctx context.Context, name pack.Name, size int64) (index.Contents, error) {
+	contents := index.Contents{Name: name, Size: size}
+	table, err := pack.ReadTable(ctx, r.backend, name, size)
+	if err != nil {
+		return contents, err
+	}
+	for _, e := range table.Entries {
+		if e.Kind == pack.Chunk {
+			contents.Copies = append(contents.Copies, index.Copy{Pack: name, Entry: e})
+		}
+	}
+	err = pack.Walk(ctx, r.backend, &table, func(e *pack.Entry) bool { return e.Kind != pack.Chunk },
+		func(e *pack.Entry, data []byte, damage error) error {
+			if damage == nil {
+				contents.Copies = append(contents.Copies, index.Copy{Pack: name, Entry: *e, Data: slices.Clone(data)})
+			}
+			return nil
+		})
+	return contents, err
+}
+
+// isLoss tells missing or damaged data from a failure to reach it.
+func isLoss(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fault.ErrCorrupt)
+}

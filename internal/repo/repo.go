@@ -1,0 +1,197 @@
+// Package repo is the engine of a store: objects in packs, found through the
+// index, named in the catalog, all over one backend.
+//
+// Its invariants:
+//   - Packs, records and logs are the truth, and never change. The index is a cache.
+//   - A log entry is written only after everything that its version needs has been
+//     seen in a pack that exists, under a claim that gc respects.
+//   - A delta decodes only through strictly shallower copies, so chains end.
+package repo
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"mstore/internal/backend"
+	"mstore/internal/catalog"
+	"mstore/internal/fault"
+	"mstore/internal/index"
+	"mstore/internal/pack"
+)
+
+const (
+	formatFile    = "format"
+	formatVersion = 1
+)
+
+type format struct {
+	Version int    `json:"mstore"`
+	ID      string `json:"id"` // tells the indexes of different stores apart
+}
+
+// A Repo is safe for concurrent use, also beside other processes.
+type Repo struct {
+	location string
+	backend  backend.Backend
+	catalog  *catalog.Catalog
+
+	index atomic.Pointer[index.Index] // nil until the store is known to exist
+
+	mu      sync.Mutex // guards the rest, and is held while the index is filled
+	places  []string   // where the index is, then where it may move to
+	tempDir string
+}
+
+// Open returns the store at location, which need not exist. It writes nothing.
+func Open(ctx context.Context, location string) (*Repo, error) {
+	if strings.Contains(location, "://") {
+		return nil, fault.Errorf(fault.ErrUsage, "%q is not a folder, which is where a store lives", location)
+	}
+	dir, err := filepath.Abs(location)
+	if err != nil {
+		return nil, err
+	}
+	return OpenBackend(ctx, dir, backend.NewFolder(dir))
+}
+
+// OpenBackend is [Open] for a given backend, which messages call location.
+func OpenBackend(ctx context.Context, location string, b backend.Backend) (*Repo, error) {
+	r := &Repo{location: location, backend: b, catalog: catalog.New(b)}
+	_, err := r.Exists(ctx)
+	return r, err
+}
+
+// Close lets go of the index.
+func (r *Repo) Close() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if x := r.index.Load(); x != nil {
+		x.Close()
+	}
+	if r.tempDir != "" {
+		return os.RemoveAll(r.tempDir)
+	}
+	return nil
+}
+
+// Location returns where the store is, for messages.
+func (r *Repo) Location() string { return r.location }
+
+// Catalog returns the store's names and records.
+func (r *Repo) Catalog() *catalog.Catalog { return r.catalog }
+
+// Exists reports whether the store has been created. It refuses a newer format.
+func (r *Repo) Exists(ctx context.Context) (bool, error) {
+	if r.index.Load() != nil {
+		return true, nil
+	}
+	f, err := backend.ReadSealed[format](ctx, r.backend, formatFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if errors.Is(err, fault.ErrCorrupt) {
+		return false, fmt.Errorf("%s is a damaged store, or no store at all: %w", r.location, err)
+	} else if err != nil {
+		return false, fmt.Errorf("store %s: %w", r.location, err)
+	}
+	if f.Version != formatVersion {
+		return false, fault.WithHint(fmt.Errorf("the store in %s has format %d, and this mstore reads format %d", r.location, f.Version, formatVersion), "upgrade mstore")
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.index.Load() == nil {
+		r.places = r.indexPlaces(f.ID)
+		r.index.Store(index.New(r.places[0]))
+	}
+	return true, nil
+}
+
+// CheckIsStore accepts a store, or a place where one could be made. It refuses
+// a folder of someone's other files.
+func (r *Repo) CheckIsStore(ctx context.Context) error {
+	if ok, err := r.Exists(ctx); ok || err != nil {
+		return err
+	}
+	infos, err := r.backend.List(ctx, "")
+	if err != nil {
+		return err
+	}
+	// Another writer may have created the store since the first look.
+	if ok, err := r.Exists(ctx); ok || err != nil {
+		return err
+	}
+	if slices.ContainsFunc(infos, func(i backend.Info) bool { return i.Name == pack.Dir }) {
+		return fault.Errorf(fault.ErrCorrupt, "the store in %s has lost its file %q", r.location, formatFile)
+	}
+	for _, info := range infos {
+		if info.Name != backend.TempDir && info.Name != "lost+found" && !strings.HasPrefix(info.Name, ".") {
+			err := fmt.Errorf("%s is not a store, and holds other files, such as %q", r.location, info.Name)
+			return fault.WithHint(err, "name a store, or a new or empty folder")
+		}
+	}
+	return nil
+}
+
+// create makes the store if there is none.
+func (r *Repo) create(ctx context.Context) error {
+	if err := r.CheckIsStore(ctx); err != nil || r.index.Load() != nil {
+		return err
+	}
+	err := backend.PutSealed(ctx, r.backend, formatFile, format{formatVersion, rand.Text()})
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("create a store in %s: %w", r.location, err)
+	}
+	_, err = r.Exists(ctx)
+	return err
+}
+
+// Found is a version, as a ref resolves to it.
+type Found struct {
+	Model *catalog.Model
+	*catalog.Record
+}
+
+// Tags returns the version's tags, sorted.
+func (f Found) Tags() []string { return f.Model.TagsByRoot()[f.Root] }
+
+// Resolve finds the version that ref names, and readies the index for reading it.
+func (r *Repo) Resolve(ctx context.Context, ref catalog.Ref) (Found, error) {
+	m, err := r.Model(ctx, ref.Name)
+	if err != nil {
+		return Found{}, err
+	}
+	v, err := m.Resolve(ref)
+	if err != nil {
+		return Found{}, fmt.Errorf("%w in %s", err, r.location)
+	}
+	record, err := r.catalog.Record(ctx, v)
+	if err != nil {
+		return Found{}, fmt.Errorf("%s: %w", ref, err)
+	}
+	return Found{m, record}, r.learn(ctx, record.Packs)
+}
+
+// Model returns a model that has versions, or ErrNotFound.
+func (r *Repo) Model(ctx context.Context, name string) (*catalog.Model, error) {
+	if ok, err := r.Exists(ctx); err != nil {
+		return nil, err
+	} else if !ok {
+		if err := r.CheckIsStore(ctx); errors.Is(err, fault.ErrCorrupt) {
+			return nil, err
+		}
+		return nil, fault.Errorf(fault.ErrNotFound, "there is no model called %s: there is no store in %s", name, r.location)
+	}
+	m, err := r.catalog.Model(ctx, name)
+	if err == nil && len(m.Versions) == 0 {
+		return nil, fault.Errorf(fault.ErrNotFound, "there is no model called %s in %s", name, r.location)
+	}
+	return m, err
+}

@@ -1,0 +1,84 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"mstore/internal/catalog"
+	"mstore/internal/repo"
+	"mstore/internal/work"
+	"mstore/merkle"
+)
+
+// A Model is a name with at least one version.
+type Model struct {
+	Name         string    `json:"name"`
+	Versions     int       `json:"version_count"`
+	Latest       merkle.ID `json:"latest"`
+	LogicalBytes int64     `json:"logical_bytes"` // of the latest
+	Updated      time.Time `json:"updated"`
+}
+
+// parallelReads hides the latency of a remote file system.
+const parallelReads = 16
+
+// Models lists the store's models by name.
+func (s *Store) Models(ctx context.Context) ([]Model, error) {
+	if err := s.repo().CheckIsStore(ctx); err != nil {
+		return nil, err
+	}
+	logs, err := s.repo().Catalog().Models(ctx)
+	if err != nil {
+		return nil, err
+	}
+	models := make([]Model, len(logs))
+	return models, work.EachOn(ctx, parallelReads, len(logs), func(_ *struct{}, i int) error {
+		m := logs[i]
+		record, err := s.repo().Catalog().Record(ctx, m.Version(m.Tags[catalog.Latest]))
+		if err == nil {
+			models[i] = Model{m.Name, len(m.Versions), record.Root, record.Size, m.Updated()}
+		}
+		return err
+	})
+}
+
+// Versions lists a model's versions, the most recently added first.
+func (s *Store) Versions(ctx context.Context, name string) ([]Info, error) {
+	m, err := s.repo().Model(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	tags, infos := m.TagsByRoot(), make([]Info, len(m.Versions))
+	return infos, work.EachOn(ctx, parallelReads, len(infos), func(_ *struct{}, i int) error {
+		record, err := s.repo().Catalog().Record(ctx, &m.Versions[len(infos)-1-i])
+		if err == nil {
+			infos[i] = infoOf(record, tags[record.Root])
+		}
+		return err
+	})
+}
+
+// Tag gives the version that ref names the name NAME:TAG, or makes it NAME's
+// latest, and returns its root. NAME may be another model's. A tag other than
+// latest that names other content moves only with force.
+func (s *Store) Tag(ctx context.Context, ref, newRef string, force bool) (merkle.ID, error) {
+	target, err := catalog.ParseTarget(newRef)
+	if err != nil {
+		return merkle.ID{}, err
+	}
+	found, err := s.resolve(ctx, ref)
+	if err != nil {
+		return merkle.ID{}, err
+	}
+	w, err := s.repo().NewWriter(ctx)
+	if err != nil {
+		return merkle.ID{}, err
+	}
+	defer w.Close()
+	tree, nodes, err := merkle.Check(w, found.Root)
+	if err != nil {
+		return merkle.ID{}, err
+	}
+	tags := target.Tags()
+	return found.Root, w.Commit(tree, nodes, nil, repo.Naming{Name: target.Name, Tags: tags[len(tags)-1:], Force: force, About: found.About})
+}

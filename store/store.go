@@ -1,0 +1,63 @@
+// Package store keeps versions of models, each chunk once, and most chunks as
+// small numeric deltas against a relative. Every file comes back byte for byte.
+//
+// A version is named by a ref: NAME, NAME:TAG or NAME@ROOT, where NAME is name
+// or org/name, a bare NAME means NAME:latest, and ROOT is at least 8 hex digits.
+package store
+
+import (
+	"context"
+
+	"mstore/internal/fault"
+	"mstore/internal/folder"
+	"mstore/internal/repo"
+)
+
+// The kinds of error, for [errors.Is]. Package sync returns them too.
+var (
+	ErrUsage    = fault.ErrUsage    // an argument is malformed
+	ErrNotFound = fault.ErrNotFound // there is no such model, version, file or tensor
+	ErrCorrupt  = fault.ErrCorrupt  // data is damaged or missing, in a store or in what was given to it
+	ErrConflict = fault.ErrConflict // a tag or a file is in the way, and Force would replace it
+)
+
+// A Store is safe for concurrent use, also beside other processes.
+type Store repo.Repo
+
+func (s *Store) repo() *repo.Repo { return (*repo.Repo)(s) }
+
+// Open returns the store in a folder. It writes nothing: the first Add creates
+// the store, and until then it is empty.
+func Open(ctx context.Context, location string) (*Store, error) {
+	r, err := repo.Open(ctx, location)
+	if err != nil {
+		return nil, err
+	}
+	return (*Store)(r), nil
+}
+
+// Close releases the store's index.
+func (s *Store) Close() error { return s.repo().Close() }
+
+// A Filter selects files by glob (*, ?, [a-z], {a,b}, **). A pattern with no
+// slash is tried on every part of a path, any other from the top, and one that
+// matches a folder matches all beneath it. The zero Filter selects everything.
+type Filter struct {
+	Include []string // if there are any, only what they match; each must match something
+	Exclude []string // less what these match
+}
+
+// Progress receives the bytes done so far in one phase of an operation, such as
+// "adding". Calls never overlap, and should return quickly. It may be nil.
+type Progress = func(phase string, done, total int64)
+
+// ReadOptions say how a file or folder is read.
+type ReadOptions struct {
+	Filter       Filter
+	AllowDamaged bool // take damaged weight files byte for byte, instead of refusing them
+	Progress     Progress
+}
+
+func (o ReadOptions) list() folder.ListOptions {
+	return folder.ListOptions{Filter: folder.Filter(o.Filter), AllowDamaged: o.AllowDamaged}
+}
