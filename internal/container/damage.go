@@ -84,7 +84,10 @@ func (e *entry) checkZeroedData(r *reader) {
 // with nothing but zeros.
 func (e *entry) shouldHoldValues() bool {
 	if e.file.Format != formatSafetensors && e.file.Format != formatGGUF {
-		return false // PyTorch's formats have structure after the data, which parsing has checked
+		return false // PyTorch's formats have structure among the data, which parsing has checked
+	}
+	if startsAtZero.MatchString(lowerBase(e.Path)) {
+		return false
 	}
 	var count, size int64
 	for _, t := range e.file.Tensors {
@@ -92,9 +95,6 @@ func (e *entry) shouldHoldValues() bool {
 			count++
 			size += t.Size
 		}
-	}
-	if startsAtZero.MatchString(lowerBase(e.Path)) {
-		return false
 	}
 	if _, _, isShard := splitShard(e.Path); isShard || e.listedBy != nil {
 		return size >= minZeroedShard

@@ -1,6 +1,7 @@
 package container
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -22,7 +23,7 @@ type index struct {
 func (e *entry) readIndex(r *reader) {
 	dir, base := path.Split(e.Path)
 	content := io.NewSectionReader(r, 0, e.Size)
-	if base == distcpIndexName {
+	if metadataName.MatchString(base) {
 		// Other programs use this name too, so a file that does not parse is ordinary.
 		if files, err := torch.ReadMetadata(content, e.Size); err == nil {
 			e.index = &index{items: make(map[string][]torch.Item)}
@@ -88,8 +89,14 @@ func reportMissingShards(entries []*entry, excluded func(string) bool) {
 	if len(entries) == 1 {
 		return // an index added on its own makes no claim to be a model
 	}
+	present := make(map[string]bool) // by modelPath
 	for _, e := range entries {
-		if e.index == nil || len(e.index.missing) == 0 || e.isLeftOver(entries) {
+		if len(e.file.Tensors) > 0 {
+			present[modelPath(cmp.Or(e.listedBy, e).Path)] = true
+		}
+	}
+	for _, e := range entries {
+		if e.index == nil || e.isLeftOver(present) {
 			continue
 		}
 		missing := e.index.missing
@@ -111,29 +118,18 @@ func reportMissingShards(entries []*entry, excluded func(string) bool) {
 // isLeftOver reports whether a JSON index has none of its shards while its
 // folder holds the model in another form. Downloading "*.json" and one of
 // several formats leaves such an index, and no loader needs it.
-func (e *entry) isLeftOver(entries []*entry) bool {
-	if e.index.items != nil || len(e.index.missing) < len(e.index.shards) {
-		return false
-	}
-	dir, model := path.Dir(e.Path), modelName(e.Path)
-	return slices.ContainsFunc(entries, func(other *entry) bool {
-		if len(other.file.Tensors) == 0 || path.Dir(other.Path) != dir {
-			return false
-		}
-		if other.listedBy != nil {
-			other = other.listedBy
-		}
-		return modelName(other.Path) == model
-	})
+func (e *entry) isLeftOver(present map[string]bool) bool {
+	return e.index.items == nil && len(e.index.missing) == len(e.index.shards) && present[modelPath(e.Path)]
 }
 
-// modelName returns a file's name up to its first dot, with the customary names
-// for a whole model taken as one.
-func modelName(name string) string {
-	stem, _, _ := strings.Cut(path.Base(name), ".")
+// modelPath cuts a path at the first dot of its file name, and takes the
+// customary names for a whole model as one.
+func modelPath(name string) string {
+	dir, base := path.Split(name)
+	stem, _, _ := strings.Cut(base, ".")
 	switch stem {
 	case "pytorch_model", "tf_model", "flax_model", "consolidated":
-		return "model"
+		stem = "model"
 	}
-	return stem
+	return dir + stem
 }

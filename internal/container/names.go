@@ -6,13 +6,13 @@ import (
 	"strings"
 )
 
-const distcpIndexName = ".metadata"
-
 var (
 	// shardSuffix matches the "-00001-of-00003" in a file name.
 	shardSuffix = regexp.MustCompile(`[-_.]([0-9]+)-of-[0-9]+`)
 	// indexName matches NAME.index.json and NAME.index.VARIANT.json.
 	indexName = regexp.MustCompile(`(?s)^(.+)\.index(\.[^.]+)?\.json$`)
+	// metadataName matches a distributed checkpoint's index, or one rank's.
+	metadataName = regexp.MustCompile(`^(__[0-9]+)?\.metadata$`)
 	// weightsExtension matches the extension of the weights inside an index's name.
 	weightsExtension = regexp.MustCompile(`\.(safetensors|bin|pt|pth|h5|msgpack)(\.|$)`)
 	// trainerState matches the small files that trainers save beside weights.
@@ -58,8 +58,8 @@ func claimsFormat(name, ext string) bool {
 }
 
 func namedLikeIndex(name string) bool {
-	base := path.Base(name)
-	return base == distcpIndexName || strings.HasSuffix(base, ".json") && indexName.MatchString(base)
+	_, base := path.Split(name)
+	return metadataName.MatchString(base) || indexName.MatchString(base)
 }
 
 // withoutExtension drops a last dot and the letters after it, unless nothing of

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"path"
 	"unicode/utf8"
 
@@ -37,7 +38,9 @@ func (e *entry) readTensors(r *reader) {
 	case gguf.HasMagic(head):
 		e.readGGUF(r)
 	case torch.HasZipMagic(head):
-		e.readZip(r, head)
+		if !e.readSafetensorsPayload(r) {
+			e.readZip(r, head)
+		}
 	case torch.HasLegacyMagic(head):
 		e.readLegacy(r)
 	default:
@@ -56,8 +59,8 @@ func (e *entry) readTensors(r *reader) {
 }
 
 // startsLikeSafetensors stands in for the magic number that the format lacks.
-// It holds for every valid file, and for none with another format's magic: the
-// zip signature is a possible length, but a zip's next field is not zero.
+// It holds for every valid file. It is asked first because the zip signature is
+// also a possible header length.
 func startsLikeSafetensors(head []byte) bool {
 	if len(head) < 10 || binary.LittleEndian.Uint64(head) > 100_000_000 {
 		return false
@@ -79,11 +82,33 @@ func (e *entry) readSafetensors(r *reader, head []byte) {
 		}
 		return
 	}
-	e.file = File{Format: formatSafetensors, Tensors: make([]Tensor, len(h.Tensors))}
+	e.setSafetensors(formatSafetensors, h, 0)
+}
+
+// readSafetensorsPayload handles a distributed checkpoint that was saved with
+// safetensors payloads: the archives of its other values come first, and then
+// all tensors as one safetensors file. It reports whether the file is one.
+func (e *entry) readSafetensorsPayload(r *reader) bool {
+	var start int64
+	for _, item := range e.items() {
+		start = max(start, item.Offset)
+	}
+	if start == 0 || start >= e.Size {
+		return false
+	}
+	h, err := safetensors.ReadHeader(io.NewSectionReader(r, start, e.Size-start), e.Size-start)
+	if err == nil {
+		e.setSafetensors(formatDistributed, h, start)
+	}
+	return err == nil
+}
+
+func (e *entry) setSafetensors(format string, h *safetensors.Header, start int64) {
+	e.file = File{Format: format, Tensors: make([]Tensor, len(h.Tensors))}
 	names := make([]string, len(h.Tensors))
 	for i, t := range h.Tensors {
 		names[i] = t.Name
-		e.file.Tensors[i] = Tensor{Names: names[i : i+1 : i+1], DType: t.DType, Shape: t.Shape, Offset: t.Offset, Size: t.Size}
+		e.file.Tensors[i] = Tensor{Names: names[i : i+1 : i+1], DType: t.DType, Shape: t.Shape, Offset: start + t.Offset, Size: t.Size}
 	}
 }
 
@@ -161,7 +186,7 @@ func (e *entry) readUnknown(r *reader, head []byte) {
 func (e *entry) checkLength() {
 	for _, item := range e.items() {
 		if item.Length > e.Size-item.Offset {
-			e.damaged(fmt.Sprintf("truncated: it ends before %.200q, which %s places in it", item.Name, distcpIndexName), adviceFetch)
+			e.damaged(fmt.Sprintf("truncated: it ends before %.200q, which %q places in it", item.Name, e.listedBy.Path), adviceFetch)
 			return
 		}
 	}

@@ -22,13 +22,14 @@ const (
 	locatorSize = 20
 
 	maxArchives  = 1 << 20
-	maxDirectory = 32 << 20 // about 450,000 entries
+	maxEntries   = 1 << 19
+	maxDirectory = 64 << 20
 )
 
 // bounds is where one zip archive lies in a file.
 type bounds struct {
 	start, end int64
-	directory  int64 // size of its central directory
+	oversized  bool // its directory is beyond the limit
 }
 
 // findArchives splits a file into the zip archives that lie end to end in it.
@@ -95,13 +96,15 @@ func archiveBefore(r io.ReaderAt, record int64) (bounds, error) {
 	}
 	le, end := binary.LittleEndian, buf[before:]
 	directoryEnd, size, offset := uint64(record), uint64(le.Uint32(end[12:])), uint64(le.Uint32(end[16:]))
+	entries := uint64(le.Uint16(end[10:]))
 	if before == end64Size+locatorSize && hasPrefix(buf, end64Magic) && hasPrefix(buf[end64Size:], locatorMagic) {
 		directoryEnd, size, offset = uint64(record-before), le.Uint64(buf[40:]), le.Uint64(buf[48:])
+		entries = le.Uint64(buf[32:])
 	}
 	if !hasPrefix(end, endMagic) || size > directoryEnd || offset > directoryEnd-size {
 		return bounds{}, errNoEnd()
 	}
-	return bounds{start: int64(directoryEnd - size - offset), directory: int64(size)}, nil
+	return bounds{start: int64(directoryEnd - size - offset), oversized: size > maxDirectory || entries > maxEntries}, nil
 }
 
 func hasPrefix(b []byte, prefix string) bool { return bytes.HasPrefix(b, []byte(prefix)) }

@@ -23,17 +23,17 @@ type storage struct {
 type builder struct {
 	tensors          []Tensor
 	uses             map[string]int // by name: 1, or the last number put after it
-	views, nameBytes int
+	views, viewBytes int
 	compressed       int // storages that are left as plain bytes, by reason
 	unnamed          int
 }
 
-// count charges one view against the file's limits.
-func (b *builder) count(name string) error {
+// count charges a view's name and shape against the file's limits.
+func (b *builder) count(name string, shape []uint64) error {
 	b.views++
-	b.nameBytes += len(name)
-	if b.views > maxViews || b.nameBytes > maxNameBytes {
-		return fmt.Errorf("over %d tensors, or over %d bytes of names", maxViews, maxNameBytes)
+	b.viewBytes += len(name) + 8*len(shape)
+	if b.views > maxViews || b.viewBytes > maxViewBytes {
+		return fmt.Errorf("over %d tensors, or over %d bytes of names and shapes", maxViews, maxViewBytes)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,8 +14,8 @@ import (
 // Item is one saved value, or one rank's piece of a tensor, in a file of a
 // distributed checkpoint.
 type Item struct {
-	// Name is the key in the state_dict. If the key has several pieces, "@" and
-	// the piece's position follow: "embed.weight@4096,0".
+	// Name is the key in the state_dict. For a piece of a larger tensor, "@"
+	// and its position follow: "embed.weight@4096,0".
 	Name           string
 	Offset, Length int64
 }
@@ -60,7 +61,8 @@ func ReadMetadata(r io.Reader, size int64) (map[string][]Item, error) {
 	for _, e := range table.Entries {
 		key, _ := field(e.Key, "fqn").(pickle.String)
 		file, _ := field(e.Value, "relative_path").(pickle.String)
-		if err := limits.count(string(key + file)); err != nil {
+		position, _ := naturals(field(e.Key, "offset"))
+		if err := limits.count(string(key+file), position); err != nil {
 			return nil, err
 		}
 		pieces[key]++
@@ -75,8 +77,8 @@ func ReadMetadata(r io.Reader, size int64) (map[string][]Item, error) {
 			return nil, fmt.Errorf("entry %d of the checkpoint's storage_data is incomplete", i)
 		}
 		item := Item{Name: string(key), Offset: offset, Length: length}
-		if pieces[key] > 1 {
-			position, _ := naturals(field(e.Key, "offset"))
+		position, _ := naturals(field(e.Key, "offset"))
+		if pieces[key] > 1 || slices.ContainsFunc(position, func(n uint64) bool { return n > 0 }) {
 			item.Name += "@" + commas(position)
 		}
 		files[string(file)] = append(files[string(file)], item)

@@ -11,7 +11,7 @@ import "errors"
 // Limits on one file.
 const (
 	maxViews     = 1 << 20
-	maxNameBytes = 128 << 20 // all names together
+	maxViewBytes = 128 << 20 // all names and shapes together
 	maxDepth     = 256
 	maxRank      = 64
 	maxKey       = 255 // bytes in a storage's key
@@ -19,10 +19,10 @@ const (
 
 // Any other error means that the file could not be read or understood.
 var (
-	// ErrTruncated means that the file's end is missing or was never written.
+	// ErrTruncated means that part of the file is missing or was never written.
 	ErrTruncated = errors.New("truncated")
 	// ErrNotTorch means that a zip archive is not one of PyTorch's.
-	ErrNotTorch = errors.New("a zip archive without a data.pkl")
+	ErrNotTorch = errors.New("a zip archive, but not PyTorch's")
 	// ErrDistributed means that the file is for ReadDistributed.
 	ErrDistributed = errors.New("several zip archives end to end")
 )

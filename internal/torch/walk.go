@@ -153,5 +153,5 @@ func (w *walker) add(v view) {
 		v.name = strings.Join(w.path, ".")
 	}
 	w.views = append(w.views, v)
-	w.err = w.file.count(v.name)
+	w.err = w.file.count(v.name, v.shape)
 }

@@ -49,12 +49,12 @@ type archive struct {
 }
 
 func openArchive(r io.ReaderAt, at bounds) (*archive, error) {
-	if at.directory > maxDirectory {
-		return nil, fmt.Errorf("a zip directory of over %d bytes", maxDirectory)
+	if at.oversized {
+		return nil, fmt.Errorf("%w: its directory is too large", ErrNotTorch)
 	}
 	z, err := zip.NewReader(io.NewSectionReader(r, at.start, at.end-at.start), at.end-at.start)
 	if err != nil && !errors.Is(err, zip.ErrInsecurePath) { // nothing is extracted, and GODEBUG must not matter
-		return nil, fmt.Errorf("unreadable zip directory: %w", err)
+		return nil, fmt.Errorf("%w: %w", ErrNotTorch, err)
 	}
 	a := &archive{bounds: at, entries: make(map[string]*zip.File)}
 	if len(z.File) == 0 {
@@ -85,12 +85,10 @@ func (a *archive) locate(f *zip.File) (storage, error) {
 		return storage{compressed: true}, nil
 	}
 	offset, err := f.DataOffset()
-	if err != nil {
-		return storage{}, fmt.Errorf("zip entry %.200q: %w", f.Name, err)
-	}
 	size := a.end - a.start
-	if offset < 0 || offset > size || f.CompressedSize64 > uint64(size-offset) {
-		return storage{}, fmt.Errorf("zip entry %.200q leaves the archive", f.Name)
+	if err != nil || offset < 0 || offset > size || f.CompressedSize64 > uint64(size-offset) {
+		// No entry is named, because which fails first is down to a map's order.
+		return storage{}, fmt.Errorf("%w: the zip directory lists an entry that is not there", ErrTruncated)
 	}
 	return storage{offset: a.start + offset, size: int64(f.CompressedSize64)}, nil
 }
@@ -128,8 +126,7 @@ func (a *archive) storages() (map[string]storage, error) {
 		if key, ok := strings.CutPrefix(name, "data/"); ok {
 			s, err := a.locate(f)
 			if err != nil {
-				// Which entry fails first is down to the map's order, so none is named.
-				return nil, errors.New("a storage's zip entry is unreadable or leaves the archive")
+				return nil, err
 			}
 			storages[key] = s
 		}
