@@ -13,15 +13,17 @@ import warnings
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import gguf
 import numpy as np
-import safetensors
 import safetensors.torch
 import torch
-import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint.filesystem import SerializationFormat
+from torch.distributed.checkpoint.default_planner import DefaultSavePlanner
+from torch.distributed.checkpoint.filesystem import (
+    FileSystemWriter,
+    SerializationFormat,
+)
 from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, MetadataIndex
 from torch.distributed.checkpoint.planner import (
     SavePlan,
@@ -29,7 +31,7 @@ from torch.distributed.checkpoint.planner import (
     WriteItem,
     WriteItemType,
 )
-from torch.utils.serialization import config
+from torch.distributed.checkpoint.state_dict_saver import save as save_distributed
 
 
 class Tensor(TypedDict):
@@ -56,9 +58,10 @@ def describe(tensors: Mapping[str, torch.Tensor]) -> Tensors:
 
 
 def read_safetensors(content: bytes) -> Tensors:
+    deserialize: Callable[[bytes], list[tuple[str, Any]]] = safetensors.deserialize
     return {
         name: entry(t["dtype"], t["shape"], bytes(t["data"]))
-        for name, t in safetensors.deserialize(content)
+        for name, t in deserialize(content)
     }
 
 
@@ -98,8 +101,9 @@ def same_state_everywhere(out: Path) -> Sets:
             pickle_protocol=protocol,
             _use_new_zipfile_serialization=False,
         )
-    with config.patch({"save.compute_crc32": False, "save.storage_alignment": 4096}):
-        torch.save(state, out / "nocrc.dat")
+    torch.serialization.set_crc32_options(False)
+    torch.save(state, out / "nocrc.dat")
+    torch.serialization.set_crc32_options(True)
     return {path.stem: describe(state) for path in out.iterdir()}
 
 
@@ -186,7 +190,7 @@ def rezipped(out: Path) -> Sets:
     return {"original": whole, "stored": whole, "partly": {"b": whole["b"]}}
 
 
-class Halves(dcp.DefaultSavePlanner):
+class Halves(DefaultSavePlanner):
     """Saves the tensor "w" in two pieces, as two ranks would."""
 
     def create_local_plan(self) -> SavePlan:
@@ -218,14 +222,16 @@ class Halves(dcp.DefaultSavePlanner):
 def distributed(out: Path) -> Sets:
     model = {"w": torch.randn(200, 200), "b": torch.randn(3).bfloat16()}
     state = {"model": model, "step": 7}
-    dcp.save(state, storage_writer=dcp.FileSystemWriter(out / "two", thread_count=2))
-    payloads = dcp.FileSystemWriter(
+    save_distributed(
+        state, storage_writer=FileSystemWriter(out / "two", thread_count=2)
+    )
+    payloads = FileSystemWriter(
         out / "payloads", serialization_format=SerializationFormat.SAFETENSORS
     )
-    dcp.save(state, storage_writer=payloads)
+    save_distributed(state, storage_writer=payloads)
     w = torch.randn(4, 3)
-    dcp.save({"w": w}, checkpoint_id=out / "halves", planner=Halves())
-    dcp.save({"w": w}, checkpoint_id=out / "unnamed", planner=Halves())
+    save_distributed({"w": w}, checkpoint_id=out / "halves", planner=Halves())
+    save_distributed({"w": w}, checkpoint_id=out / "unnamed", planner=Halves())
     (out / "unnamed" / ".metadata").unlink()
     named = describe({f"model.{name}": t for name, t in model.items()})
     return {

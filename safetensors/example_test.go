@@ -21,7 +21,7 @@ func ExampleReadHeader() {
 		log.Fatal(err)
 	}
 	for _, t := range header.Tensors {
-		fmt.Println(t.Name, t.DType, t.Shape, content[t.Offset:t.Offset+t.Size])
+		fmt.Printf("%s %s %v %v\n", t.Name, t.DType, t.Shape, content[t.Offset:t.Offset+t.Size])
 	}
 	// Output: w U8 [2 2] [1 2 3 4]
 }
