@@ -121,11 +121,7 @@ func (a *adder) add(ctx context.Context, l *folder.Listing, as repo.Naming, prog
 // tensor arranges for a base to be sought when the first new chunk needs one.
 func (a *adder) tensor(t *folder.Tensor) {
 	t.Base = sync.OnceValues(func() (source.Base, error) {
-		w := source.Wanted{Set: t.Set, Name: t.Name, Label: t.Label}
-		if t.Sketch != nil {
-			w.Query = t.Sketch.Query()
-		}
-		return source.Find(a, a.hints, w)
+		return source.Find(a, a.hints, source.Want(t.Set, t.Name, t.Label, t.Sketch))
 	})
 }
 

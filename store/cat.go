@@ -21,7 +21,7 @@ func (v *Version) WriteFile(w io.Writer, name string) error {
 	}
 	i := slices.IndexFunc(tree.Files, func(f merkle.File) bool { return f.Path == path.Clean(name) })
 	if i < 0 {
-		return fault.WithHint(fault.Errorf(ErrNotFound, "%s has no file %q", v.name, name), "`mstore show` lists the files")
+		return fault.WithHint(fault.Errorf(ErrNotFound, "%s has no file %q", v.opened().Called, name), "`mstore show` lists the files")
 	}
 	var chunks []merkle.Chunk
 	for _, c := range tree.Files[i].Chunks() {
@@ -51,18 +51,18 @@ func (v *Version) WriteTensor(w io.Writer, name string) error {
 	}
 	switch {
 	case found == nil:
-		return fault.WithHint(fault.Errorf(ErrNotFound, "%s has no tensor %q", v.name, name), "`mstore show --tensors` lists them")
+		return fault.WithHint(fault.Errorf(ErrNotFound, "%s has no tensor %q", v.opened().Called, name), "`mstore show --tensors` lists them")
 	case ambiguous:
-		return fault.Errorf(ErrUsage, "%s has several tensors called %q; choose one of %q", v.name, name, choices)
+		return fault.Errorf(ErrUsage, "%s has several tensors called %q; choose one of %q", v.opened().Called, name, choices)
 	}
 	return v.writeChunks(w, name, found.Chunks)
 }
 
 func (v *Version) writeChunks(w io.Writer, what string, chunks []merkle.Chunk) error {
-	return work.Ordered(v.ctx, len(chunks), func(s *source.Scratch, i int, buf []byte) ([]byte, error) {
-		c, err := v.source.Read(s, chunks[i].ID, buf)
+	return work.Ordered(v.opened().Context, len(chunks), func(s *source.Scratch, i int, buf []byte) ([]byte, error) {
+		c, err := v.opened().Source.Read(s, chunks[i].ID, buf)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %q: %w", v.name, what, err)
+			return nil, fmt.Errorf("%s: %q: %w", v.opened().Called, what, err)
 		}
 		return c.Data, nil
 	}, func(_ int, data []byte) error {

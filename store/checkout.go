@@ -24,16 +24,16 @@ func (v *Version) Checkout(dir string, opts CheckoutOptions) (written int64, err
 	if err != nil {
 		return 0, err
 	}
-	target, err := folder.OpenTarget(v.ctx, dir, tree, folder.WriteOptions{
+	target, err := folder.OpenTarget(v.opened().Context, dir, tree, folder.WriteOptions{
 		Filter: folder.Filter(opts.Filter), Force: opts.Force, Atomic: opts.Atomic,
-		Executables: v.executables, Restorable: v.restorable,
+		Executables: v.opened().About.Executables, Restorable: v.opened().Restorable,
 	})
 	if err != nil {
 		return 0, err
 	}
 	defer target.Close()
-	if err := target.Fill(v.source, target.Wanted(), opts.Progress); err != nil {
-		return 0, fmt.Errorf("%s: %w", v.name, err)
+	if err := target.Fill(v.opened().Source, target.Wanted(), opts.Progress); err != nil {
+		return 0, fmt.Errorf("%s: %w", v.opened().Called, err)
 	}
 	return target.Finish()
 }

@@ -8,7 +8,6 @@ import (
 	"mstore/internal/catalog"
 	"mstore/internal/folder"
 	"mstore/internal/repo"
-	"mstore/internal/source"
 	"mstore/merkle"
 )
 
@@ -32,13 +31,13 @@ type Version struct {
 	Info
 	Notes []string // for plain files: what was left out, or taken as plain bytes
 
-	ctx         context.Context
-	name        string
-	source      source.Source
-	executables []string
-	restorable  func(merkle.ID) (bool, error)
-	tree        *merkle.Version
+	handle
 }
+
+// handle lets package sync see inside a Version, and nobody else.
+type handle = repo.Handle
+
+func (v *Version) opened() *repo.Opened { return repo.Unwrap(v) }
 
 func (s *Store) resolve(ctx context.Context, ref string) (repo.Found, error) {
 	parsed, err := catalog.ParseRef(ref)
@@ -55,10 +54,8 @@ func (s *Store) Version(ctx context.Context, ref string) (*Version, error) {
 		return nil, err
 	}
 	view := s.repo().View(ctx)
-	return &Version{
-		Info: infoOf(found.Record, found.Tags()),
-		ctx:  ctx, name: ref, source: view, executables: found.Executables, restorable: view.HoldsFile,
-	}, nil
+	opened := &repo.Opened{Context: ctx, Called: ref, Model: found.Model.Name, About: found.About, Source: view, View: view}
+	return &Version{Info: infoOf(found.Record, found.Tags()), handle: repo.Wrap(opened)}, nil
 }
 
 // Hash reads a file or folder, and returns it as the version that adding it
@@ -76,25 +73,21 @@ func Hash(ctx context.Context, path string, opts ReadOptions) (*Version, error) 
 	if err != nil {
 		return nil, err
 	}
-	return &Version{
-		Info: Info{Root: tree.Root, Tags: []string{}, LogicalBytes: tree.Size()}, Notes: listing.Notes,
-		ctx: ctx, name: path, source: hashed, executables: listing.Executables(), tree: tree,
-	}, nil
+	about := catalog.About{Created: time.Now().UTC(), Executables: listing.Executables()}
+	opened := &repo.Opened{Context: ctx, Called: path, About: about, Source: hashed}
+	return &Version{Info{Root: tree.Root, Tags: []string{}, LogicalBytes: tree.Size()}, listing.Notes, repo.Wrap(opened)}, nil
 }
 
 // Tree returns the version's files, weight sets and tensors.
 func (v *Version) Tree() (*merkle.Version, error) {
-	if v.tree != nil {
-		return v.tree, nil
-	}
-	tree, err := merkle.Load(v.source, v.Root)
+	tree, err := merkle.Load(v.opened().Source, v.Root)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", v.name, err)
+		return nil, fmt.Errorf("%s: %w", v.opened().Called, err)
 	}
 	return tree, nil
 }
 
 // Diff says how b differs from a, from their hashes alone.
 func Diff(a, b *Version) (*merkle.Diff, error) {
-	return merkle.Compare(a.source, a.Root, b.source, b.Root)
+	return merkle.Compare(a.opened().Source, a.Root, b.opened().Source, b.Root)
 }

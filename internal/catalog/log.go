@@ -56,15 +56,36 @@ func (c *Catalog) Models(ctx context.Context) ([]*Model, error) {
 	if err != nil {
 		return nil, err
 	}
+	return c.read(ctx, names, false)
+}
+
+// Sample returns up to limit readable models, the most recently updated first.
+// Of more than that it takes those whose names sort around near, which are
+// likeliest to be its relatives.
+func (c *Catalog) Sample(ctx context.Context, near string, limit int) ([]*Model, error) {
+	names, err := c.Names(ctx)
+	if err != nil {
+		return nil, err
+	}
+	at, _ := slices.BinarySearch(names, near)
+	names = names[max(0, min(at-limit/2, len(names)-limit)):]
+	models, err := c.read(ctx, names[:min(limit, len(names))], true)
+	slices.SortStableFunc(models, func(a, b *Model) int { return b.Updated().Compare(a.Updated()) })
+	return models, err
+}
+
+func (c *Catalog) read(ctx context.Context, names []string, skipDamaged bool) ([]*Model, error) {
 	models := make([]*Model, len(names))
-	err = work.EachOn(ctx, parallelReads, len(names), func(_ *struct{}, i int) (err error) {
-		models[i], err = c.Model(ctx, names[i])
+	err := work.EachOn(ctx, parallelReads, len(names), func(_ *struct{}, i int) (err error) {
+		if models[i], err = c.Model(ctx, names[i]); skipDamaged && errors.Is(err, fault.ErrCorrupt) {
+			return nil
+		}
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(models, func(m *Model) bool { return len(m.Versions) == 0 }), nil
+	return slices.DeleteFunc(models, func(m *Model) bool { return m == nil || len(m.Versions) == 0 }), nil
 }
 
 // Model reads the log of a name as it is now.

@@ -97,6 +97,17 @@ func (m *Model) TagsByRoot() map[merkle.ID][]string {
 	return tags
 }
 
+// RefTo returns the most telling ref to a version: by a lasting tag, if it has one.
+func (m *Model) RefTo(root merkle.ID) Ref {
+	tags := m.TagsByRoot()[root]
+	if i := slices.IndexFunc(tags, func(tag string) bool { return tag != Latest }); i >= 0 {
+		return Ref{Name: m.Name, Tag: tags[i]}
+	} else if len(tags) > 0 {
+		return Ref{Name: m.Name}
+	}
+	return Ref{Name: m.Name, Root: root.Short()}
+}
+
 // Resolve returns the version that ref names.
 func (m *Model) Resolve(ref Ref) (*Version, error) {
 	if len(m.Versions) == 0 {

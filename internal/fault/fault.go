@@ -33,7 +33,7 @@ func Errorf(kind error, format string, args ...any) error {
 
 // WithHint attaches a next step to err, unless err is nil or already has one.
 func WithHint(err error, hint string) error {
-	if err == nil || Hint(err) != "" {
+	if err == nil || hint == "" || Hint(err) != "" {
 		return err
 	}
 	return &marked{error: err, hint: hint}

@@ -17,10 +17,9 @@ import (
 // Hashed is a source.Source whose chunks stay in the plain files that they were
 // found in. It holds every Listing that has been added to it.
 type Hashed struct {
-	nodes    merkle.NodeMap
-	chunks   map[merkle.ID]extent
-	sketches map[merkle.ID]*sketch.Sketch
-	byKey    map[uint64][]merkle.ID
+	*sketch.Table
+	merkle.NodeMap
+	chunks map[merkle.ID]extent
 }
 
 type extent struct {
@@ -32,7 +31,7 @@ type extent struct {
 
 // NewHashed returns an empty source.
 func NewHashed() *Hashed {
-	return &Hashed{merkle.NodeMap{}, map[merkle.ID]extent{}, map[merkle.ID]*sketch.Sketch{}, map[uint64][]merkle.ID{}}
+	return &Hashed{sketch.NewTable(), merkle.NodeMap{}, map[merkle.ID]extent{}}
 }
 
 // Add hashes the files of l. It must not run beside any other method.
@@ -47,20 +46,12 @@ func (h *Hashed) Add(ctx context.Context, l *Listing, progress work.Progress) (*
 	if err != nil {
 		return nil, err
 	}
-	maps.Copy(h.nodes, scanned.Nodes)
+	maps.Copy(h.NodeMap, scanned.Nodes)
 	for id, s := range scanned.Sketches {
-		if h.sketches[id] == nil {
-			h.sketches[id] = s
-			for _, key := range s.Keys() {
-				h.byKey[key] = append(h.byKey[key], id)
-			}
-		}
+		h.Insert(id, s)
 	}
 	return scanned.Version, nil
 }
-
-// Node implements [merkle.Nodes].
-func (h *Hashed) Node(id merkle.ID) (*merkle.Node, error) { return h.nodes.Node(id) }
 
 // Holds implements source.Source.
 func (h *Hashed) Holds(kind merkle.Kind, id merkle.ID) (bool, error) {
@@ -68,7 +59,7 @@ func (h *Hashed) Holds(kind merkle.Kind, id merkle.ID) (bool, error) {
 		_, ok := h.chunks[id]
 		return ok, nil
 	}
-	return h.nodes[id] != nil, nil
+	return h.NodeMap[id] != nil, nil
 }
 
 // Read implements source.Source.
@@ -87,20 +78,4 @@ func (h *Hashed) Read(_ *source.Scratch, id merkle.ID, buf []byte) (codec.Chunk,
 		return c, changed(e.path)
 	}
 	return c, nil
-}
-
-// Sketch implements source.Source.
-func (h *Hashed) Sketch(tensor merkle.ID) (*sketch.Sketch, error) { return h.sketches[tensor], nil }
-
-// Similar implements source.Source.
-func (h *Hashed) Similar(q *sketch.Query, limit int) (best []sketch.Match, err error) {
-	const perKey = 64 // so that many alike tensors do not take quadratic time
-	for _, key := range q.Keys() {
-		for _, id := range h.byKey[key][:min(perKey, len(h.byKey[key]))] {
-			if cost := q.Cost(h.sketches[id]); q.Related(cost) {
-				best = sketch.Keep(best, sketch.Match{Tensor: id, Cost: cost}, limit)
-			}
-		}
-	}
-	return best, nil
 }

@@ -22,6 +22,7 @@ import (
 type ListOptions struct {
 	Filter
 	AllowDamaged bool   // take damaged weights as plain bytes instead of refusing them
+	Lenient      bool   // for reusing what is there: pass over unreadable files, and let files change
 	Store        string // a store's folder, which is left out if it lies inside
 }
 
@@ -29,8 +30,9 @@ type ListOptions struct {
 type Listing struct {
 	Notes []string // for the user: what was left out, or is taken as plain bytes
 
-	path  string
-	files []input
+	path    string
+	files   []input
+	lenient bool
 }
 
 type input struct {
@@ -42,7 +44,7 @@ type input struct {
 
 // List walks a file or folder, following links, and parses the headers of what it finds.
 func List(ctx context.Context, top string, opts ListOptions) (*Listing, error) {
-	w := walker{ctx: ctx, opts: opts, Listing: Listing{path: top}}
+	w := walker{ctx: ctx, opts: opts, Listing: Listing{path: top, lenient: opts.Lenient}}
 	w.store, _ = os.Stat(opts.Store)
 	info, err := stat(top)
 	if err != nil {
@@ -133,6 +135,11 @@ func (w *walker) visit(name, p string, info fs.FileInfo, ancestors []fs.FileInfo
 		if !utf8.ValidString(name) {
 			return fault.WithHint(fmt.Errorf("the name of %q is not UTF-8", p), "rename it, or leave it out with --exclude")
 		}
+		file, err := os.Open(p)
+		if err != nil {
+			return unreadable(p, err)
+		}
+		defer file.Close()
 		w.files = append(w.files, input{name: name, path: p, info: info})
 		return nil
 	}
@@ -144,7 +151,7 @@ func (w *walker) visit(name, p string, info fs.FileInfo, ancestors []fs.FileInfo
 		return unreadable(p, err)
 	}
 	for _, e := range entries {
-		if err := w.visitEntry(path.Join(name, e.Name()), filepath.Join(p, e.Name()), append(ancestors, info)); err != nil {
+		if err := w.visitEntry(path.Join(name, e.Name()), filepath.Join(p, e.Name()), append(ancestors, info)); err != nil && !w.lenient {
 			return err
 		}
 	}
@@ -203,7 +210,7 @@ func (w *walker) inspect() error {
 		}
 		refusals = append(refusals, fault.Errorf(fault.ErrCorrupt, "%s: %s", p, d.Cause))
 	}
-	if len(refusals) > 0 && !w.opts.AllowDamaged {
+	if len(refusals) > 0 && !w.opts.AllowDamaged && !w.lenient {
 		return fault.WithHint(errors.Join(refusals...), report.Damage[0].Advice+"; or take it as it is with --allow-damaged")
 	}
 	for i, f := range report.Files {

@@ -85,9 +85,9 @@ func (l *Listing) Scan(ctx context.Context, visit Visitor, meter *work.Meter) (*
 	if err != nil {
 		return nil, err
 	}
-	// A checkpoint that is still being saved may have rewritten a file that was read earlier.
+	// Only now: a checkpoint that is still being saved may rewrite a file that has been read.
 	for _, f := range l.files {
-		if err := f.checkUnchanged(os.Stat(f.path)); err != nil {
+		if err := f.checkUnchanged(os.Stat(f.path)); err != nil && !l.lenient {
 			return nil, err
 		}
 	}
@@ -184,7 +184,7 @@ func (f *fileScan) run() error {
 		return err
 	}
 	f.hash.Sum(f.sum[:0])
-	return f.checkUnchanged(file.Stat())
+	return nil
 }
 
 func (f *fileScan) readError(err error) error {

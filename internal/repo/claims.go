@@ -78,8 +78,8 @@ func (w *Writer) adoptTransfers(root merkle.ID) {
 	}
 }
 
-// avoidDoomed reads gc's delete lists.
-func (v *View) avoidDoomed() error {
+// AvoidDoomed reads gc's delete lists, and from then on takes their packs to be gone.
+func (v *View) AvoidDoomed() error {
 	infos, err := v.repo.backend.List(v.ctx, deleteDir)
 	if err != nil {
 		return err

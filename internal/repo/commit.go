@@ -83,7 +83,7 @@ func (c *commit) secure() error {
 		if err := c.claim(names); err != nil {
 			return c.fail(err)
 		}
-		if err := c.avoidDoomed(); err != nil {
+		if err := c.AvoidDoomed(); err != nil {
 			return err
 		}
 		if err := c.probe(names); err != nil {

@@ -10,7 +10,6 @@ import (
 	"mstore/internal/pack"
 	"mstore/internal/sketch"
 	"mstore/internal/source"
-	"mstore/internal/work"
 	"mstore/merkle"
 )
 
@@ -53,32 +52,25 @@ func (w *Writer) Put(s *source.Scratch, id merkle.ID, plain codec.Chunk, base me
 	return w.store(s, id, plain, payload, chain)
 }
 
-// ErrNoBase means that a received delta is against a chunk that the store cannot read.
-var ErrNoBase = errors.New("its base is not here")
-
 // PutEncoded stores a chunk that was encoded elsewhere, after decoding it and
-// checking it against id. It returns the plain bytes, which live in s.Plain.
-func (w *Writer) PutEncoded(s *source.Scratch, c merkle.Chunk, t codec.Type, payload []byte, base merkle.ID) (codec.Chunk, error) {
+// checking it against its ID. It returns the plain bytes, which live in s.Plain.
+// ErrCorrupt means that the chunk is wrong, or that its base cannot be read here.
+func (w *Writer) PutEncoded(s *source.Scratch, c *source.Encoded) (plain codec.Chunk, err error) {
 	var from codec.Chunk
 	var chain []index.Copy
-	if codec.MethodOf(payload).UsesBase() {
-		var err error
-		from, chain, err = w.restore(s, base, s.Base)
-		if s.Base = from.Data; errors.Is(err, fault.ErrCorrupt) {
-			return codec.Chunk{}, fault.Errorf(fault.ErrCorrupt, "chunk %s: %w", c.ID.Short(), ErrNoBase)
-		} else if err != nil {
-			return codec.Chunk{}, err
+	if codec.MethodOf(c.Payload).UsesBase() {
+		from, chain, err = w.restore(s, c.Base, s.Base)
+		if s.Base = from.Data; err != nil {
+			return plain, err
 		}
 	}
-	s.Plain = work.Sized(s.Plain, c.Size)
-	plain := codec.Chunk{Type: t, Data: s.Plain}
-	if err := s.Coder.Decode(plain.Data, payload, from.Data); err != nil || merkle.Sum(plain.Data) != c.ID {
-		return codec.Chunk{}, fault.Errorf(fault.ErrCorrupt, "chunk %s does not decode to its ID", c.ID.Short())
+	if plain, err = s.Decode(c, from.Data); err != nil {
+		return plain, err
 	}
 	if fresh, err := w.Reserve(c.ID); !fresh {
 		return plain, err
 	}
-	_, err := w.store(s, c.ID, plain, payload, chain)
+	_, err = w.store(s, c.ID, plain, c.Payload, chain)
 	return plain, err
 }
 

@@ -28,10 +28,10 @@ import (
 	"mstore/internal/pack"
 )
 
-const (
-	formatFile    = "format"
-	formatVersion = 1
-)
+// FormatVersion numbers the layout of a store.
+const FormatVersion = 1
+
+const formatFile = "format"
 
 type format struct {
 	Version int    `json:"mstore"`
@@ -102,8 +102,8 @@ func (r *Repo) Exists(ctx context.Context) (bool, error) {
 	} else if err != nil {
 		return false, fmt.Errorf("store %s: %w", r.location, err)
 	}
-	if f.Version != formatVersion {
-		return false, fault.WithHint(fmt.Errorf("the store in %s has format %d, and this mstore reads format %d", r.location, f.Version, formatVersion), "upgrade mstore")
+	if f.Version != FormatVersion {
+		return false, fault.WithHint(fmt.Errorf("the store in %s has format %d, and this mstore reads format %d", r.location, f.Version, FormatVersion), "upgrade mstore")
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -145,7 +145,7 @@ func (r *Repo) create(ctx context.Context) error {
 	if err := r.CheckIsStore(ctx); err != nil || r.index.Load() != nil {
 		return err
 	}
-	err := backend.PutSealed(ctx, r.backend, formatFile, format{formatVersion, rand.Text()})
+	err := backend.PutSealed(ctx, r.backend, formatFile, format{FormatVersion, rand.Text()})
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("create a store in %s: %w", r.location, err)
 	}

@@ -37,6 +37,9 @@ func (r *Repo) View(ctx context.Context) *View {
 	return &View{ctx: ctx, repo: r, avoided: map[place]error{}}
 }
 
+// Repo returns the store that is being read.
+func (v *View) Repo() *Repo { return v.repo }
+
 func (v *View) avoid(p place, why error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()

@@ -14,8 +14,12 @@ import (
 	"mstore/merkle"
 )
 
-// packSize is where a pack is closed. It bounds what an interrupted transfer sends again.
-const packSize = 16 << 20
+// Where a pack is closed. A killed transfer loses the open pack of each of its
+// connections, so its packs are smaller.
+const (
+	packSize         = 32 << 20
+	transferPackSize = 12 << 20
+)
 
 // A Writer adds objects to a store. Its Put methods are safe for concurrent
 // use. Nothing survives a crash until Seal or Commit has returned nil.
@@ -55,23 +59,13 @@ func (r *Repo) NewTransfer(ctx context.Context, root merkle.ID) (*Writer, error)
 	if err := r.create(ctx); err != nil {
 		return nil, err
 	}
-	view, err := r.WriterView(ctx)
-	if err != nil {
-		return nil, err
-	}
-	w := &Writer{View: view, transfer: root, written: map[pack.Key]*index.Copy{}}
-	_, _ = rand.Read(w.owner[:])
-	w.flushing.SetLimit(2)
-	return w, nil
-}
-
-// WriterView returns a view of only what a new version may rely on.
-func (r *Repo) WriterView(ctx context.Context) (*View, error) {
-	v := r.View(ctx)
 	if err := r.Refresh(ctx); err != nil {
 		return nil, err
 	}
-	return v, v.avoidDoomed()
+	w := &Writer{View: r.View(ctx), transfer: root, written: map[pack.Key]*index.Copy{}}
+	_, _ = rand.Read(w.owner[:])
+	w.flushing.SetLimit(2)
+	return w, w.AvoidDoomed()
 }
 
 // StoredBytes returns the size of the packs that the Writer has finished.
@@ -87,7 +81,7 @@ func (w *Writer) write(e pack.Entry, data []byte) error {
 	w.mu.Lock()
 	err := w.writeLocked(e, data)
 	var full *writtenPack
-	if err == nil && w.open.Size >= packSize {
+	if err == nil && (w.open.Size >= packSize || w.open.Size >= transferPackSize && !w.transfer.IsZero()) {
 		full, err = w.finishLocked()
 	}
 	w.mu.Unlock()

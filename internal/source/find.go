@@ -19,6 +19,15 @@ type Wanted struct {
 	Query     *sketch.Query // nil if the tensor is too small for a sketch
 }
 
+// Want describes a tensor, whose sketch may be nil.
+func Want(set, name string, label sketch.Label, s *sketch.Sketch) Wanted {
+	w := Wanted{Set: set, Name: name, Label: label}
+	if s != nil {
+		w.Query = s.Query()
+	}
+	return w
+}
+
 // A Base is a tensor to make deltas against. The zero Base means none.
 type Base struct {
 	Tensor *merkle.Tensor

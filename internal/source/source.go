@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"mstore/internal/codec"
+	"mstore/internal/fault"
 	"mstore/internal/sketch"
 	"mstore/internal/work"
 	"mstore/merkle"
@@ -44,4 +45,41 @@ func (s *Scratch) Encode(plain, base codec.Chunk) ([]byte, error) {
 		return nil, fmt.Errorf("a chunk coded as %s did not decode to itself: this is a bug in mstore, or faulty memory", codec.MethodOf(s.Encoded))
 	}
 	return s.Encoded, nil
+}
+
+// Encoded is a chunk on its way between two sources. None of it can be trusted.
+type Encoded struct {
+	merkle.Chunk
+	Type    codec.Type
+	Base    merkle.ID // zero if it is coded alone
+	Payload []byte
+}
+
+// Decode decodes c into s.Plain, and checks the result against its ID.
+func (s *Scratch) Decode(c *Encoded, base []byte) (codec.Chunk, error) {
+	s.Plain = work.Sized(s.Plain, c.Size)
+	if s.Coder.Decode(s.Plain, c.Payload, base) != nil || merkle.Sum(s.Plain) != c.ID {
+		return codec.Chunk{}, fault.Errorf(fault.ErrCorrupt, "chunk %s does not decode to its ID", c.ID.Short())
+	}
+	return codec.Chunk{Type: c.Type, Data: s.Plain}, nil
+}
+
+// A Pool lends out a fixed number of Scratches, which bounds the memory and the
+// cores that any number of transfers use together.
+type Pool chan *Scratch
+
+// NewPool returns a Pool with one Scratch for each worker.
+func NewPool() Pool {
+	p := make(Pool, work.Workers())
+	for range cap(p) {
+		p <- new(Scratch)
+	}
+	return p
+}
+
+// With runs fn with a Scratch. fn must not wait for another user of the Pool.
+func (p Pool) With(fn func(*Scratch) error) error {
+	s := <-p
+	defer func() { p <- s }()
+	return fn(s)
 }

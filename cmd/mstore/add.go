@@ -1,0 +1,75 @@
+package main
+
+import (
+	"context"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"mstore/internal/fault"
+	"mstore/internal/text"
+	"mstore/store"
+)
+
+func (a *app) add() *cobra.Command {
+	var opts store.AddOptions
+	var labels []string
+	cmd := &cobra.Command{
+		Use:   "add PATH REF",
+		Short: "Store a file or folder",
+		Long: `Store a file or folder as NAME or NAME:TAG, and make it NAME:latest.
+
+Chunks that the store has cost nothing. The others are kept as deltas against the
+closest stored tensor, which mstore finds by content.`,
+		Example: `  mstore add ./SmolLM2-135M smol:base
+  mstore add out/checkpoint-500 team/run:step-500 -m "lr 2e-5" --label loss=1.92
+  mstore add ./llama llama --exclude 'original/*'`,
+		Args: takes(2, 2),
+		RunE: a.run(func(ctx context.Context, args []string) (err error) {
+			if opts.Labels, err = parseLabels(labels); err != nil {
+				return err
+			}
+			s, err := a.store(ctx)
+			if err != nil {
+				return err
+			}
+			opts.Progress = a.report()
+			added, err := s.Add(ctx, args[0], args[1], opts)
+			if err != nil {
+				return err
+			}
+			return a.printAdded(args[1], added)
+		}),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&opts.Base, "base", "", "try this `ref` first as the base for deltas")
+	flags.StringVarP(&opts.Message, "message", "m", "", "describe the version with this `text`")
+	flags.StringArrayVar(&labels, "label", nil, "attach a `key=value` (repeatable)")
+	flags.BoolVar(&opts.Force, "force", false, "move the tag even if it names other content")
+	readFlags(flags, &opts.ReadOptions)
+	return cmd
+}
+
+func parseLabels(args []string) (map[string]string, error) {
+	labels := map[string]string{}
+	for _, arg := range args {
+		key, value, ok := strings.Cut(arg, "=")
+		if !ok || key == "" {
+			return nil, fault.Errorf(store.ErrUsage, "--label %q is not KEY=VALUE", arg)
+		}
+		labels[key] = value
+	}
+	return labels, nil
+}
+
+func (a *app) printAdded(ref string, added *store.Added) error {
+	a.warn(added.Notes)
+	return result(a, added, []string{added.Root.String()}, func() {
+		a.printf("added %s  %s", ref, added.Root)
+		a.table([][]string{
+			{"  size", size(added.LogicalBytes), text.Bytes(added.IdenticalBytes) + " identical, " +
+				text.Bytes(added.DeltaBytes) + " as deltas, " + text.Bytes(added.NewBytes) + " new"},
+			{"  stored", size(added.StoredBytes), text.Share(added.StoredBytes, added.LogicalBytes)},
+		})
+	})
+}

@@ -1,0 +1,162 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"mstore/internal/address"
+	"mstore/internal/catalog"
+	"mstore/internal/fault"
+	"mstore/internal/progress"
+	"mstore/internal/userdir"
+	"mstore/store"
+)
+
+// An app is what all commands share: the global flags, the output, and what is open.
+type app struct {
+	storeFlag   string
+	json, quiet bool
+
+	out      *bufio.Writer
+	progress *progress.Display
+	started  bool // the command line was accepted
+	opened   *store.Store
+	closers  []io.Closer
+}
+
+func newApp() *app { return &app{out: bufio.NewWriter(os.Stdout), progress: progress.New(os.Stderr)} }
+
+func (a *app) close() error {
+	errs := []error{a.out.Flush()}
+	for _, c := range a.closers {
+		errs = append(errs, c.Close())
+	}
+	return errors.Join(errs...)
+}
+
+func (a *app) command() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "mstore",
+		Short: "A content-addressed model store with delta sync",
+		Long: `mstore keeps versions of models, and moves them between hosts. It stores and sends
+only the chunks that differ, as numeric deltas, and gives every file back byte for byte.
+
+A REF is NAME, NAME:TAG or NAME@ROOT. NAME alone means NAME:latest.
+
+Exit codes: 0 success, 1 failure, 2 wrong usage, 3 no such model or version,
+4 data differs or is damaged, 130 interrupted.`,
+		Example: `  mstore add ./SmolLM2-135M smol:base
+  mstore add ./SmolLM2-135M-Instruct smol:instruct
+  mstore estimate smol:instruct --to gpu1:models
+  mstore push gpu1:models smol:instruct
+  mstore checkout smol:base ./restored`,
+		Version:       buildVersion(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.storeFlag, "store", "", "the store's `folder` (default $MSTORE_DIR, else mstore in your data folder)")
+	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
+	flags.BoolVarP(&a.quiet, "quiet", "q", false, "print only the root")
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Keep models:", []*cobra.Command{a.add(), a.checkout(), a.tag()}},
+		{"Look at them:", []*cobra.Command{a.ls(), a.show(), a.cat(), a.diff()}},
+		{"Move them:", []*cobra.Command{a.estimate(), a.push(), a.pull(), a.remote()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range group.commands {
+			cmd.GroupID = group.title
+			root.AddCommand(cmd)
+		}
+	}
+	root.AddCommand(a.version(), a.serveStdio())
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		if !cmd.Runnable() {
+			// Without this, cobra answers an unknown subcommand with help and success.
+			cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error {
+				return fault.Errorf(store.ErrUsage, "%s needs a subcommand", cmd.Name())
+			}
+		}
+	}
+	return root
+}
+
+// run adapts a command's body to cobra. Errors from before it are wrong usage.
+func (a *app) run(body func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		a.started = true
+		return body(cmd.Context(), args)
+	}
+}
+
+// takes accepts from least to most arguments; a negative most means any number.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || most >= 0 && len(args) > most {
+			return fmt.Errorf("usage: %s %s", cmd.Parent().CommandPath(), cmd.Use)
+		}
+		return nil
+	}
+}
+
+func (a *app) storeLocation() string {
+	return cmp.Or(a.storeFlag, os.Getenv("MSTORE_DIR"), userdir.Store())
+}
+
+func (a *app) store(ctx context.Context) (*store.Store, error) {
+	if a.opened == nil {
+		s, err := store.Open(ctx, a.storeLocation())
+		if err != nil {
+			return nil, err
+		}
+		a.opened, a.closers = s, append(a.closers, s)
+	}
+	return a.opened, nil
+}
+
+// stored opens a version in the store.
+func (a *app) stored(ctx context.Context, ref string) (*store.Version, error) {
+	s, err := a.store(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s.Version(ctx, ref)
+}
+
+// refOrPath opens an argument that may be either. It is a path if it starts with
+// . or /, and otherwise whichever exists.
+func (a *app) refOrPath(ctx context.Context, arg string, opts store.ReadOptions) (*store.Version, error) {
+	if !address.IsPath(arg) {
+		_, statErr := os.Lstat(arg)
+		_, refErr := catalog.ParseRef(arg)
+		v, err := a.stored(ctx, arg)
+		switch {
+		case statErr == nil && err == nil:
+			name, _, _ := strings.Cut(strings.ReplaceAll(arg, "@", ":"), ":")
+			err := fault.Errorf(store.ErrUsage, "%s is both a stored version and a path", arg)
+			return nil, fault.WithHint(err, fmt.Sprintf("write ./%s for the path, or %s@%s for the version", arg, name, v.Root.Short()))
+		case statErr != nil && refErr != nil:
+			return nil, fmt.Errorf("%s is not a path, and %w", arg, refErr)
+		case statErr != nil || refErr == nil && !errors.Is(err, store.ErrNotFound):
+			return v, err
+		}
+	}
+	opts.Progress = a.report()
+	v, err := store.Hash(ctx, arg, opts)
+	if err == nil {
+		a.warn(v.Notes)
+	}
+	return v, err
+}

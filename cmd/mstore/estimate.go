@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"mstore/internal/fault"
+	"mstore/store"
+	"mstore/sync"
+)
+
+func (a *app) estimate() *cobra.Command {
+	var opts pushOptions
+	var to, from, against string
+	cmd := &cobra.Command{
+		Use:   "estimate REF|PATH (--to REMOTE | --from REMOTE | --against REF|PATH)",
+		Short: "Say what a push or pull would move",
+		Long: `Say what a push or pull would move, and change nothing. Missing chunks are counted
+exactly. Their encoded size is exact where the stored bytes can travel as they are,
+and otherwise comes from a sample.`,
+		Example: `  mstore estimate smol:instruct --to gpu1:models
+  mstore estimate run --from gpu1:models
+  mstore estimate ./fine-tune --against ./base`,
+		Args:              takes(1, 1),
+		ValidArgsFunction: a.completeRefs,
+		RunE: a.run(func(ctx context.Context, args []string) error {
+			opts.Estimate, opts.Force = true, true // a taken tag does not change the cost
+			switch {
+			case to != "":
+				return a.runPush(ctx, to, args, opts)
+			case opts.base != "":
+				return fault.Errorf(store.ErrUsage, "--base goes with --to")
+			case from != "":
+				return a.runPull(ctx, from, args, pullOptions{FolderOptions: sync.FolderOptions{Options: opts.Options, Filter: opts.read.Filter}, reach: opts.reach})
+			}
+			return a.estimateAgainst(ctx, args[0], against, opts)
+		}),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&to, "to", "", "estimate a push to this `remote`")
+	flags.StringVar(&from, "from", "", "estimate a pull from this `remote`")
+	flags.StringVar(&against, "against", "", "estimate a push to a host that holds only this `path or ref`")
+	flags.StringVar(&opts.base, "base", "", "with --to, make deltas against this `path or ref`")
+	flags.BoolVar(&opts.Exact, "exact", false, "encode every missing chunk instead of a sample")
+	readFlags(flags, &opts.read)
+	opts.reach.register(flags)
+	cmd.MarkFlagsOneRequired("to", "from", "against")
+	cmd.MarkFlagsMutuallyExclusive("to", "from", "against")
+	return cmd
+}
+
+func (a *app) estimateAgainst(ctx context.Context, arg, against string, opts pushOptions) error {
+	v, err := a.sendable(ctx, arg, opts.read)
+	if err != nil {
+		return err
+	}
+	held, err := a.refOrPath(ctx, against, store.ReadOptions{AllowDamaged: true})
+	if err != nil {
+		return err
+	}
+	return a.transferEach("would send", []string{arg}, opts.Options, func(string) (*sync.Report, error) {
+		return sync.Estimate(ctx, v, held, opts.Options)
+	})
+}

@@ -1,0 +1,122 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"mstore/internal/address"
+	"mstore/internal/fault"
+	"mstore/internal/userdir"
+	"mstore/store"
+	"mstore/sync"
+)
+
+// This file has the flags that several commands share.
+
+func filterFlags(flags *pflag.FlagSet, f *store.Filter) {
+	flags.StringArrayVar(&f.Include, "include", nil, "take only files that match this `glob` (repeatable)")
+	flags.StringArrayVar(&f.Exclude, "exclude", nil, "leave out files that match this `glob` (repeatable)")
+}
+
+func readFlags(flags *pflag.FlagSet, opts *store.ReadOptions) {
+	filterFlags(flags, &opts.Filter)
+	flags.BoolVar(&opts.AllowDamaged, "allow-damaged", false, "take damaged weight files byte for byte instead of refusing them")
+}
+
+func filtered(f store.Filter) bool { return len(f.Include)+len(f.Exclude) > 0 }
+
+// remoteFlags are how a remote is reached. They override what was saved with its name.
+type remoteFlags struct {
+	address.Named
+	timeout time.Duration
+}
+
+func (f *remoteFlags) registerSaved(flags *pflag.FlagSet) {
+	flags.StringVarP(&f.RSH, "rsh", "e", "", "the ssh `command`, with any options")
+	flags.StringVar(&f.RemoteBin, "remote-bin", "", "the `path` of mstore on the ssh host")
+	flags.StringVar(&f.BWLimit, "bwlimit", "", "move at most this `rate` of bytes a second, such as 50M")
+}
+
+func (f *remoteFlags) register(flags *pflag.FlagSet) {
+	f.registerSaved(flags)
+	flags.DurationVar(&f.timeout, "timeout", time.Minute, "how long a link may carry nothing before it is tried anew")
+}
+
+func parseSize(flag, value string) (int64, error) {
+	n, err := humanize.ParseBytes(cmp.Or(strings.TrimSuffix(value, "/s"), "0"))
+	if err != nil || n > math.MaxInt64 {
+		return 0, fault.Errorf(store.ErrUsage, "--%s %q is not a size such as 500k, 50M or 1GiB", flag, value)
+	}
+	return int64(n), nil
+}
+
+// openRemote opens a remote by name or by location.
+func (a *app) openRemote(arg string, f *remoteFlags) (*sync.Remote, error) {
+	saved := &address.Named{Location: arg}
+	if address.IsName(arg) {
+		book, err := address.ReadBook(userdir.Remotes())
+		if err != nil {
+			return nil, err
+		}
+		saved = cmp.Or(book.Find(arg), saved)
+	}
+	limit, err := parseSize("bwlimit", cmp.Or(f.BWLimit, saved.BWLimit))
+	if err != nil {
+		return nil, err
+	}
+	r, err := sync.Open(saved.Location, sync.RemoteOptions{
+		RSH: cmp.Or(f.RSH, saved.RSH), RemoteBin: cmp.Or(f.RemoteBin, saved.RemoteBin), BWLimit: limit, Timeout: f.timeout,
+	})
+	if err == nil {
+		a.closers = append(a.closers, r)
+	}
+	return r, err
+}
+
+// completeRefs offers the store's refs, and lets the shell offer paths.
+func (a *app) completeRefs(cmd *cobra.Command, _ []string, typed string) (refs []string, _ cobra.ShellCompDirective) {
+	ctx := cmp.Or(cmd.Context(), context.Background())
+	s, err := a.store(ctx)
+	if err != nil || address.IsPath(typed) {
+		return nil, cobra.ShellCompDirectiveDefault
+	}
+	if name, _, tagged := strings.Cut(typed, ":"); tagged {
+		versions, _ := s.Versions(ctx, name)
+		for _, v := range versions {
+			for _, tag := range v.Tags {
+				refs = append(refs, name+":"+tag)
+			}
+		}
+		return refs, cobra.ShellCompDirectiveNoFileComp
+	}
+	models, _ := s.Models(ctx)
+	for _, m := range models {
+		refs = append(refs, m.Name)
+	}
+	return refs, cobra.ShellCompDirectiveDefault
+}
+
+// completeRemote offers the named remotes first, and refs after that.
+func (a *app) completeRemote(cmd *cobra.Command, args []string, typed string) (names []string, _ cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return a.completeRefs(cmd, args, typed)
+	}
+	if book, err := address.ReadBook(userdir.Remotes()); err == nil {
+		for _, r := range book.Remotes {
+			names = append(names, r.Name)
+		}
+	}
+	return names, cobra.ShellCompDirectiveDefault
+}
+
+func dryRunFlags(flags *pflag.FlagSet, opts *sync.Options) {
+	flags.BoolVarP(&opts.Estimate, "dry-run", "n", false, "only estimate what would move")
+	flags.BoolVar(&opts.Exact, "exact", false, "with -n, encode every missing chunk instead of a sample")
+}

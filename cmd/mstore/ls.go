@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"mstore/store"
+)
+
+// A lister is a store or a remote.
+type lister interface {
+	Models(context.Context) ([]store.Model, error)
+	Versions(ctx context.Context, name string) ([]store.Info, error)
+}
+
+func (a *app) ls() *cobra.Command {
+	var remote string
+	var reach remoteFlags
+	cmd := &cobra.Command{
+		Use:   "ls [NAME]",
+		Short: "List models, or one model's versions",
+		Example: `  mstore ls
+  mstore ls smol
+  mstore ls --remote gpu1:models`,
+		Args:              takes(0, 1),
+		ValidArgsFunction: a.completeRefs,
+		RunE: a.run(func(ctx context.Context, args []string) (err error) {
+			var from lister
+			if remote != "" {
+				from, err = a.openRemote(remote, &reach)
+			} else {
+				from, err = a.store(ctx)
+			}
+			if err != nil {
+				return err
+			}
+			if len(args) == 0 {
+				return a.listModels(ctx, from)
+			}
+			return a.listVersions(ctx, from, args[0])
+		}),
+	}
+	cmd.Flags().StringVar(&remote, "remote", "", "list this `remote` instead of the store")
+	reach.register(cmd.Flags())
+	return cmd
+}
+
+func when(t time.Time) string { return t.Local().Format("2006-01-02 15:04") }
+
+func (a *app) listModels(ctx context.Context, from lister) error {
+	models, err := from.Models(ctx)
+	if err != nil {
+		return err
+	}
+	var names []string
+	rows := [][]string{{"NAME", "VERSIONS", "LATEST", "  SIZE", "UPDATED"}}
+	for _, m := range models {
+		names = append(names, m.Name)
+		rows = append(rows, []string{m.Name, strconv.Itoa(m.Versions), m.Latest.Short(), size(m.LogicalBytes), when(m.Updated)})
+	}
+	return result(a, struct {
+		Models []store.Model `json:"models"`
+	}{append([]store.Model{}, models...)}, names, func() { a.table(rows) })
+}
+
+func (a *app) listVersions(ctx context.Context, from lister, name string) error {
+	versions, err := from.Versions(ctx, name)
+	if err != nil {
+		return err
+	}
+	var roots []string
+	rows := [][]string{{"ROOT", "TAGS", "  SIZE", "CREATED", "MESSAGE"}}
+	for _, v := range versions {
+		subject, _, _ := strings.Cut(v.Message, "\n")
+		roots = append(roots, v.Root.String())
+		rows = append(rows, []string{v.Root.Short(), strings.Join(v.Tags, ", "), size(v.LogicalBytes), when(v.Created), subject})
+	}
+	return result(a, struct {
+		Name     string       `json:"name"`
+		Versions []store.Info `json:"versions"`
+	}{name, versions}, roots, func() { a.table(rows) })
+}

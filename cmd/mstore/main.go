@@ -1,0 +1,79 @@
+// Command mstore is a content-addressed model store with delta sync.
+//
+// Each command has a file, and parses its arguments, calls the library and prints.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"mstore/internal/fault"
+	"mstore/internal/text"
+	"mstore/merkle"
+	"mstore/store"
+	"mstore/sync"
+)
+
+const (
+	exitFailure     = 1
+	exitUsage       = 2
+	exitNotFound    = 3
+	exitDiffers     = 4
+	exitInterrupted = 130
+)
+
+// errDiffers ends a command that has printed the differences itself.
+var errDiffers = errors.New("differences found")
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second Ctrl-C kills
+	a := newApp()
+	cmd, err := a.command().ExecuteContextC(ctx)
+	a.progress.Clear()
+	if err = errors.Join(err, a.close()); err == nil {
+		return
+	}
+	code, hint := explain(err)
+	switch {
+	case errors.Is(err, errDiffers):
+		os.Exit(exitDiffers)
+	case ctx.Err() != nil:
+		fmt.Fprintln(os.Stderr, "mstore: interrupted")
+		os.Exit(exitInterrupted)
+	case !a.started || code == exitUsage:
+		code, hint = exitUsage, "see `"+cmd.CommandPath()+" --help`"
+	}
+	fmt.Fprintln(os.Stderr, "mstore:", text.Lines(err.Error()))
+	if own := fault.Hint(err); own != "" {
+		hint = own
+	}
+	if hint != "" {
+		fmt.Fprintln(os.Stderr, "hint:", text.Line(hint))
+	}
+	os.Exit(code)
+}
+
+// explain returns the exit code of an error, and a next step for one that has none of its own.
+func explain(err error) (code int, hint string) {
+	switch {
+	case errors.Is(err, store.ErrUsage):
+		return exitUsage, ""
+	case errors.Is(err, store.ErrNotFound):
+		return exitNotFound, "`mstore ls` lists the models, and `mstore ls NAME` a model's versions"
+	case errors.Is(err, store.ErrCorrupt), errors.Is(err, merkle.ErrInvalid):
+		return exitDiffers, "add or pull the version again from a good copy"
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT), errors.Is(err, syscall.EFBIG):
+		return exitFailure, "free some space, then run the command again"
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
+		return exitFailure, "check the permissions, or choose another place"
+	case errors.Is(err, sync.ErrUnreachable):
+		return exitFailure, "check the address and the network; running the command again resumes it"
+	}
+	return exitFailure, ""
+}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"mstore/internal/fault"
+	"mstore/store"
+	"mstore/sync"
+)
+
+type pullOptions struct {
+	sync.FolderOptions
+	reach remoteFlags
+	dir   string
+}
+
+func (a *app) pull() *cobra.Command {
+	var opts pullOptions
+	cmd := &cobra.Command{
+		Use:   "pull REMOTE (REF... | REF -o DIR)",
+		Short: "Fetch versions from another store",
+		Long: `Fetch versions, with their tags, into the store. Only chunks that it lacks move, as
+deltas against whatever relative both sides hold. Running it again resumes.
+
+With -o the files go straight into DIR and no store is written. What DIR and the
+seeds hold is reused, and serves as the base for deltas.`,
+		Example: `  mstore pull gpu1:models smol:instruct
+  mstore pull gpu1:models run -o /srv/model
+  mstore pull gpu1:models smol:instruct -o ./instruct --seed ./SmolLM2-135M`,
+		Args:              takes(2, -1),
+		ValidArgsFunction: a.completeRemote,
+		RunE:              a.run(func(ctx context.Context, args []string) error { return a.runPull(ctx, args[0], args[1:], opts) }),
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&opts.dir, "output", "o", "", "write the files into this `folder` instead of the store")
+	flags.StringArrayVar(&opts.Seeds, "seed", nil, "with -o, reuse what this `path` holds (repeatable)")
+	flags.BoolVar(&opts.Force, "force", false, "move tags that name other content; with -o, replace files in the way")
+	atomicFlag(flags, &opts.Atomic)
+	dryRunFlags(flags, &opts.Options)
+	filterFlags(flags, &opts.Filter)
+	opts.reach.register(flags)
+	return cmd
+}
+
+func (a *app) runPull(ctx context.Context, remote string, refs []string, opts pullOptions) error {
+	switch {
+	case opts.dir == "" && (len(opts.Seeds) > 0 || opts.Atomic || filtered(opts.Filter)):
+		return fault.Errorf(store.ErrUsage, "--seed, --atomic and the filters need -o DIR")
+	case opts.dir != "" && len(refs) > 1:
+		return fault.Errorf(store.ErrUsage, "a folder takes one version, and %d were given", len(refs))
+	}
+	r, err := a.openRemote(remote, &opts.reach)
+	if err != nil {
+		return err
+	}
+	opts.Progress = a.report()
+	return a.transferEach(verb("pull", opts.Options), refs, opts.Options, func(ref string) (*sync.Report, error) {
+		if opts.dir != "" {
+			return r.PullInto(ctx, ref, opts.dir, opts.FolderOptions)
+		}
+		s, err := a.store(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return r.Pull(ctx, s, ref, opts.Options)
+	})
+}

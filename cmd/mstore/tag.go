@@ -1,0 +1,39 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"mstore/merkle"
+)
+
+func (a *app) tag() *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "tag REF NEW",
+		Short: "Give a version another name",
+		Long: `Give a version the name NAME:TAG, which may be another model's. Tagging it as
+NAME or NAME:latest rolls that model back, or forward, to it.`,
+		Example: `  mstore tag run:step-900 run:best
+  mstore tag run:best team/chat:v2
+  mstore tag run@3f9c2a71 run:latest`,
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeRefs,
+		RunE: a.run(func(ctx context.Context, args []string) error {
+			s, err := a.store(ctx)
+			if err != nil {
+				return err
+			}
+			root, err := s.Tag(ctx, args[0], args[1], force)
+			if err != nil {
+				return err
+			}
+			return result(a, struct {
+				Root merkle.ID `json:"root"`
+			}{root}, []string{root.String()}, func() { a.printf("%s is now %s", args[1], root.Short()) })
+		}),
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "move the tag even if it names other content")
+	return cmd
+}

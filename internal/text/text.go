@@ -1,0 +1,65 @@
+// Package text formats values for a terminal. Whatever users wrote stays text:
+// it cannot move the cursor, change colours or fake a line.
+package text
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+)
+
+// Line returns s with everything unprintable escaped, line breaks included.
+func Line(s string) string {
+	var b strings.Builder
+	for len(s) > 0 {
+		r, n := utf8.DecodeRuneInString(s)
+		if unicode.IsGraphic(r) && (r != utf8.RuneError || n > 1) {
+			b.WriteString(s[:n])
+		} else {
+			b.WriteString(strings.Trim(strconv.Quote(s[:n]), `"`))
+		}
+		s = s[n:]
+	}
+	return b.String()
+}
+
+// Lines is [Line] that keeps line breaks, and indents after them.
+func Lines(s string) string {
+	lines := strings.Split(s, "\n")
+	for i := range lines {
+		lines[i] = Line(strings.TrimLeft(lines[i], " "))
+	}
+	return strings.Join(lines, "\n  ")
+}
+
+// Bytes returns a size such as "269 MB".
+func Bytes(n int64) string {
+	if n < 0 {
+		return "-" + Bytes(-n)
+	}
+	return humanize.Bytes(uint64(n))
+}
+
+// Share returns part as a percentage of whole, with more digits near the ends.
+func Share(part, whole int64) string {
+	if whole == 0 {
+		return "-"
+	}
+	p := 100 * float64(part) / float64(whole)
+	if 0 < p && p < 1 || 99 < p && p < 100 {
+		return fmt.Sprintf("%.2f%%", p)
+	}
+	return fmt.Sprintf("%.1f%%", p)
+}
+
+// Count returns "1 file" or "2 files".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return humanize.Comma(int64(n)) + " " + noun
+}

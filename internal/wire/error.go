@@ -1,0 +1,63 @@
+package wire
+
+import (
+	"errors"
+
+	"mstore/internal/fault"
+)
+
+// A RemoteError is a failure that the peer reported. It keeps its kind and hint.
+type RemoteError struct {
+	Kind    string `cbor:"1,keyasint,omitempty"`
+	Message string `cbor:"2,keyasint"`
+	Hint    string `cbor:"3,keyasint,omitempty"`
+}
+
+func kinds() map[string]error {
+	return map[string]error{
+		"usage": fault.ErrUsage, "not-found": fault.ErrNotFound, "corrupt": fault.ErrCorrupt,
+		"conflict": fault.ErrConflict, "denied": fault.ErrDenied, "unreachable": fault.ErrUnreachable,
+	}
+}
+
+const kindBroken = "broken"
+
+func (e *RemoteError) Error() string { return e.Message }
+
+// Is matches the kind that the error had on the other side.
+func (e *RemoteError) Is(target error) bool {
+	if e.Kind == kindBroken {
+		return target == ErrBroken || target == fault.ErrUnreachable
+	}
+	return target == kinds()[e.Kind]
+}
+
+// KindOf names the kind of err, or is empty.
+func KindOf(err error) string {
+	if errors.Is(err, ErrBroken) {
+		return kindBroken
+	}
+	for name, kind := range kinds() {
+		if errors.Is(err, kind) {
+			return name
+		}
+	}
+	return ""
+}
+
+// Fail ends the run with an error.
+func (w *Writer) Fail(err error) error {
+	body, err := Encode(RemoteError{KindOf(err), err.Error(), fault.Hint(err)})
+	if err != nil {
+		return err
+	}
+	return w.frame(frameError, nil, body)
+}
+
+func decodeError(body []byte) error {
+	e, err := Decode[RemoteError](body)
+	if err != nil {
+		return err
+	}
+	return fault.WithHint(&e, e.Hint)
+}

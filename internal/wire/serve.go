@@ -1,0 +1,66 @@
+package wire
+
+import (
+	"context"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// aliveInterval is how often a server that is getting somewhere says so.
+const aliveInterval = time.Second
+
+// A Handler answers one request. It need not end its run of frames.
+type Handler func(ctx context.Context, op string, r *Reader, w *Writer) error
+
+// Answer runs h on one request, sends its error if it fails, and returns that error.
+func Answer(ctx context.Context, h Handler, op string, in io.Reader, out io.Writer) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watched := &watchedReader{Reader: in}
+	r, w := NewReader(watched), NewWriter(out)
+
+	var alive sync.WaitGroup
+	done := make(chan struct{})
+	alive.Go(func() {
+		ticker := time.NewTicker(aliveInterval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-done:
+				return
+			case <-ticker.C:
+			}
+			// While a request stalls on its way here, silence lets the client notice.
+			if watched.moved.Swap(false) || !watched.waiting.Load() {
+				if err := w.frame(frameAlive, nil, nil); err != nil {
+					cancel(err)
+				}
+			}
+		}
+	})
+	err := h(ctx, op, r, w)
+	if err == nil {
+		err = r.Drain()
+	}
+	close(done)
+	alive.Wait()
+	if err != nil {
+		_ = w.Fail(err) // the link may be what failed
+		return err
+	}
+	return w.End()
+}
+
+type watchedReader struct {
+	io.Reader
+	waiting, moved atomic.Bool
+}
+
+func (r *watchedReader) Read(p []byte) (int, error) {
+	r.waiting.Store(true)
+	defer r.waiting.Store(false)
+	defer r.moved.Store(true)
+	return r.Reader.Read(p)
+}

@@ -1,0 +1,99 @@
+package sync
+
+import (
+	"context"
+	"encoding/binary"
+	"io"
+
+	"mstore/internal/codec"
+	"mstore/internal/sketch"
+	"mstore/internal/source"
+	"mstore/internal/varbuf"
+	"mstore/internal/wire"
+	"mstore/merkle"
+)
+
+// A chunk is the content of a data frame.
+type chunk struct {
+	source.Encoded
+	first firstOf
+}
+
+// firstOf names the tensor that a chunk begins, so that the receiver can sketch
+// it while the bytes are at hand. It is zero for any other chunk.
+type firstOf struct {
+	tensor merkle.ID
+	label  sketch.Label
+}
+
+// A chunkStream calls emit for each of its chunks. emit must not keep the chunk.
+type chunkStream func(ctx context.Context, emit func(*chunk) error) error
+
+// The flags that start a data frame.
+const (
+	hasBase = 1 << iota
+	hasFirst
+)
+
+// appendHead encodes all of the frame but the payload.
+func (c *chunk) appendHead(b []byte) []byte {
+	flags := len(b)
+	b = binary.AppendUvarint(append(append(b, 0, byte(c.Type)), c.ID[:]...), uint64(c.Size))
+	if !c.Base.IsZero() {
+		b = append(b, c.Base[:]...)
+		b[flags] |= hasBase
+	}
+	if !c.first.tensor.IsZero() {
+		b = append(b, c.first.tensor[:]...)
+		b = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(b, c.first.label.Class), c.first.label.Name)
+		b[flags] |= hasFirst
+	}
+	return binary.AppendUvarint(b, uint64(len(c.Payload)))
+}
+
+// frameSize returns what the chunk takes on the wire.
+func (c *chunk) frameSize() int64 {
+	n := len(c.appendHead(nil)) + len(c.Payload)
+	return int64(1 + len(binary.AppendUvarint(nil, uint64(n))) + n)
+}
+
+// parse decodes a frame. The payload refers to it.
+func (c *chunk) parse(frame []byte) bool {
+	const idSize = len(merkle.ID{})
+	r := varbuf.NewReader(frame)
+	flags := r.Uint(hasBase | hasFirst)
+	*c = chunk{}
+	c.Type, c.ID, c.Size = codec.Type(r.Byte()), merkle.ID(r.Fixed(idSize)), int(r.Uint(merkle.MaxChunkSize))
+	if flags&hasBase != 0 {
+		c.Base = merkle.ID(r.Fixed(idSize))
+	}
+	if flags&hasFirst != 0 {
+		c.first.tensor = merkle.ID(r.Fixed(idSize))
+		c.first.label = sketch.Label{Class: binary.BigEndian.Uint64(r.Fixed(8)), Name: binary.BigEndian.Uint64(r.Fixed(8))}
+	}
+	c.Payload = r.String(codec.MaxEncodedLen(c.Size))
+	return r.End() == nil && c.Type.Valid() && c.Size > 0 && len(c.Payload) > 0
+}
+
+func writeChunks(ctx context.Context, w *wire.Writer, stream chunkStream) error {
+	return stream(ctx, func(c *chunk) error { return w.Data(c.appendHead(nil), c.Payload) })
+}
+
+// readChunks passes over frames that make no sense: their chunks are found missing later.
+func readChunks(r *wire.Reader) chunkStream {
+	return func(_ context.Context, emit func(*chunk) error) error {
+		var c chunk
+		for {
+			frame, err := r.Data()
+			if err == io.EOF { //nolint:errorlint // a wrapped EOF is a broken link
+				return nil
+			}
+			if err == nil && c.parse(frame) {
+				err = emit(&c)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+}

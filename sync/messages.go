@@ -1,0 +1,137 @@
+package sync
+
+import (
+	"mstore/internal/catalog"
+	"mstore/internal/codec"
+	"mstore/merkle"
+)
+
+// The messages of protocol 1, as docs/protocol.md lists them. A field keeps its
+// number for good; a peer ignores numbers that it does not know.
+
+type none struct{}
+
+// An offer is a version as its sender names it.
+type offer struct {
+	Root  merkle.ID     `cbor:"1,keyasint"`
+	Name  string        `cbor:"2,keyasint"`
+	Tags  []string      `cbor:"3,keyasint,omitempty"`
+	Size  int64         `cbor:"4,keyasint"`
+	About catalog.About `cbor:"5,keyasint"`
+}
+
+type resolveRequest struct {
+	Ref string `cbor:"1,keyasint"`
+}
+
+type greetRequest struct {
+	Root  merkle.ID `cbor:"1,keyasint"`
+	Name  string    `cbor:"2,keyasint"`
+	Tags  []string  `cbor:"3,keyasint,omitempty"`
+	Force bool      `cbor:"4,keyasint,omitempty"`
+	Base  merkle.ID `cbor:"5,keyasint,omitzero"` // a root to name first, if the receiver holds it
+}
+
+type greetReply struct {
+	HasRoot bool           `cbor:"1,keyasint,omitempty"`
+	Roots   []merkle.ID    `cbor:"2,keyasint,omitempty"` // the likeliest bases first
+	Methods []codec.Method `cbor:"3,keyasint,omitempty"`
+}
+
+type idList struct {
+	IDs []merkle.ID `cbor:"1,keyasint,omitempty"`
+}
+
+type blobList struct {
+	Blobs [][]byte `cbor:"1,keyasint,omitempty"`
+}
+
+type holdsRequest struct {
+	Nodes  []merkle.ID `cbor:"1,keyasint,omitempty"`
+	Chunks []merkle.ID `cbor:"2,keyasint,omitempty"`
+	Files  []merkle.ID `cbor:"3,keyasint,omitempty"` // by the SHA-256 of their contents
+}
+
+type holdsReply struct {
+	Held []bool `cbor:"1,keyasint,omitempty"` // for the nodes, then the chunks, then the files
+}
+
+type surveyRequest struct {
+	Roots   []merkle.ID   `cbor:"1,keyasint,omitempty"` // the receiver's
+	Tensors []surveyedRef `cbor:"2,keyasint,omitempty"`
+}
+
+type surveyedRef struct {
+	ID   merkle.ID `cbor:"1,keyasint"`
+	Set  string    `cbor:"2,keyasint"`
+	Name string    `cbor:"3,keyasint"`
+}
+
+type surveyReply struct {
+	Tensors  []surveyed `cbor:"1,keyasint,omitempty"`
+	Relative string     `cbor:"2,keyasint,omitempty"` // the version that Saving mostly rests on, if known
+}
+
+type surveyed struct {
+	Base   merkle.ID   `cbor:"1,keyasint,omitzero"`  // a tensor in one of the receiver's roots
+	Better []merkle.ID `cbor:"2,keyasint,omitempty"` // closer tensors, should the receiver hold one
+	Saving int64       `cbor:"3,keyasint,omitempty"` // with no Base: the bytes that the sender's own base saves
+	Poor   bool        `cbor:"4,keyasint,omitempty"` // Base is absent or no close relative
+}
+
+type matchRequest struct {
+	Sketches [][]byte `cbor:"1,keyasint,omitempty"`
+	Set      string   `cbor:"2,keyasint,omitempty"` // where the first sketch's tensor is, for Relative
+	Name     string   `cbor:"3,keyasint,omitempty"`
+}
+
+type matchReply struct {
+	Tensors  []matched `cbor:"1,keyasint,omitempty"`
+	Relative string    `cbor:"2,keyasint,omitempty"` // the version that has the first tensor's closest relative, if known
+}
+
+type matched struct {
+	Relatives []merkle.ID `cbor:"1,keyasint,omitempty"` // the closest first
+	Gain      float32     `cbor:"2,keyasint,omitempty"` // bits per value that the closest would save
+}
+
+type sendRequest struct {
+	Wants   []want         `cbor:"1,keyasint,omitempty"`
+	Methods []codec.Method `cbor:"2,keyasint,omitempty"` // that the receiver decodes
+	Exact   bool           `cbor:"3,keyasint,omitempty"` // for measure: encode them all
+}
+
+// A want is one chunk to send, and a chunk of the receiver's to code it against.
+type want struct {
+	ID   merkle.ID  `cbor:"1,keyasint"`
+	Size int        `cbor:"2,keyasint"`
+	Type codec.Type `cbor:"3,keyasint,omitempty"`
+	Base merkle.ID  `cbor:"4,keyasint,omitzero"`
+}
+
+// A tally adds up chunks by how they travel.
+type tally struct {
+	DeltaPlain int64 `cbor:"1,keyasint,omitempty"`
+	DeltaSent  int64 `cbor:"2,keyasint,omitempty"`
+	AlonePlain int64 `cbor:"3,keyasint,omitempty"`
+	AloneSent  int64 `cbor:"4,keyasint,omitempty"`
+	Sampled    bool  `cbor:"5,keyasint,omitempty"`
+}
+
+type receiveRequest struct {
+	Root merkle.ID `cbor:"1,keyasint"`
+}
+
+type commitRequest struct {
+	Offer offer    `cbor:"1,keyasint"`
+	Nodes [][]byte `cbor:"2,keyasint,omitempty"` // those that the receiver lacks
+	Force bool     `cbor:"3,keyasint,omitempty"`
+}
+
+type commitReply struct {
+	Incomplete bool `cbor:"1,keyasint,omitempty"` // nothing was named: ask about the whole tree, and try again
+}
+
+type listRequest struct {
+	Name string `cbor:"1,keyasint,omitempty"`
+}

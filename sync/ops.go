@@ -1,0 +1,105 @@
+package sync
+
+import (
+	"context"
+	"fmt"
+
+	"mstore/internal/fault"
+	"mstore/internal/wire"
+	"mstore/store"
+)
+
+// An op is a request of one message, answered by one message.
+type op[Request, Reply any] struct {
+	name   string
+	answer func(*peer, context.Context, Request) (Reply, error)
+}
+
+var (
+	opResolve  = op[resolveRequest, offer]{"resolve", (*peer).resolve}
+	opGreet    = op[greetRequest, greetReply]{"greet", (*peer).greet}
+	opNodes    = op[idList, blobList]{"nodes", (*peer).nodes}
+	opHolds    = op[holdsRequest, holdsReply]{"holds", (*peer).holds}
+	opSurvey   = op[surveyRequest, surveyReply]{"survey", (*peer).survey}
+	opSketches = op[idList, blobList]{"sketches", (*peer).sketches}
+	opMatch    = op[matchRequest, matchReply]{"match", (*peer).match}
+	opMeasure  = op[sendRequest, tally]{"measure", (*peer).measure}
+	opCommit   = op[commitRequest, commitReply]{"commit", (*peer).commit}
+	opModels   = op[none, []store.Model]{"models", (*peer).models}
+	opVersions = op[listRequest, []store.Info]{"versions", (*peer).versions}
+)
+
+// These two carry chunks: in the reply, and after the request's message.
+const (
+	opSend    = "send"
+	opReceive = "receive"
+)
+
+type route func(*peer, context.Context, *wire.Reader, *wire.Writer) error
+
+func routes() map[string]route {
+	all := map[string]route{opSend: (*peer).serveSend, opReceive: (*peer).serveReceive}
+	for _, o := range []interface{ route() (string, route) }{
+		opResolve, opGreet, opNodes, opHolds, opSurvey, opSketches, opMatch, opMeasure, opCommit, opModels, opVersions,
+	} {
+		name, serve := o.route()
+		all[name] = serve
+	}
+	return all
+}
+
+// handler answers each request with a peer of its own.
+func handler(open func(context.Context) (*peer, error)) wire.Handler {
+	all := routes()
+	return func(ctx context.Context, name string, r *wire.Reader, w *wire.Writer) error {
+		serve := all[name]
+		if serve == nil {
+			return fault.WithHint(fmt.Errorf("the remote mstore does not know the request %.40q", name), "upgrade it")
+		}
+		p, err := open(ctx)
+		if err != nil {
+			return err
+		}
+		return serve(p, ctx, r, w)
+	}
+}
+
+func (o op[Request, Reply]) route() (string, route) {
+	return o.name, func(p *peer, ctx context.Context, r *wire.Reader, w *wire.Writer) error {
+		req, err := wire.Receive[Request](r)
+		if err == nil {
+			err = r.Drain()
+		}
+		if err != nil {
+			return err
+		}
+		reply, err := o.answer(p, ctx, req)
+		if err != nil {
+			return err
+		}
+		return wire.Send(w, reply)
+	}
+}
+
+func (p *peer) serveSend(ctx context.Context, r *wire.Reader, w *wire.Writer) error {
+	req, err := wire.Receive[sendRequest](r)
+	if err == nil {
+		err = r.Drain()
+	}
+	if err != nil {
+		return err
+	}
+	return writeChunks(ctx, w, p.send(req))
+}
+
+func (p *peer) serveReceive(ctx context.Context, r *wire.Reader, w *wire.Writer) error {
+	req, err := wire.Receive[receiveRequest](r)
+	if err != nil {
+		return err
+	}
+	rejected, err := p.receive(ctx, req, readChunks(r))
+	if err != nil {
+		return err
+	}
+	return wire.Send(w, rejected)
+}

@@ -1,0 +1,176 @@
+package sync
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"mstore/internal/catalog"
+	"mstore/internal/codec"
+	"mstore/internal/repo"
+	"mstore/internal/source"
+	"mstore/internal/wire"
+	"mstore/merkle"
+	"mstore/store"
+)
+
+// A peer is one side of a transfer, answering the protocol's questions from a
+// store or from plain files. It keeps nothing from one request to the next, so
+// any process over the same store can answer any request.
+type peer struct {
+	src   source.Source
+	view  *repo.View  // the stored copies in src, if any
+	repo  *repo.Repo  // if the peer is a store
+	roots []merkle.ID // otherwise, the versions in src
+	pool  source.Pool
+}
+
+func storePeer(ctx context.Context, r *repo.Repo, pool source.Pool) *peer {
+	view := r.View(ctx)
+	return &peer{src: view, view: view, repo: r, pool: pool}
+}
+
+// maxRoots bounds the versions that a receiver names as possible bases.
+const maxRoots = 32
+
+func (p *peer) resolve(ctx context.Context, req resolveRequest) (offer, error) {
+	ref, err := catalog.ParseRef(req.Ref)
+	if err != nil {
+		return offer{}, err
+	}
+	found, err := p.repo.Resolve(ctx, ref)
+	if err != nil {
+		return offer{}, err
+	}
+	return offer{found.Root, ref.Name, found.Tags(), found.Size, found.About}, nil
+}
+
+// greet refuses a taken tag before any data moves.
+func (p *peer) greet(ctx context.Context, req greetRequest) (reply greetReply, err error) {
+	reply = greetReply{Roots: p.roots, Methods: codec.Methods()}
+	var m *catalog.Model
+	if p.repo != nil {
+		if err := p.repo.CheckIsStore(ctx); err != nil {
+			return reply, err
+		}
+		if m, err = p.repo.Catalog().Model(ctx, req.Name); err != nil {
+			return reply, err
+		}
+		if err := m.CheckTags(req.Root, req.Tags, req.Force); err != nil {
+			return reply, err
+		}
+		if err := p.repo.Refresh(ctx); err != nil {
+			return reply, err
+		}
+	}
+	if reply.HasRoot, err = p.src.Holds(merkle.KindVersion, req.Root); err != nil || m == nil {
+		return reply, err
+	}
+	if held, _ := p.src.Holds(merkle.KindVersion, req.Base); !held {
+		req.Base = merkle.ID{}
+	}
+	reply.Roots, err = p.likelyBases(ctx, m, req.Base)
+	return reply, err
+}
+
+// likelyBases returns first, then this model's newest versions, then other models' latest.
+func (p *peer) likelyBases(ctx context.Context, m *catalog.Model, first merkle.ID) (roots []merkle.ID, err error) {
+	add := func(root merkle.ID, limit int) {
+		if len(roots) < limit && !root.IsZero() && !slices.Contains(roots, root) {
+			roots = append(roots, root)
+		}
+	}
+	add(first, maxRoots)
+	add(m.Tags[catalog.Latest], maxRoots)
+	for _, v := range slices.Backward(m.Versions) {
+		add(v.Root, maxRoots/2)
+	}
+	others, err := p.repo.Catalog().Sample(ctx, m.Name, maxRoots)
+	for _, other := range others {
+		add(other.Tags[catalog.Latest], maxRoots)
+	}
+	return roots, err
+}
+
+func (p *peer) nodes(_ context.Context, req idList) (reply blobList, err error) {
+	size := 0
+	for _, id := range req.IDs {
+		n, err := p.src.Node(id)
+		if err != nil {
+			return reply, err
+		}
+		blob := n.Encode()
+		if size += len(blob); size > wire.MaxMessage {
+			return reply, wire.Violation("it asks for more nodes than a message holds")
+		}
+		reply.Blobs = append(reply.Blobs, blob)
+	}
+	return reply, nil
+}
+
+func (p *peer) holds(_ context.Context, req holdsRequest) (reply holdsReply, err error) {
+	if p.repo != nil {
+		if err := p.view.AvoidDoomed(); err != nil {
+			return reply, err
+		}
+	}
+	for i, id := range slices.Concat(req.Nodes, req.Chunks, req.Files) {
+		var held bool
+		switch {
+		case i < len(req.Nodes):
+			held, err = p.src.Holds(merkle.KindVersion, id)
+		case i < len(req.Nodes)+len(req.Chunks):
+			held, err = p.src.Holds(merkle.KindChunk, id)
+		case p.view != nil:
+			held, err = p.view.HoldsFile(id)
+		}
+		if err != nil {
+			return reply, err
+		}
+		reply.Held = append(reply.Held, held)
+	}
+	return reply, nil
+}
+
+// nameOf returns a ref to a version that has a tensor of this name and starts
+// it with this chunk, or "". It is for advice, and looks no further than is cheap.
+func (p *peer) nameOf(ctx context.Context, set, name string, first merkle.ID) string {
+	const maxTried = 256
+	if p.repo == nil {
+		return ""
+	}
+	models, _ := p.repo.Catalog().Sample(ctx, "", maxTried)
+	tried := 0
+	for _, m := range slices.Backward(models) {
+		for _, v := range m.Versions {
+			if tried++; tried > maxTried {
+				return ""
+			}
+			if held, _ := p.src.Holds(merkle.KindVersion, v.Root); !held {
+				continue
+			}
+			if id, err := merkle.Lookup(p.src, v.Root, set, name); err != nil || id.IsZero() {
+				continue
+			} else if t, err := merkle.LoadTensor(p.src, id); err == nil && (source.Base{Tensor: t}).Chunk(0) == first {
+				return m.RefTo(v.Root).String()
+			}
+		}
+	}
+	return ""
+}
+
+func (p *peer) models(ctx context.Context, _ none) ([]store.Model, error) {
+	return (*store.Store)(p.repo).Models(ctx)
+}
+
+func (p *peer) versions(ctx context.Context, req listRequest) ([]store.Info, error) {
+	return (*store.Store)(p.repo).Versions(ctx, req.Name)
+}
+
+// sameLength guards against a reply with too few or too many answers.
+func sameLength(got, asked int, err error) error {
+	if got != asked {
+		return cmp.Or(err, wire.Violation("%d answers to %d questions", got, asked))
+	}
+	return err
+}

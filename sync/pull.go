@@ -1,0 +1,36 @@
+package sync
+
+import (
+	"context"
+
+	"mstore/internal/catalog"
+	"mstore/internal/repo"
+	"mstore/internal/wire"
+	"mstore/store"
+)
+
+// Pull fetches the version that ref names on the remote, with its tags, into s.
+// s names it only when it has all of it, and keeps what arrived, so a second Pull resumes.
+func (r *Remote) Pull(ctx context.Context, s *store.Store, ref string, opts Options) (*Report, error) {
+	since := r.usage()
+	o, err := r.resolve(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	to := endpoint{local: storePeer(ctx, (*repo.Repo)(s), r.pool)}
+	t := &transfer{from: r.endpoint(), to: to, sink: to, offer: o}
+	return t.report(ctx, r, since, opts)
+}
+
+// resolve asks what ref names, and holds the answer to the question.
+func (r *Remote) resolve(ctx context.Context, ref string) (offer, error) {
+	parsed, err := catalog.ParseRef(ref)
+	if err != nil {
+		return offer{}, err
+	}
+	o, err := opResolve.insist(ctx, r, resolveRequest{ref})
+	if err == nil && (o.Name != parsed.Name || o.Root.String()[:len(parsed.Root)] != parsed.Root) {
+		return o, wire.Violation("it offers %.200q@%s in place of %s", o.Name, o.Root.Short(), ref)
+	}
+	return o, err
+}

@@ -1,0 +1,160 @@
+package sync
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	gosync "sync"
+
+	"mstore/internal/folder"
+	"mstore/internal/source"
+	"mstore/internal/work"
+	"mstore/merkle"
+	"mstore/store"
+)
+
+// FolderOptions adjust [Remote.PullInto].
+type FolderOptions struct {
+	Options
+	Filter store.Filter
+	Seeds  []string // files or folders to reuse, and to take deltas against
+	Atomic bool     // make the path a symbolic link, switched once to a complete sibling folder
+}
+
+// PullInto fetches a version straight into a folder, with no store on this side.
+// It reuses what the folder and the seeds hold. No file appears before all are
+// complete and checked, and a second PullInto resumes.
+func (r *Remote) PullInto(ctx context.Context, ref, dir string, opts FolderOptions) (*Report, error) {
+	since := r.usage()
+	o, err := r.resolve(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	return r.pullInto(ctx, o, dir, since, opts, 0)
+}
+
+func (r *Remote) pullInto(ctx context.Context, o offer, dir string, since usage, opts FolderOptions, keep int) (*Report, error) {
+	s := &folderSink{dir: dir, dry: opts.Estimate, progress: opts.Progress, write: folder.WriteOptions{
+		Filter: folder.Filter(opts.Filter), Force: opts.Force, Atomic: opts.Atomic, Keep: keep,
+		Resumable: true, Executables: o.About.Executables, Known: map[string]merkle.ID{},
+	}}
+	defer s.close()
+	if err := s.hash(ctx, opts.Seeds, r.pool); err != nil {
+		return nil, err
+	}
+	s.write.Restorable = r.restorable(ctx, s.write.Known)
+	s.transfer = &transfer{from: r.endpoint(), to: endpoint{local: s.peer}, sink: s, offer: o}
+	return s.transfer.report(ctx, r, since, opts.Options)
+}
+
+// restorable asks the remote, at most once, which of the known files it could bring back.
+func (r *Remote) restorable(ctx context.Context, known map[string]merkle.ID) func(merkle.ID) (bool, error) {
+	sums := slices.Collect(maps.Values(known))
+	ask := gosync.OnceValues(func() ([]bool, error) { return r.endpoint().holds(ctx, holdsRequest{Files: sums}) })
+	return func(sum merkle.ID) (bool, error) {
+		held, err := ask()
+		i := slices.Index(sums, sum)
+		return err == nil && i >= 0 && held[i], err
+	}
+}
+
+// A folderSink writes chunks straight into the files that they are part of.
+type folderSink struct {
+	*peer
+	transfer *transfer
+	dir      string
+	dry      bool
+	write    folder.WriteOptions
+	progress work.Progress
+	target   *folder.Target
+}
+
+func (s *folderSink) hash(ctx context.Context, seeds []string, pool source.Pool) error {
+	hashed := folder.NewHashed()
+	s.peer = &peer{src: hashed, pool: pool}
+	for i, path := range append([]string{s.dir}, seeds...) {
+		if info, err := os.Stat(path); i == 0 && (errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir()) {
+			continue
+		}
+		listing, err := folder.List(ctx, path, folder.ListOptions{Lenient: true})
+		if err != nil {
+			return err
+		}
+		v, err := hashed.Add(ctx, listing, s.progress)
+		if err != nil {
+			return err
+		}
+		if len(v.Files) > 0 {
+			s.roots = append(s.roots, v.Root)
+		}
+		for _, f := range v.Files {
+			if i == 0 {
+				s.write.Known[f.Path] = f.SHA256
+			}
+		}
+	}
+	return nil
+}
+
+func (s *folderSink) prepare(ctx context.Context, tree *merkle.Version) (func(merkle.ID) bool, error) {
+	files, err := s.write.Apply(tree.Files)
+	if err != nil {
+		return nil, err
+	}
+	selected := &merkle.Version{Files: files}
+	s.transfer.offer.Size = selected.Size()
+	if s.dry {
+		needed := map[merkle.ID]bool{}
+		for _, f := range files {
+			for _, c := range f.Chunks() {
+				needed[c.ID] = true
+			}
+		}
+		return func(id merkle.ID) bool { return needed[id] }, nil
+	}
+	if s.target == nil {
+		if s.target, err = folder.OpenTarget(ctx, s.dir, tree, s.write); err != nil {
+			return nil, err
+		}
+	}
+	return s.target.Wants, nil
+}
+
+func (s *folderSink) receive(ctx context.Context, _ merkle.ID, streams []chunkStream) ([]merkle.ID, error) {
+	rejected, err := s.accept(ctx, merge(streams), func(scratch *source.Scratch, c *chunk) error {
+		base, err := s.readBase(scratch, c.Base)
+		if err != nil {
+			return err
+		}
+		plain, err := scratch.Decode(&c.Encoded, base.Data)
+		if err != nil {
+			return err
+		}
+		return s.target.Put(c.ID, plain.Data)
+	})
+	return rejected.IDs, err
+}
+
+// commit copies in the chunks that were here all along.
+func (s *folderSink) commit(context.Context, commitRequest) (commitReply, error) {
+	rest := s.target.Wanted()
+	for _, c := range rest {
+		if held, err := s.src.Holds(merkle.KindChunk, c.ID); !held {
+			return commitReply{Incomplete: true}, err
+		}
+	}
+	if err := s.target.Fill(s.src, rest, s.progress); err != nil {
+		return commitReply{}, err
+	}
+	_, err := s.target.Finish()
+	return commitReply{}, err
+}
+
+func (s *folderSink) close() {
+	if s.target != nil {
+		s.target.Close()
+	}
+}

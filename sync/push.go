@@ -1,0 +1,76 @@
+package sync
+
+import (
+	"context"
+
+	"mstore/internal/catalog"
+	"mstore/internal/fault"
+	"mstore/internal/repo"
+	"mstore/internal/source"
+	"mstore/internal/transport"
+	"mstore/merkle"
+	"mstore/store"
+)
+
+// PushOptions adjust [Remote.Push].
+type PushOptions struct {
+	Options
+	// As names the version on the remote, as NAME or NAME:TAG, and makes it the
+	// latest there. If it is empty, a stored version keeps its name and tags.
+	As string
+	// Base is a relative to make deltas against, should the remote hold it too.
+	// A stored version needs none: its store is searched.
+	Base *store.Version
+}
+
+// Push sends a version, from a store or from plain files. The remote names it
+// only when it has all of it, and keeps what arrived, so a second Push resumes.
+func (r *Remote) Push(ctx context.Context, v *store.Version, opts PushOptions) (*Report, error) {
+	t, err := sending(v, opts, r.pool)
+	if err != nil {
+		return nil, err
+	}
+	t.to, t.sink = r.endpoint(), r.endpoint()
+	return t.report(ctx, r, r.usage(), opts.Options)
+}
+
+// sending returns the sender's half of a transfer of v.
+func sending(v *store.Version, opts PushOptions, pool source.Pool) (*transfer, error) {
+	opened := repo.Unwrap(v)
+	o := offer{v.Root, opened.Model, v.Tags, v.LogicalBytes, opened.About}
+	switch {
+	case opts.As != "":
+		ref, err := catalog.ParseTarget(opts.As)
+		if err != nil {
+			return nil, err
+		}
+		o.Name, o.Tags = ref.Name, ref.Tags()
+	case o.Name == "" && opts.Estimate:
+		o.Name = "unnamed"
+	case o.Name == "":
+		return nil, fault.Errorf(fault.ErrUsage, "%s needs a name on the remote: give --as NAME[:TAG]", opened.Called)
+	}
+	sender := &peer{src: opened.Source, view: opened.View, pool: pool}
+	if opened.View != nil {
+		sender.repo = opened.View.Repo()
+	}
+	t := &transfer{from: endpoint{local: sender}, offer: o}
+	if opts.Base != nil {
+		sender.src, t.hint = source.Union{sender.src, repo.Unwrap(opts.Base).Source}, opts.Base.Root
+	}
+	return t, nil
+}
+
+// Estimate reports what pushing v would cost to a remote that holds only against.
+func Estimate(ctx context.Context, v, against *store.Version, opts Options) (*Report, error) {
+	held := source.NewSubset(repo.Unwrap(against).Source)
+	if err := held.Admit(against.Root); err != nil {
+		return nil, err
+	}
+	r := newRemote(repo.Unwrap(against).Called, RemoteOptions{})
+	receiver := &peer{src: held, roots: []merkle.ID{against.Root}, pool: r.pool}
+	r.transport = transport.Local(handler(func(context.Context) (*peer, error) { return receiver, nil }), r.gauge)
+	defer r.Close()
+	opts.Estimate = true
+	return r.Push(ctx, v, PushOptions{Options: opts, Base: against})
+}

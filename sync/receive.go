@@ -1,0 +1,134 @@
+package sync
+
+import (
+	"context"
+	"errors"
+	gosync "sync"
+
+	"mstore/internal/catalog"
+	"mstore/internal/fault"
+	"mstore/internal/repo"
+	"mstore/internal/sketch"
+	"mstore/internal/source"
+	"mstore/internal/wire"
+	"mstore/internal/work"
+	"mstore/merkle"
+)
+
+// accept runs keep on every chunk of the stream, on every core. It returns the
+// chunks that keep found to be ErrCorrupt, to be asked for again.
+func (p *peer) accept(ctx context.Context, stream chunkStream, keep func(*source.Scratch, *chunk) error) (rejected idList, err error) {
+	const maxRejected = 1 << 16
+	var mu gosync.Mutex
+	var streamErr error
+	err = work.Pipeline(ctx, func(ctx context.Context, feed work.Feed[chunk]) error {
+		// The link's failure does not stop the workers: what has arrived is worth keeping.
+		streamErr = stream(ctx, func(c *chunk) error {
+			return feed.Next(func(job *chunk) error {
+				payload := append(job.Payload[:0], c.Payload...)
+				*job = *c
+				job.Payload = payload
+				return nil
+			})
+		})
+		return nil
+	}, func(_ *none, c *chunk) error {
+		err := p.pool.With(func(s *source.Scratch) error { return keep(s, c) })
+		if !errors.Is(err, fault.ErrCorrupt) {
+			return err
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if rejected.IDs = append(rejected.IDs, c.ID); len(rejected.IDs) > maxRejected {
+			return err
+		}
+		return nil
+	})
+	if err != nil {
+		return rejected, err
+	}
+	return rejected, streamErr
+}
+
+// receive verifies and stores chunks. It keeps those that came before a
+// failure or an interruption, so that a rerun resumes.
+func (p *peer) receive(ctx context.Context, req receiveRequest, stream chunkStream) (idList, error) {
+	if req.Root.IsZero() {
+		return idList{}, wire.Violation("it sends chunks of no version")
+	}
+	w, err := p.repo.NewTransfer(context.WithoutCancel(ctx), req.Root)
+	if err != nil {
+		return idList{}, err
+	}
+	defer w.Close()
+	rejected, err := p.accept(ctx, stream, func(s *source.Scratch, c *chunk) error {
+		plain, err := w.PutEncoded(s, &c.Encoded)
+		if err != nil || c.first.tensor.IsZero() {
+			return err
+		}
+		return w.PutSketch(c.first.tensor, sketch.New(c.first.label, plain))
+	})
+	if sealErr := w.Seal(); sealErr != nil {
+		return rejected, sealErr
+	}
+	return rejected, err
+}
+
+// commit checks a tree against the scheme, and names it if all its chunks are here.
+func (p *peer) commit(ctx context.Context, req commitRequest) (commitReply, error) {
+	o := req.Offer
+	if err := catalog.CheckName(o.Name); err != nil {
+		return commitReply{}, err
+	}
+	sent, err := decodeNodes(req.Nodes)
+	if err != nil {
+		return commitReply{}, err
+	}
+	w, err := p.repo.NewWriter(ctx)
+	if err != nil {
+		return commitReply{}, err
+	}
+	defer w.Close()
+	tree, nodes, err := merkle.Check(overlay{sent, w}, o.Root)
+	if errors.Is(err, merkle.ErrInvalid) {
+		return commitReply{}, wire.Violation("%w", err)
+	} else if err == nil {
+		err = w.Commit(tree, nodes, nil, repo.Naming{Name: o.Name, Tags: o.Tags, Force: req.Force, About: o.About})
+	}
+	if incomplete := (*repo.IncompleteError)(nil); errors.As(err, &incomplete) || errors.Is(err, errAbsent) {
+		return commitReply{Incomplete: true}, nil
+	}
+	return commitReply{}, err
+}
+
+func decodeNodes(blobs [][]byte) (merkle.NodeMap, error) {
+	nodes := make(merkle.NodeMap, len(blobs))
+	for _, blob := range blobs {
+		n, err := merkle.DecodeNode(blob)
+		if err != nil {
+			return nil, wire.Violation("%w", err)
+		}
+		nodes[n.ID()] = n
+	}
+	return nodes, nil
+}
+
+var errAbsent = fault.Errorf(fault.ErrCorrupt, "a node of the version is missing")
+
+// An overlay is nodes that have arrived, over those of a source.
+type overlay struct {
+	arrived merkle.NodeMap
+	under   source.Source
+}
+
+func (o overlay) Node(id merkle.ID) (*merkle.Node, error) {
+	if n := o.arrived[id]; n != nil {
+		return n, nil
+	}
+	if held, err := o.under.Holds(merkle.KindVersion, id); err != nil {
+		return nil, err
+	} else if !held {
+		return nil, errAbsent
+	}
+	return o.under.Node(id)
+}

@@ -1,0 +1,151 @@
+// Package sync moves versions between stores. The Merkle trees decide which
+// chunks must move, and each travels as a delta against something that the
+// receiver already has. The receiver checks every byte.
+//
+// Its errors are of the kinds in package store, or [ErrUnreachable] or [ErrDenied].
+package sync
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	gosync "sync"
+	"sync/atomic"
+	"time"
+
+	"mstore/internal/address"
+	"mstore/internal/fault"
+	"mstore/internal/link"
+	"mstore/internal/repo"
+	"mstore/internal/source"
+	"mstore/internal/transport"
+	"mstore/internal/wire"
+	"mstore/store"
+)
+
+// More kinds of error, for [errors.Is].
+var (
+	ErrUnreachable = fault.ErrUnreachable // the remote did not answer, or the link kept failing
+	ErrDenied      = fault.ErrDenied      // the remote refused the login or the token
+)
+
+// RemoteOptions say how a remote is reached.
+type RemoteOptions struct {
+	RSH       string        // the ssh command, with any options; "ssh" if empty
+	RemoteBin string        // the path of mstore on an ssh host; "mstore" if empty
+	BWLimit   int64         // bytes a second, both ways together; 0 for no limit
+	Timeout   time.Duration // for a link that carries nothing; a minute if 0
+}
+
+// A Remote is another store. It connects when it is first used. Reports are
+// only accurate if it is used for one transfer at a time.
+type Remote struct {
+	name      string
+	transport transport.Transport
+	stall     time.Duration
+	gauge     *link.Gauge
+	trips     atomic.Int64
+	pool      source.Pool
+	close     func() error
+}
+
+// Open returns the remote at location: a store's folder (starting with . or /),
+// [user@]host:path or ssh://[user@]host[:port]/path.
+func Open(location string, opts RemoteOptions) (*Remote, error) {
+	addr, err := address.Parse(location)
+	if err != nil {
+		return nil, err
+	}
+	r := newRemote(addr.String(), opts)
+	switch addr.Kind {
+	case address.Folder:
+		s := &lazyStore{location: addr.Path, pool: source.NewPool()}
+		r.transport, r.close = transport.Local(handler(s.peer), r.gauge), s.close
+	case address.SSH:
+		r.transport, err = transport.SSH(transport.SSHTarget{Host: addr.Host, Port: addr.Port, Path: addr.Path, Command: opts.RSH, Binary: opts.RemoteBin}, r.gauge)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func newRemote(name string, opts RemoteOptions) *Remote {
+	return &Remote{
+		name: name, stall: cmp.Or(opts.Timeout, transport.DefaultStall), gauge: link.NewGauge(opts.BWLimit),
+		pool: source.NewPool(), close: func() error { return nil },
+	}
+}
+
+// Close hangs up.
+func (r *Remote) Close() error { return errors.Join(r.transport.Close(), r.close()) }
+
+func (r *Remote) usage() usage { return usage{r.gauge.Bytes(), r.trips.Load()} }
+
+func (r *Remote) endpoint() endpoint { return endpoint{remote: r} }
+
+// call makes one round trip, and names the remote in the errors that are its own.
+func (r *Remote) call(ctx context.Context, op string, request func(*wire.Writer) error, reply func(*wire.Reader) error) error {
+	err := transport.Call(ctx, r.transport, r.stall, op, request, reply)
+	if told := (*wire.RemoteError)(nil); errors.As(err, &told) || errors.Is(err, ErrUnreachable) || errors.Is(err, ErrDenied) {
+		return fmt.Errorf("remote %s: %w", r.name, err)
+	}
+	return err
+}
+
+// insist is ask with retries.
+func (o op[Request, Reply]) insist(ctx context.Context, r *Remote, req Request) (reply Reply, err error) {
+	err = retry(ctx, func() int { return 0 }, func() (err error) {
+		reply, err = o.ask(ctx, r.endpoint(), req)
+		return err
+	})
+	return reply, err
+}
+
+// Models lists the remote's models by name.
+func (r *Remote) Models(ctx context.Context) ([]store.Model, error) {
+	return opModels.insist(ctx, r, none{})
+}
+
+// Versions lists the versions of one of the remote's models, the most recently added first.
+func (r *Remote) Versions(ctx context.Context, name string) ([]store.Info, error) {
+	return opVersions.insist(ctx, r, listRequest{name})
+}
+
+// ServeStream answers one client on a byte stream, as the far end of ssh does,
+// from the store at location. It returns when the stream ends.
+func ServeStream(ctx context.Context, location string, in io.Reader, out io.Writer) error {
+	s := &lazyStore{location: location, pool: source.NewPool()}
+	return errors.Join(transport.ServeStream(ctx, handler(s.peer), in, out), s.close())
+}
+
+// A lazyStore opens on the first request, so that the client hears of any failure.
+type lazyStore struct {
+	location string
+	pool     source.Pool
+
+	mu   gosync.Mutex
+	repo *repo.Repo
+}
+
+func (s *lazyStore) peer(ctx context.Context) (*peer, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.repo == nil {
+		r, err := repo.Open(ctx, s.location)
+		if err != nil {
+			return nil, err
+		}
+		s.repo = r
+	}
+	return storePeer(ctx, s.repo, s.pool), nil
+}
+
+func (s *lazyStore) close() error {
+	if s.repo == nil {
+		return nil
+	}
+	return s.repo.Close()
+}

@@ -1,0 +1,88 @@
+package sync
+
+import (
+	"context"
+
+	"mstore/merkle"
+	"mstore/store"
+)
+
+// A Report says what a transfer cost, or would cost.
+type Report struct {
+	Root merkle.ID `json:"root"`
+
+	FullSyncBytes        int64   `json:"full_sync_bytes"`        // the size of the version's files
+	IncrementalSyncBytes int64   `json:"incremental_sync_bytes"` // all that crosses the link, both ways
+	SavingsBytes         int64   `json:"savings_bytes"`
+	SavingsPercentage    float64 `json:"savings_percentage"`
+	RoundTrips           int     `json:"round_trips"` // those made at once count as one
+	Exact                bool    `json:"exact"`       // false if an estimate sampled the chunks
+
+	// These three split FullSyncBytes by how each chunk travels.
+	IdenticalBytes int64 `json:"identical_bytes"` // not at all: the receiver has it
+	DeltaBytes     int64 `json:"delta_bytes"`     // against a relative
+	NewBytes       int64 `json:"new_bytes"`       // alone
+	// What the last two shrink to.
+	DeltaSentBytes int64 `json:"delta_sent_bytes"`
+	NewSentBytes   int64 `json:"new_sent_bytes"`
+
+	Notes []string `json:"notes,omitempty"` // advice, such as what a missing base would save
+}
+
+// Add includes a later transfer in the report, and takes over its Root.
+func (r *Report) Add(later *Report) {
+	r.Exact = later.Exact && (r.Exact || r.Root.IsZero())
+	r.Root = later.Root
+	r.FullSyncBytes += later.FullSyncBytes
+	r.IncrementalSyncBytes += later.IncrementalSyncBytes
+	r.RoundTrips += later.RoundTrips
+	r.IdenticalBytes += later.IdenticalBytes
+	r.DeltaBytes += later.DeltaBytes
+	r.NewBytes += later.NewBytes
+	r.DeltaSentBytes += later.DeltaSentBytes
+	r.NewSentBytes += later.NewSentBytes
+	r.Notes = append(r.Notes, later.Notes...)
+	r.derive()
+}
+
+func (r *Report) derive() {
+	if r.SavingsBytes = r.FullSyncBytes - r.IncrementalSyncBytes; r.FullSyncBytes > 0 {
+		r.SavingsPercentage = 100 * float64(r.SavingsBytes) / float64(r.FullSyncBytes)
+	}
+}
+
+// Options adjust any transfer.
+type Options struct {
+	Force    bool // move tags that name other content; in a folder, replace what is in the way
+	Estimate bool // negotiate and report, but change nothing
+	Exact    bool // with Estimate, encode every missing chunk instead of a sample
+	Progress store.Progress
+}
+
+// A usage is how much a Remote has been used.
+type usage struct{ bytes, trips int64 }
+
+// report runs or estimates the transfer. since is the Remote's usage before it began.
+func (t *transfer) report(ctx context.Context, remote *Remote, since usage, opts Options) (r *Report, err error) {
+	t.force, t.progress = opts.Force, opts.Progress
+	var sum tally
+	var unsent int64
+	if opts.Estimate {
+		sum, unsent, err = t.estimate(ctx, opts.Exact)
+		unsent += sum.DeltaSent + sum.AloneSent
+	} else {
+		sum, err = t.run(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	now := remote.usage()
+	r = &Report{
+		Root: t.offer.Root, FullSyncBytes: t.offer.Size, IncrementalSyncBytes: now.bytes - since.bytes + unsent,
+		RoundTrips: int(now.trips - since.trips), Exact: !sum.Sampled, Notes: t.notes,
+		IdenticalBytes: max(0, t.offer.Size-sum.DeltaPlain-sum.AlonePlain),
+		DeltaBytes:     sum.DeltaPlain, DeltaSentBytes: sum.DeltaSent, NewBytes: sum.AlonePlain, NewSentBytes: sum.AloneSent,
+	}
+	r.derive()
+	return r, nil
+}

@@ -1,0 +1,175 @@
+package sync
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"mstore/internal/sketch"
+	"mstore/internal/source"
+	"mstore/internal/wire"
+	"mstore/internal/work"
+	"mstore/merkle"
+)
+
+// This file has each side's answers about bases. bases.go asks the questions.
+
+// survey has the sender choose a base for each tensor among the versions that both sides hold.
+func (p *peer) survey(ctx context.Context, req surveyRequest) (reply surveyReply, err error) {
+	if p.repo != nil && len(req.Roots) > 0 {
+		if err := p.repo.Refresh(ctx); err != nil {
+			return reply, err
+		}
+	}
+	wanted, tensors := make([]source.Wanted, len(req.Tensors)), make([]*merkle.Tensor, len(req.Tensors))
+	err = work.Each(ctx, len(wanted), func(_ *none, i int) error {
+		ref := req.Tensors[i]
+		t, err := merkle.LoadTensor(p.src, ref.ID)
+		if err != nil {
+			return err
+		}
+		s, err := p.src.Sketch(ref.ID)
+		tensors[i], wanted[i] = t, source.Want(ref.Set, ref.Name, sketch.LabelOf("", t.DType, t.Shape), s)
+		return err
+	})
+	if err != nil {
+		return reply, err
+	}
+	common, err := p.closestRoots(req.Roots, wanted)
+	if err != nil {
+		return reply, err
+	}
+	reply.Tensors = make([]surveyed, len(wanted))
+	err = work.Each(ctx, len(wanted), func(_ *none, i int) (err error) {
+		reply.Tensors[i], err = p.surveyTensor(tensors[i], wanted[i], common, len(req.Roots) > 0)
+		return err
+	})
+	if err != nil || len(wanted) == 0 {
+		return reply, err
+	}
+	most := 0
+	for i, s := range reply.Tensors {
+		if s.Saving > reply.Tensors[most].Saving {
+			most = i
+		}
+	}
+	if reply.Tensors[most].Saving > 0 {
+		reply.Relative = p.nameOf(ctx, wanted[most].Set, wanted[most].Name, p.storedBase(tensors[most]))
+	}
+	return reply, nil
+}
+
+// closestRoots returns the few of the receiver's roots that the sender holds too
+// and that are closest overall. One sketch cannot tell neighbouring training steps apart; many can.
+func (p *peer) closestRoots(roots []merkle.ID, wanted []source.Wanted) (common []merkle.ID, err error) {
+	const samples, kept = 48, 4
+	total := map[merkle.ID]float64{}
+	for _, root := range roots[:min(len(roots), maxRoots)] {
+		if held, err := p.src.Holds(merkle.KindVersion, root); err != nil {
+			return nil, err
+		} else if !held {
+			continue
+		}
+		common = append(common, root)
+		for i := 0; i < len(wanted); i += len(wanted)/samples + 1 {
+			base, err := source.Named(p.src, []merkle.ID{root}, wanted[i])
+			if err != nil {
+				return nil, err
+			}
+			if q := wanted[i].Query; q != nil && base.Tensor != nil {
+				total[root] += base.Cost - q.Alone()
+			}
+		}
+	}
+	slices.SortStableFunc(common, func(a, b merkle.ID) int { return cmp.Compare(total[a], total[b]) })
+	return common[:min(len(common), kept)], nil
+}
+
+func (p *peer) surveyTensor(t *merkle.Tensor, w source.Wanted, common []merkle.ID, search bool) (s surveyed, err error) {
+	base, err := source.Named(p.src, common, w)
+	if base.Tensor != nil {
+		s.Base = base.Tensor.ID
+	}
+	if err != nil || w.Query == nil {
+		return s, err
+	}
+	s.Poor = base.Tensor == nil || !w.Query.Related(base.Cost)
+	if !s.Poor && !base.YieldsTo(0) || !search && p.view != nil && p.storedBase(t).IsZero() {
+		return s, nil
+	}
+	matches, err := p.src.Similar(w.Query, source.Shortlist+1)
+	matches = slices.DeleteFunc(matches, func(m sketch.Match) bool { return m.Tensor == t.ID || !base.YieldsTo(m.Cost) })
+	if len(matches) == 0 {
+		return s, err
+	}
+	for _, m := range matches {
+		if search {
+			s.Better = append(s.Better, m.Tensor)
+		}
+	}
+	// A base's own fine-tunes are its relatives too, but nobody wants to hear that they would help.
+	if s.Poor && (p.view == nil || !p.storedBase(t).IsZero()) {
+		s.Saving = saving(t, w.Query.Alone()-matches[0].Cost)
+	}
+	return s, nil
+}
+
+// storedBase returns the chunk that the tensor's first is stored against, or the zero ID.
+func (p *peer) storedBase(t *merkle.Tensor) merkle.ID {
+	if p.view == nil || len(t.Chunks) == 0 {
+		return merkle.ID{}
+	}
+	c, err := p.view.Shallowest(t.Chunks[0].ID)
+	if err != nil {
+		return merkle.ID{}
+	}
+	return c.Base()
+}
+
+// saving turns bits per value into bytes of a tensor.
+func saving(t *merkle.Tensor, bits float64) int64 {
+	values := 1.0
+	for _, dim := range t.Shape {
+		values *= float64(dim)
+	}
+	return int64(max(0, min(values*bits/8, 0.7*float64(t.Size))))
+}
+
+func (p *peer) sketches(_ context.Context, req idList) (reply blobList, err error) {
+	reply.Blobs = make([][]byte, len(req.IDs))
+	for i, id := range req.IDs {
+		if s, err := p.src.Sketch(id); err != nil {
+			return reply, err
+		} else if s != nil {
+			reply.Blobs[i] = s.Encode()
+		}
+	}
+	return reply, nil
+}
+
+// match has the receiver look for relatives of the sender's tensors.
+func (p *peer) match(ctx context.Context, req matchRequest) (reply matchReply, err error) {
+	reply.Tensors = make([]matched, len(req.Sketches))
+	err = work.Each(ctx, len(req.Sketches), func(s *sketch.Sketch, i int) error {
+		if len(req.Sketches[i]) == 0 {
+			return nil
+		}
+		if err := s.Decode(req.Sketches[i]); err != nil {
+			return wire.Violation("%v", err)
+		}
+		q := s.Query()
+		matches, err := p.src.Similar(q, source.Shortlist)
+		for _, m := range matches {
+			reply.Tensors[i].Relatives = append(reply.Tensors[i].Relatives, m.Tensor)
+			reply.Tensors[i].Gain = float32(q.Alone() - matches[0].Cost)
+		}
+		return err
+	})
+	if err != nil || len(reply.Tensors) == 0 || len(reply.Tensors[0].Relatives) == 0 {
+		return reply, err
+	}
+	if t, err := merkle.LoadTensor(p.src, reply.Tensors[0].Relatives[0]); err == nil {
+		reply.Relative = p.nameOf(ctx, req.Set, req.Name, source.Base{Tensor: t}.Chunk(0))
+	}
+	return reply, nil
+}

@@ -1,0 +1,185 @@
+package sync
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	gosync "sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"mstore/internal/fault"
+	"mstore/internal/wire"
+	"mstore/internal/work"
+	"mstore/merkle"
+)
+
+// A transfer moves one version. The client drives it, whichever way the data goes.
+type transfer struct {
+	from, to endpoint // at least one is local
+	sink     sink
+	offer    offer
+	hint     merkle.ID // a version that the user named as a base
+	force    bool
+	progress work.Progress
+
+	notes []string
+	mu    gosync.Mutex
+	moved map[merkle.ID]sized // each chunk's last trip
+}
+
+// maxTries bounds the attempts in a row that get nowhere.
+const maxTries = 6
+
+// retry runs attempt until it succeeds, or fails for a reason that will not
+// pass. Attempts that make progress, by its count, use up no tries.
+func retry(ctx context.Context, progress func() int, attempt func() error) error {
+	wait := backoff.NewExponentialBackOff()
+	wait.InitialInterval, wait.Multiplier = 200*time.Millisecond, 2.5
+	tries := 0
+	_, err := backoff.Retry(ctx, func() (none, error) {
+		before := progress()
+		err := attempt()
+		if tries++; progress() > before {
+			tries = 0
+			wait.Reset()
+		}
+		if err != nil && (!errors.Is(err, wire.ErrBroken) || tries == maxTries) {
+			return none{}, backoff.Permanent(err)
+		}
+		return none{}, err
+	}, backoff.WithBackOff(wait), backoff.WithMaxElapsedTime(0))
+	return err
+}
+
+// run moves the version, and negotiates afresh whenever the link breaks.
+func (t *transfer) run(ctx context.Context) (sum tally, err error) {
+	t.moved = map[merkle.ID]sized{}
+	err = retry(ctx, func() int { return len(t.moved) }, func() error {
+		// Only gc or damage can take away what the receiver has said that it holds.
+		for round := range 4 {
+			if done, err := t.round(ctx, round > 0 || t.to.local != nil); done || err != nil {
+				return err
+			}
+		}
+		return fault.Errorf(fault.ErrCorrupt, "the receiver still lacks part of %s after it was sent four times", t.offer.Name)
+	})
+	for _, s := range t.moved {
+		sum.add(float64(s.Size), s.sent, s.delta)
+	}
+	return sum, err
+}
+
+func (t *transfer) round(ctx context.Context, thorough bool) (done bool, err error) {
+	p, err := t.negotiate(ctx, thorough)
+	if err != nil {
+		return false, err
+	}
+	if t.notes == nil {
+		t.notes = p.notes
+	}
+	var size int64
+	for _, w := range p.wants {
+		size += int64(w.Size)
+	}
+	// A rejected chunk is sent again as it was, in case the link garbled it, and then alone.
+	meter, wants := t.progress.Start("moving", size), p.wants
+	for try := 0; len(wants) > 0; try++ {
+		if try == 3 {
+			return false, fault.Errorf(fault.ErrCorrupt, "chunk %s of %s arrived damaged three times", wants[0].ID.Short(), t.offer.Name)
+		}
+		if wants, err = t.move(ctx, p, wants, meter); err != nil {
+			return false, err
+		}
+		for i := range wants {
+			if try > 0 {
+				wants[i].Base = merkle.ID{}
+			}
+		}
+	}
+	reply, err := t.sink.commit(ctx, t.commitRequest(p))
+	return !reply.Incomplete, err
+}
+
+func (t *transfer) commitRequest(p *plan) commitRequest {
+	req := commitRequest{Offer: t.offer, Force: t.force}
+	for _, id := range slices.SortedFunc(maps.Keys(p.nodes), merkle.ID.Compare) {
+		req.Nodes = append(req.Nodes, p.nodes[id].Encode())
+	}
+	return req
+}
+
+// move sends the wants in one round trip, over as many connections as help, and returns those rejected.
+func (t *transfer) move(ctx context.Context, p *plan, wants []want, meter *work.Meter) ([]want, error) {
+	streams := make([]chunkStream, max(t.from.streams(wants), t.to.streams(wants)))
+	for i := range streams {
+		req := sendRequest{Methods: p.Methods}
+		for j := i; j < len(wants); j += len(streams) {
+			req.Wants = append(req.Wants, wants[j])
+		}
+		streams[i] = t.watch(p, req, meter)
+	}
+	for _, e := range []endpoint{t.from, t.to} {
+		if e.remote != nil {
+			e.remote.trips.Add(1)
+		}
+	}
+	ids, err := t.sink.receive(ctx, t.offer.Root, streams)
+	rejected := map[merkle.ID]bool{}
+	for _, id := range ids {
+		rejected[id] = true
+	}
+	return slices.DeleteFunc(slices.Clone(wants), func(w want) bool { return !rejected[w.ID] }), err
+}
+
+// watch returns the sender's stream for req, counted, and cleared of chunks that were not asked for.
+func (t *transfer) watch(p *plan, req sendRequest, meter *work.Meter) chunkStream {
+	return func(ctx context.Context, emit func(*chunk) error) error {
+		asked, strays := make(map[merkle.ID]want, len(req.Wants)), 0
+		for _, w := range req.Wants {
+			asked[w.ID] = w
+		}
+		return t.from.send(req)(ctx, func(c *chunk) error {
+			w, ok := asked[c.ID]
+			if !ok || w.Size != c.Size {
+				if strays++; strays > len(req.Wants) {
+					return wire.Violation("it keeps sending chunks that were not asked for")
+				}
+				return nil
+			}
+			delete(asked, c.ID)
+			c.Type, c.first = w.Type, p.firsts[c.ID]
+			if err := emit(c); err != nil {
+				return err
+			}
+			meter.Add(int64(c.Size))
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			t.moved[c.ID] = sized{want: w, sent: float64(c.frameSize()), delta: !c.Base.IsZero()}
+			return nil
+		})
+	}
+}
+
+// estimate negotiates, but moves nothing. It returns the chunks' tally, and the
+// bytes of the other messages that run would still send.
+func (t *transfer) estimate(ctx context.Context, exact bool) (sum tally, messages int64, err error) {
+	var p *plan
+	err = retry(ctx, func() int { return 0 }, func() (err error) {
+		if p, err = t.negotiate(ctx, t.to.local != nil); err == nil && len(p.wants) > 0 {
+			sum, err = opMeasure.ask(ctx, t.from, sendRequest{p.wants, p.Methods, exact})
+		}
+		return err
+	})
+	if err != nil {
+		return sum, 0, err
+	}
+	if t.notes = p.notes; t.to.local != nil {
+		return sum, 0, nil // the request to measure was as long as that to send
+	}
+	const firstSize = len(merkle.ID{}) + 16
+	body, err := wire.Encode(t.commitRequest(p))
+	return sum, int64(len(body) + firstSize*len(p.firsts)), err
+}
