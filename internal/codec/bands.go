@@ -29,28 +29,30 @@ func (b bands) of(exp int) int { return min(max(exp-b.origin+2, 0)/2, rankedBand
 func markBytes(n int) int { return n/8 + 16 }
 
 // chooseBands returns the bands that place the changes in the fewest bits, given
-// a sample of the chunk and the bases of the values that changed.
+// a sample of the chunk and the exponents of the bases that changed.
 func chooseBands(s sample, changed []byte) bands {
 	var members, changes counts
 	for i := range s.n {
 		members[uint8(s.t.exponent(s.t.load(s.base, i)))]++
 	}
 	low, high := 255, 0
-	for i := range len(changed) / s.t.Width() {
-		exp := s.t.exponent(s.t.load(changed, i))
-		changes[uint8(exp)]++
-		low, high = min(low, exp), max(high, exp)
+	for _, exp := range changed {
+		changes[exp]++
+		low, high = min(low, int(exp)), max(high, int(exp))
+	}
+	for _, n := range members[:low] {
+		members[low] += n
 	}
 
-	best, least := bands{t: s.t}, unplayable
+	best, least := bands{t: s.t}, hopeless
 	for origin := min(max(low, high-32), maxOrigin); origin <= min(high+1, maxOrigin); origin++ {
 		b := bands{s.t, origin}
 		var n, k [numBands]uint32
-		for exp := range min(origin+2*rankedBands-2, 256) {
+		for exp := low; exp < origin+2*(rankedBands-1); exp++ {
 			n[b.of(exp)] += members[exp]
 			k[b.of(exp)] += changes[exp]
 		}
-		n[rankedBands], k[rankedBands] = uint32(s.n), uint32(len(changed)/s.t.Width())-k[0]-k[1]-k[2]-k[3]
+		n[rankedBands], k[rankedBands] = uint32(s.n), uint32(len(changed))-k[0]-k[1]-k[2]-k[3]
 		var size cost
 		for band, k := range k {
 			n := max(uint32(int64(n[band])*int64(s.total)/int64(s.n)), k)
@@ -93,12 +95,14 @@ func bytesUnder(b *[64]byte, limit byte) (set uint64) {
 	return set
 }
 
-// gapsByBand fills c.sparse.gaps, band after band, with how many members lie
+// gapsByBand turns c.sparse.bands from exponents into bands. It fills
+// c.sparse.gaps, band after band, with how many members lie
 // between each change and the one before. It returns the changes in each band.
 func (c *Coder) gapsByBand(b bands, base []byte, at []uint32) (sizes [numBands]int) {
 	sp, t := &c.sparse, b.t
-	for k := range at {
-		sizes[b.of(t.exponent(t.load(sp.base, k)))]++
+	for k, exp := range sp.bands {
+		sp.bands[k] = byte(b.of(int(exp)))
+		sizes[sp.bands[k]]++
 	}
 	var out, before, next [numBands]int
 	for band := 1; band < numBands; band++ {
@@ -119,7 +123,7 @@ func (c *Coder) gapsByBand(b bands, base []byte, at []uint32) (sizes [numBands]i
 			}
 		}
 		for ; k < len(at) && int(at[k]) < end; k++ {
-			band, rank := b.of(t.exponent(t.load(sp.base, k))), int(at[k])
+			band, rank := int(sp.bands[k]), int(at[k])
 			if w := (rank - first) / 64; band < rankedBands {
 				rank = int(ranks[w][band]) + bits.OnesCount64(sets[w][band]&(1<<(at[k]%64)-1))
 			}

@@ -134,7 +134,7 @@ func (c *Coder) decodeEntropy(dst []byte, in cursor) error {
 		return err
 	}
 	if c.decoder.tables > 1 {
-		return corrupt("classes without a base")
+		return corrupt("several tables and no classes")
 	}
 	for i := 0; i < len(dst); i += blockLen {
 		if err := c.decoder.read(c.simd(), dst[i:min(i+blockLen, len(dst))]); err != nil {

@@ -49,6 +49,8 @@ type Coder struct {
 	plane        []byte
 	bytes        bytesScratch
 	syms         []byte // symbols on their way to the rANS encoder
+	twin         gridTwin
+	terrain      terrain
 	hist         histogram
 	encoder      symbolEncoder
 	decoder      symbolDecoder

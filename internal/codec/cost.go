@@ -65,7 +65,7 @@ func (c *counts) add(other *counts) {
 // A histogram counts symbols by class. A long stream is counted in several
 // parts, since a run of equal symbols would otherwise wait on one counter.
 type histogram struct {
-	parts   [4][maxClasses * 256]uint32
+	parts   [4][maxClasses*256 + 72]uint32 // the padding keeps equal counters out of one cache set
 	used    int
 	classes int
 }
@@ -86,15 +86,16 @@ func (h *histogram) add(syms []byte) {
 	p := &h.parts
 	if h.used > 1 {
 		for i := 0; i+16 <= len(syms); i += 16 {
-			s := (*[16]byte)(syms[i:])
-			p[0][le.Uint16(s[0:])&mask]++
-			p[1][le.Uint16(s[2:])&mask]++
-			p[2][le.Uint16(s[4:])&mask]++
-			p[3][le.Uint16(s[6:])&mask]++
-			p[0][le.Uint16(s[8:])&mask]++
-			p[1][le.Uint16(s[10:])&mask]++
-			p[2][le.Uint16(s[12:])&mask]++
-			p[3][le.Uint16(s[14:])&mask]++
+			s := (*[16]byte)(syms[i : i+16 : i+16])
+			a, b := le.Uint64(s[:]), le.Uint64(s[8:])
+			p[0][a&mask]++
+			p[1][a>>16&mask]++
+			p[2][a>>32&mask]++
+			p[3][a>>48&mask]++
+			p[0][b&mask]++
+			p[1][b>>16&mask]++
+			p[2][b>>32&mask]++
+			p[3][b>>48&mask]++
 		}
 		syms = syms[len(syms)&^15:]
 	}

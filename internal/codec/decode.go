@@ -41,7 +41,8 @@ func (c *Coder) decode(dst []byte, m Method, in cursor, base []byte) error {
 		}
 		return c.decodePlanes(dst, in, base[:len(dst)])
 	case methodFloats:
-		return c.decodeDense(dst, Type(in.byte()), in, nil)
+		t := Type(in.byte())
+		return c.decodeDense(dst, t, in, nil)
 	case methodSame, methodPatch, methodSparse, methodGrid:
 		return c.decodeDelta(dst, m, in, base)
 	case methodGrown:

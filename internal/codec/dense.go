@@ -11,7 +11,7 @@ import (
 type denseScratch struct {
 	raw     []byte
 	escapes []byte // the values that no symbol reaches
-	planes  []byte // the same, coded
+	head    []byte // the payload up to its symbols
 	block   [blockLen]byte
 	spare   [blockLen*26/8 + 40]byte // F32.rawBytes(blockLen)
 }
@@ -22,21 +22,27 @@ func (c *Coder) appendDense(dst []byte, baseType Type, p plan, x, base []byte) [
 		return appendRaw(dst, x)
 	}
 	g, d, v := p.grid, &c.dense, c.simd()
-	header := [...]byte{byte(methodGrid), typePair(g.t, baseType), byte(g.pivot), byte(g.fine), byte(g.origin)}
-	fields := header[:]
+	d.head = append(d.head[:0], byte(methodGrid), typePair(g.t, baseType), byte(g.pivot), byte(g.fine), byte(g.origin))
+	classes, mapped := g.last+1, false
 	if !p.delta {
-		header[0], header[1] = byte(methodFloats), byte(g.t)
-		fields, base = header[:4], nil
+		c.mapTerrain(g.t, x, p.high)
+		d.head[0], d.head[1], d.head[4], base = byte(methodFloats), byte(g.t), byte(c.terrain.layout), nil
+		if mapped = c.terrain.layout != flat; mapped {
+			d.head, classes = prefixLen(c.appendBytes(d.head, c.terrain.levels, false), len(d.head)), maxClasses
+		}
 	}
 
 	size := g.t.Width()
 	n, pos := len(x)/size, 0
 	c.syms, d.raw, d.escapes = resize(c.syms, 2*n), resize(d.raw, g.t.rawBytes(n)), d.escapes[:0]
-	c.hist.reset(g.last+1, n)
+	c.hist.reset(classes, n)
 	for i := 0; i < n; i += blockLen {
 		end := min(i+blockLen, n)
 		syms, values := c.syms[2*i:2*end], x[size*i:size*end]
-		pos = g.split(v, syms, d.raw, pos, values, part(base, size*i, size*end))
+		pos = c.split(g, syms, d.raw, pos, values, part(base, size*i, size*end))
+		if mapped {
+			c.terrain.label(syms, i)
+		}
 		c.hist.add(syms)
 		// No class is as high as symEscape, so the search finds only symbols.
 		for at := nextEscape(syms, 0); at >= 0; at = nextEscape(syms, at+2) {
@@ -44,17 +50,16 @@ func (c *Coder) appendDense(dst []byte, baseType Type, p plan, x, base []byte) [
 		}
 	}
 
-	d.planes = binary.AppendUvarint(d.planes[:0], uint64(len(d.escapes)/size))
+	d.head = binary.AppendUvarint(d.head, uint64(len(d.escapes)/size))
 	if len(d.escapes) > 0 {
-		start := len(d.planes)
-		d.planes = prefixLen(c.appendPlanes(d.planes, g.t, d.escapes, nil), start)
+		d.head = prefixLen(c.appendPlanes(d.head, g.t, d.escapes, nil), len(d.head))
 	}
 	head, words := c.encoder.encode(v, c.syms[:2*n], &c.hist)
 	raw := d.raw[:(pos+7)/8]
-	if len(fields)+len(d.planes)+len(head)+len(words)+len(raw) > len(x) {
+	if len(d.head)+len(head)+len(words)+len(raw) > len(x) {
 		return appendRaw(dst, x)
 	}
-	for _, field := range [...][]byte{fields, d.planes, head, words, raw} {
+	for _, field := range [...][]byte{d.head, head, words, raw} {
 		dst = append(dst, field...)
 	}
 	return dst
@@ -62,15 +67,19 @@ func (c *Coder) appendDense(dst []byte, baseType Type, p plan, x, base []byte) [
 
 // decodeDense decodes a floats payload, or with a base a grid payload, from after its types.
 func (c *Coder) decodeDense(dst []byte, t Type, in cursor, base []byte) error {
-	g := grid{t: t, pivot: int(in.byte()), fine: int(in.byte())}
-	if base != nil {
-		g.origin = int(in.byte())
+	g := grid{t: t, pivot: int(in.byte()), fine: int(in.byte()), origin: int(in.byte())}
+	layout := flat
+	if base == nil {
+		layout, g.origin = g.origin, 0
 	}
 	if !t.IsFloat() || len(dst)%t.Width() != 0 || g.pivot == 0 || g.fine > t.mantissa() {
 		return corrupt("bad grid")
 	}
 	d, v, size := &c.dense, c.simd(), t.Width()
 	n := len(dst) / size
+	if err := c.readTerrain(&in, layout, n); err != nil {
+		return err
+	}
 	escapes, err := c.readEscapes(&in, size, n)
 	if err != nil {
 		return err
@@ -78,22 +87,28 @@ func (c *Coder) decodeDense(dst []byte, t Type, in cursor, base []byte) error {
 	if err := c.decoder.open(&in); err != nil {
 		return err
 	}
-	if g.last = c.decoder.tables - 1; g.last > 0 && base == nil {
-		return corrupt("classes without a base")
+	if g.last = c.decoder.tables - 1; layout != flat {
+		for i, level := range c.terrain.levels {
+			c.terrain.levels[i] = min(level, byte(g.last))
+		}
+	} else if g.last > 0 && base == nil {
+		return corrupt("several tables and no classes")
 	}
 
 	raw, pos := in.rest, 0
 	for i := 0; i < n; i += blockLen {
 		end := min(i+blockLen, n)
 		syms, values, from := d.block[:end-i], dst[size*i:size*end], part(base, size*i, size*end)
-		if g.last > 0 {
+		if layout != flat {
+			c.terrain.classes(syms, i, 1)
+		} else if g.last > 0 {
 			g.classify(v, syms, from)
 		}
 		if err := c.decoder.read(v, syms); err != nil {
 			return err
 		}
 		window := padded(raw, pos/8, t.rawBytes(end-i), d.spare[:])
-		if pos = pos&^7 + g.join(v, values, syms, window, pos&7, from); pos > 8*len(raw) {
+		if pos = pos&^7 + c.join(g, values, syms, window, pos&7, from); pos > 8*len(raw) {
 			return corrupt("raw bits are cut short")
 		}
 		for at := nextEscape(syms, 0); at >= 0; at = nextEscape(syms, at+1) {
@@ -125,12 +140,4 @@ func nextEscape(syms []byte, at int) int {
 		return at + i
 	}
 	return -1
-}
-
-// part returns base[from:to], or nil if there is no base.
-func part(base []byte, from, to int) []byte {
-	if base == nil {
-		return nil
-	}
-	return base[from:to]
 }

@@ -9,12 +9,13 @@ import (
 type plan struct {
 	grid
 	delta bool
+	high  int // the survey's
 	size  cost
 }
 
 const (
-	minDense   = 24 // fewer values never pay for a table
-	unplayable = cost(math.MaxInt64 / 2)
+	minDense = 24 // fewer values never pay for a table
+	hopeless = cost(math.MaxInt64 / 2)
 )
 
 // A survey is what a first look at a sample shows; it says where the search for a grid starts.
@@ -28,7 +29,7 @@ func (s sample) survey() survey {
 	var exps, steps, ulps spread
 	for i, stride := 0, max(s.n/512, 1); i < s.n; i += stride {
 		x := s.t.load(s.x, i)
-		if x<<(33-8*s.t.Width()) != 0 {
+		if !s.t.isZero(x) {
 			exps.add(s.t.exponent(x))
 		}
 		if s.base == nil || x == s.t.load(s.base, i) {
@@ -50,7 +51,7 @@ func (s sample) survey() survey {
 // each with one knob: linear deltas, logarithmic deltas, and values alone.
 func (c *Coder) plan(s sample) plan {
 	if s.total < minDense {
-		return plan{grid: grid{t: s.t}, size: unplayable}
+		return plan{grid: grid{t: s.t}, size: hopeless}
 	}
 	v, mant := s.survey(), s.t.mantissa()
 	// A longer chunk pays for a larger table, and so for finer cells.
@@ -58,11 +59,13 @@ func (c *Coder) plan(s sample) plan {
 
 	alone := func(fine int) plan {
 		if fine < 0 || fine > 6 {
-			return plan{size: unplayable}
+			return plan{size: hopeless}
 		}
 		// Cells go down to the smallest values if they can, and always up to the largest.
 		pivot := max(v.low+fine-max(detail-1, 0)*2, v.high+2-(symOrigin+2)>>fine)
-		return c.try(s, grid{t: s.t, pivot: min(pivot, v.high), fine: fine}, false)
+		p := c.try(s, grid{t: s.t, pivot: max(min(pivot, v.high), 1), fine: fine}, false)
+		p.high = v.high
+		return p
 	}
 	best := alone(detail)
 	if s.base == nil {
@@ -118,16 +121,16 @@ func climb(family func(int) plan, k int, best plan) plan {
 // try codes the sample as far as its symbols, and scales their cost to the chunk.
 func (c *Coder) try(s sample, g grid, delta bool) plan {
 	if !delta {
-		s.base, g.pivot = nil, max(g.pivot, 1)
+		s.base = nil
 	}
 	if g.pivot < 1 || g.pivot > 255 || g.fine < 0 || g.fine > s.t.mantissa() {
-		return plan{size: unplayable}
+		return plan{size: hopeless}
 	}
 	c.syms, c.dense.raw = resize(c.syms, 2*s.n), resize(c.dense.raw, s.t.rawBytes(s.n))
-	size := cost(g.split(c.simd(), c.syms, c.dense.raw, 0, s.x, s.base)) * oneBit
+	size := cost(c.split(g, c.syms, c.dense.raw, 0, s.x, s.base)) * oneBit
 	for at := nextEscape(c.syms, 0); at >= 0; at = nextEscape(c.syms, at+2) {
 		// Zeros, as pruning leaves them, cost next to nothing in the list of escapes.
-		if s.t.load(s.x, at/2)<<(33-8*s.t.Width()) != 0 {
+		if !s.t.isZero(s.t.load(s.x, at/2)) {
 			size += cost(s.t.Width()) * oneByte
 		}
 	}
@@ -144,5 +147,5 @@ func (c *Coder) try(s sample, g grid, delta bool) plan {
 			size += cost(distinct) * oneBit * 18 / 25
 		}
 	}
-	return plan{g, delta, size*cost(s.total)/cost(s.n) + fixed}
+	return plan{grid: g, delta: delta, size: size*cost(s.total)/cost(s.n) + fixed}
 }

@@ -68,7 +68,8 @@ func (c *Coder) decodePlanes(dst []byte, in cursor, base []byte) error {
 			continue
 		}
 		body := in.section()
-		if err := c.decodeBytes(c.plane, Method(body.byte()), body); err != nil {
+		m := Method(body.byte())
+		if err := c.decodeBytes(c.plane, m, body); err != nil {
 			return err
 		}
 		r.scatter(dst, p, c.plane)

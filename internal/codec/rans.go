@@ -15,7 +15,7 @@ const (
 	maxLanes = 32
 
 	// Every state costs about three bytes, so only long streams get the 32 that vectors need.
-	vectorStream = 8192
+	vectorStream = 4096
 )
 
 var laneCounts = [4]int{1, 4, maxLanes}
@@ -40,7 +40,7 @@ func (e *symbolEncoder) encode(v simd, syms []byte, h *histogram) (head, words [
 	}
 	// A short stream gets few slots, which are quick to fill, but one for every symbol.
 	scale := min(max(bits.Len(uint(n))-2, min(bits.Len(uint(n)), 9), minScale), maxScale)
-	if tables > 2 && n < 8*vectorStream {
+	if tables > 2 && n < 1<<16 {
 		scale = min(scale, 10)
 	}
 
@@ -82,10 +82,10 @@ func (e *symbolEncoder) encode(v simd, syms []byte, h *histogram) (head, words [
 // downwards from buf[at], and returns where they start.
 func (e *symbolEncoder) put(buf []byte, first, end, at, lanes, scale int) int {
 	for i := end - 1; i >= first; i-- {
-		entry := e.table[le.Uint16(buf[2*i:2*i+2])%(maxClasses*256)]
+		entry := e.table[le.Uint16(buf[2*i:2*i+2:2*i+2])%(maxClasses*256)]
 		state := &e.states[i&(lanes-1)&(maxLanes-1)]
 		x, freq := *state, entry>>16
-		le.PutUint16(buf[at-2:at], uint16(x))
+		le.PutUint16(buf[at-2:at:at], uint16(x))
 		full := (freq - 1 - x>>((31-scale)&31)) >> 31
 		at -= int(2 * full)
 		x >>= 16 * full & 31
@@ -170,7 +170,7 @@ func (d *symbolDecoder) get(syms, words []byte) (at int) {
 		entry := d.table[(uint32(class)<<scale|x&(1<<scale-1))%uint32(len(d.table))]
 		x = (entry>>20+1)*(x>>scale) + entry>>8&0xfff
 		low := uint32(int32(x-stateLow) >> 31)
-		d.states[i&lane] = x + (x<<16-x+uint32(le.Uint16(words[at:at+2])))&low
+		d.states[i&lane] = x + (x<<16-x+uint32(le.Uint16(words[at:at+2:at+2])))&low
 		at += int(low & 2)
 		syms[i] = byte(entry)
 	}

@@ -54,19 +54,19 @@ func (v simd) decodeSymbols(d *symbolDecoder, syms, words []byte) (done, used in
 }
 
 func (v simd) split(g grid, syms, raw []byte, pos int, x, base []byte) (done, end int) {
-	n := v.whole(len(x)/g.t.Width(), 8)
+	n := v.whole(len(x), 32) / g.t.Width()
 	if n == 0 {
 		return 0, pos
 	}
 	kernel := [...]func(_, _ *byte, _ int, _, _ *byte, _, _, _, _, _, _ int) int{
 		splitAloneBF16, splitAloneF16, splitAloneF32, splitDeltaBF16, splitDeltaF16, splitDeltaF32,
 	}[g.variant(base)]
-	return n, kernel(first(syms, 2*n), first(raw, pos/8+g.t.rawBytes(n)-1), pos, &x[0], first(base, n*g.t.Width()),
+	return n, kernel(first(syms, 2*n), first(raw, pos/8+g.t.rawBytes(n)), pos, &x[0], first(base, n*g.t.Width()),
 		n, g.pivot, g.drop(), int(g.floor()), g.origin, g.last)
 }
 
 func (v simd) join(g grid, dst, syms, raw []byte, pos int, base []byte) (done, end int) {
-	n := v.whole(len(syms), 8)
+	n := v.whole(len(syms), 32/g.t.Width())
 	if n == 0 {
 		return 0, pos
 	}

@@ -8,11 +8,13 @@ import (
 // The methods patch and sparse list only the values that changed.
 const (
 	maxPatch    = 24 // up to this many changes, a plain list beats any table
+	maxGapBits  = 21 // raw bits in a gap as long as the longest chunk
 	sparseShare = 10 // sparse serves when at most one value in this many changed
 )
 
 type sparseScratch struct {
 	at      []uint32 // where the changes are
+	bands   []byte   // the band of each
 	gaps    []uint32
 	x, base []byte // the values there
 	sample  [2][]byte
@@ -73,7 +75,9 @@ func (c *Coder) appendChanges(dst []byte, s sample, baseType Type, x, base []byt
 	}
 
 	sp.x, sp.base = collect(sp.x, t, x, at), collect(sp.base, t, base, at)
-	b := chooseBands(s, sp.base)
+	sp.bands = resize(sp.bands, len(at))
+	grid{t: t, last: 255}.classify(c.simd(), sp.bands, sp.base)
+	b := chooseBands(s, sp.bands)
 	sizes := c.gapsByBand(b, base, at)
 	dst = append(dst, byte(methodSparse), typePair(t, baseType), byte(b.origin))
 	for _, n := range sizes {
@@ -106,10 +110,29 @@ func (c *Coder) appendGaps(dst []byte, sizes [numBands]int) []byte {
 // collect returns the values of data at the given places, in buf's memory.
 func collect(buf []byte, t Type, data []byte, at []uint32) []byte {
 	buf = resize(buf, len(at)*t.Width())
+	if t == F32 {
+		for k, i := range at {
+			*(*[4]byte)(buf[4*k:]) = [4]byte(data[4*int(i):])
+		}
+		return buf
+	}
 	for k, i := range at {
-		t.store(buf, k, t.load(data, int(i)))
+		*(*[2]byte)(buf[2*k:]) = [2]byte(data[2*int(i):])
 	}
 	return buf
+}
+
+// deposit undoes collect.
+func deposit(data []byte, t Type, values []byte, at []uint32) {
+	if t == F32 {
+		for k, i := range at {
+			*(*[4]byte)(data[4*int(i):]) = [4]byte(values[4*k:])
+		}
+		return
+	}
+	for k, i := range at {
+		*(*[2]byte)(data[2*int(i):]) = [2]byte(values[2*k:])
+	}
 }
 
 // applyPatch turns the base in dst into the chunk.
@@ -142,26 +165,19 @@ func (c *Coder) applySparse(dst []byte, t Type, in cursor) error {
 	}
 
 	sp.base, sp.x = collect(sp.base, t, dst, at), resize(sp.x, changes*t.Width())
-	m := Method(in.byte())
-	if m != methodRaw && m != methodFloats && m != methodGrid {
-		return corrupt("bad method for the values")
-	}
-	if m == methodGrid && in.byte() != typePair(t, t) {
-		return corrupt("bad types for the values")
-	}
 	var err error
-	if m == methodGrid {
+	switch m := Method(in.byte()); {
+	case m == methodGrid && in.byte() == typePair(t, t):
 		err = c.decodeDense(sp.x, t, in, sp.base)
-	} else {
+	case m == methodFloats || m == methodRaw:
 		err = c.decode(sp.x, m, in, nil)
+	default:
+		err = corrupt("bad method for the values")
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		deposit(dst, t, sp.x, at)
 	}
-	for k, i := range at {
-		t.store(dst, int(i), t.load(sp.x, k))
-	}
-	return nil
+	return err
 }
 
 // readMarks decodes the gaps of a chunk of n values into c.sparse.marks.
@@ -169,7 +185,7 @@ func (c *Coder) readMarks(in *cursor, sizes [numBands]int, n int) error {
 	if err := c.decoder.open(in); err != nil {
 		return err
 	}
-	sp, raw := &c.sparse, bitReader{buf: in.section().rest}
+	sp, raw, pos := &c.sparse, in.section().rest, uint(0)
 	stride, left := markBytes(n), 0
 	sp.marks = resize(sp.marks, numBands*stride)
 	clear(sp.marks)
@@ -179,7 +195,7 @@ func (c *Coder) readMarks(in *cursor, sizes [numBands]int, n int) error {
 		left += size
 		ends[band] = left
 	}
-	var next [numBands]uint64
+	var next [numBands]uint
 	for first := 0; first < left; first += blockLen {
 		syms := sp.block[:min(blockLen, left-first)]
 		var runs [numBands][]byte
@@ -193,30 +209,43 @@ func (c *Coder) readMarks(in *cursor, sizes [numBands]int, n int) error {
 		if err := c.decoder.read(c.simd(), syms); err != nil {
 			return err
 		}
+		window, used := padded(raw, int(pos/8), len(syms)*maxGapBits/8+8, c.dense.spare[:]), pos%8
 		for band, run := range runs {
-			if next[band] = mark(sp.marks[band*stride:][:stride], next[band], run, &raw); next[band] > uint64(n) {
+			if next[band], used = mark(sp.marks[band*stride:][:stride], next[band], run, window, used); next[band] > uint(n) {
 				return corrupt("gap leaves the chunk")
 			}
 		}
+		if pos = pos&^7 + used; pos > 8*uint(len(raw)) {
+			return corrupt("gaps are cut short")
+		}
 	}
-	if in.bad || raw.used() != len(raw.buf) {
+	if in.bad || int(pos+7)/8 != len(raw) {
 		return corrupt("gaps do not add up")
 	}
 	return c.decoder.close()
 }
 
+// gapCodes has, for each symbol, the first gap that it stands for, the mask of its raw bits, and their number.
+var gapCodes = func() (codes [256]struct{ first, mask, width, _ uint32 }) {
+	for sym := range uint32(256) {
+		width := min(max(sym/2, 1)-1, maxGapBits)
+		codes[sym].first, codes[sym].mask, codes[sym].width = (sym-2*width)<<width, 1<<width-1, width
+	}
+	return codes
+}()
+
 // mark sets one bit of marks for each gap in syms, counting from bit next. It
 // returns the bit after the last one, and stops if that is beyond marks.
-func mark(marks []byte, next uint64, syms []byte, raw *bitReader) uint64 {
+func mark(marks []byte, next uint, syms, raw []byte, pos uint) (nextBit, end uint) {
 	for _, sym := range syms {
-		width := uint(max(sym/2, 1)-1) & 31
-		next += (uint64(sym)-uint64(2*width))<<width | raw.peek()&(1<<width-1)
-		raw.pos += width
-		if next/8 >= uint64(len(marks)) {
+		code := &gapCodes[sym]
+		next += uint(code.first + le.Uint32(raw[pos/8:pos/8+4:pos/8+4])>>(pos%8)&code.mask)
+		pos += uint(code.width)
+		if next/8 >= uint(len(marks)) {
 			break
 		}
 		marks[next/8] |= 1 << (next % 8)
 		next++
 	}
-	return next
+	return next, pos
 }

@@ -10,7 +10,7 @@ func (g *generator) convert(from, to format) {
 		var x vec
 		switch from.name {
 		case "BF16":
-			x = shl(loadValues(from, at(src, 0)), 16)
+			x = shl(unary(asm.VPMOVZXWD, at(src, 0)), 16)
 		case "F16":
 			x = unary(asm.VCVTPH2PS, at(src, 0))
 		default:
@@ -20,7 +20,7 @@ func (g *generator) convert(from, to format) {
 		case "BF16":
 			nan := greater(and(x, g.all(0x7fffffff)), g.all(0x7f800000))
 			half := add(and(shr(x, 16), g.all(1)), g.all(0x7fff))
-			g.storeValues(to, shr(add(x, unless(nan, half)), 16), at(dst, 0))
+			asm.VMOVDQU(g.halves(shr(add(x, unless(nan, half)), 16)), at(dst, 0))
 		case "F16":
 			const nearestEven = 0
 			asm.VCVTPS2PH(imm(nearestEven), x, at(dst, 0))

@@ -59,6 +59,9 @@ func unless(mask, a op) vec { return apply3(asm.VPANDN, mask, a) }
 func toFloat(a op) vec      { return unary(asm.VCVTDQ2PS, a) }
 func imm(n int) op          { return operand.U8(n) }
 
+// shlBytes moves the bytes of each half up by n.
+func shlBytes(a op, n int) vec { return apply3(asm.VPSLLDQ, a, imm(n)) }
+
 func pick(mask, yes, no op) vec {
 	r := asm.YMM()
 	asm.VPBLENDVB(mask, yes, no, r)
@@ -71,14 +74,6 @@ func load(m mem) vec {
 	return r
 }
 
-// loadValues reads eight floats' bits, one to a lane.
-func loadValues(f format, m mem) vec {
-	if f.size == 2 {
-		return unary(asm.VPMOVZXWD, m)
-	}
-	return load(m)
-}
-
 // inOrder undoes the interleaving of halves that one pack instruction leaves.
 func inOrder(a vec) vec { return apply(asm.VPERMQ, a, imm(0b11_01_10_00)) }
 
@@ -86,14 +81,6 @@ func inOrder(a vec) vec { return apply(asm.VPERMQ, a, imm(0b11_01_10_00)) }
 func (g *generator) halves(a vec) reg.Register {
 	low := []byte{0, 1, 4, 5, 8, 9, 12, 13}
 	return inOrder(shuffle(a, g.table("halves", slices.Repeat(low, 4)))).AsX()
-}
-
-func (g *generator) storeValues(f format, a vec, m mem) {
-	if f.size == 2 {
-		asm.VMOVDQU(g.halves(a), m)
-	} else {
-		asm.VMOVDQU(a, m)
-	}
 }
 
 // bytesOf packs four vectors of values under 256 into 32 bytes.
