@@ -77,7 +77,7 @@ func (s *Store) Add(ctx context.Context, path, ref string, opts AddOptions) (*Ad
 		root, err := a.add(ctx, listing, as, opts.Progress)
 		if err == nil {
 			size, delta, alone := listing.Size(), a.delta.Load(), a.alone.Load()
-			return &Added{root, size, w.StoredBytes(), size - delta - alone, delta, alone, listing.Notes}, nil
+			return &Added{root, size, w.StoredBytes(), size - delta - alone, delta, alone, append(listing.Notes, s.repo().Warnings()...)}, nil
 		}
 		if incomplete := (*repo.IncompleteError)(nil); !errors.As(err, &incomplete) || attempt == attempts {
 			return nil, err

@@ -10,6 +10,7 @@ import (
 
 	"mstore/internal/fault"
 	"mstore/internal/folder"
+	"mstore/internal/link"
 	"mstore/internal/repo"
 )
 
@@ -26,10 +27,10 @@ type Store repo.Repo
 
 func (s *Store) repo() *repo.Repo { return (*repo.Repo)(s) }
 
-// Open returns the store in a folder. It writes nothing: the first Add creates
-// the store, and until then it is empty.
+// Open returns the store in a folder, or at s3://bucket/prefix. It writes nothing:
+// the first Add creates the store, and until then it is empty.
 func Open(ctx context.Context, location string) (*Store, error) {
-	r, err := repo.Open(ctx, location)
+	r, err := repo.Open(ctx, location, link.Dialer{})
 	if err != nil {
 		return nil, err
 	}

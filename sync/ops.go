@@ -12,21 +12,22 @@ import (
 // An op is a request of one message, answered by one message.
 type op[Request, Reply any] struct {
 	name   string
+	access access
 	answer func(*peer, context.Context, Request) (Reply, error)
 }
 
 var (
-	opResolve  = op[resolveRequest, offer]{"resolve", (*peer).resolve}
-	opGreet    = op[greetRequest, greetReply]{"greet", (*peer).greet}
-	opNodes    = op[idList, blobList]{"nodes", (*peer).nodes}
-	opHolds    = op[holdsRequest, holdsReply]{"holds", (*peer).holds}
-	opSurvey   = op[surveyRequest, surveyReply]{"survey", (*peer).survey}
-	opSketches = op[idList, blobList]{"sketches", (*peer).sketches}
-	opMatch    = op[matchRequest, matchReply]{"match", (*peer).match}
-	opMeasure  = op[sendRequest, tally]{"measure", (*peer).measure}
-	opCommit   = op[commitRequest, commitReply]{"commit", (*peer).commit}
-	opModels   = op[none, []store.Model]{"models", (*peer).models}
-	opVersions = op[listRequest, []store.Info]{"versions", (*peer).versions}
+	opResolve  = op[resolveRequest, offer]{"resolve", mayRead, (*peer).resolve}
+	opGreet    = op[greetRequest, greetReply]{"greet", mayRead, (*peer).greet}
+	opNodes    = op[idList, blobList]{"nodes", mayRead, (*peer).nodes}
+	opHolds    = op[holdsRequest, holdsReply]{"holds", mayRead, (*peer).holds}
+	opSurvey   = op[surveyRequest, surveyReply]{"survey", mayRead, (*peer).survey}
+	opSketches = op[idList, blobList]{"sketches", mayRead, (*peer).sketches}
+	opMatch    = op[matchRequest, matchReply]{"match", mayRead, (*peer).match}
+	opMeasure  = op[sendRequest, tally]{"measure", mayRead, (*peer).measure}
+	opCommit   = op[commitRequest, commitReply]{"commit", mayWrite, (*peer).commit}
+	opModels   = op[none, []store.Model]{"models", mayRead, (*peer).models}
+	opVersions = op[listRequest, []store.Info]{"versions", mayRead, (*peer).versions}
 )
 
 // These two carry chunks: in the reply, and after the request's message.
@@ -35,15 +36,29 @@ const (
 	opReceive = "receive"
 )
 
-type route func(*peer, context.Context, *wire.Reader, *wire.Writer) error
+// An access is what a request needs to be allowed.
+type access int
+
+const (
+	mayRead access = iota
+	mayWrite
+)
+
+type route struct {
+	access access
+	serve  func(*peer, context.Context, *wire.Reader, *wire.Writer) error
+}
+
+// routed is any op.
+type routed interface{ route() (string, route) }
 
 func routes() map[string]route {
-	all := map[string]route{opSend: (*peer).serveSend, opReceive: (*peer).serveReceive}
-	for _, o := range []interface{ route() (string, route) }{
+	all := map[string]route{opSend: {mayRead, (*peer).serveSend}, opReceive: {mayWrite, (*peer).serveReceive}}
+	for _, o := range append([]routed{
 		opResolve, opGreet, opNodes, opHolds, opSurvey, opSketches, opMatch, opMeasure, opCommit, opModels, opVersions,
-	} {
-		name, serve := o.route()
-		all[name] = serve
+	}, careOps()...) {
+		name, r := o.route()
+		all[name] = r
 	}
 	return all
 }
@@ -52,7 +67,7 @@ func routes() map[string]route {
 func handler(open func(context.Context) (*peer, error)) wire.Handler {
 	all := routes()
 	return func(ctx context.Context, name string, r *wire.Reader, w *wire.Writer) error {
-		serve := all[name]
+		serve := all[name].serve
 		if serve == nil {
 			return fault.WithHint(fmt.Errorf("the remote mstore does not know the request %.40q", name), "upgrade it")
 		}
@@ -65,7 +80,7 @@ func handler(open func(context.Context) (*peer, error)) wire.Handler {
 }
 
 func (o op[Request, Reply]) route() (string, route) {
-	return o.name, func(p *peer, ctx context.Context, r *wire.Reader, w *wire.Writer) error {
+	return o.name, route{o.access, func(p *peer, ctx context.Context, r *wire.Reader, w *wire.Writer) error {
 		req, err := wire.Receive[Request](r)
 		if err == nil {
 			err = r.Drain()
@@ -78,7 +93,7 @@ func (o op[Request, Reply]) route() (string, route) {
 			return err
 		}
 		return wire.Send(w, reply)
-	}
+	}}
 }
 
 func (p *peer) serveSend(ctx context.Context, r *wire.Reader, w *wire.Writer) error {

@@ -74,7 +74,7 @@ func Open(location string, opts RemoteOptions) (*Remote, error) {
 
 func newRemote(name string, opts RemoteOptions) *Remote {
 	return &Remote{
-		name: name, stall: cmp.Or(opts.Timeout, transport.DefaultStall), gauge: link.NewGauge(opts.BWLimit),
+		name: name, stall: cmp.Or(opts.Timeout, link.DefaultStall), gauge: link.NewGauge(opts.BWLimit),
 		pool: source.NewPool(), close: func() error { return nil },
 	}
 }
@@ -124,6 +124,7 @@ func ServeStream(ctx context.Context, location string, in io.Reader, out io.Writ
 // A lazyStore opens on the first request, so that the client hears of any failure.
 type lazyStore struct {
 	location string
+	via      link.Dialer
 	pool     source.Pool
 
 	mu   gosync.Mutex
@@ -134,7 +135,7 @@ func (s *lazyStore) peer(ctx context.Context) (*peer, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.repo == nil {
-		r, err := repo.Open(ctx, s.location)
+		r, err := repo.Open(ctx, s.location, s.via)
 		if err != nil {
 			return nil, err
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"mstore/internal/index"
 	"mstore/internal/sketch"
 	"mstore/internal/source"
 	"mstore/internal/wire"
@@ -53,8 +54,8 @@ func (p *peer) survey(ctx context.Context, req surveyRequest) (reply surveyReply
 			most = i
 		}
 	}
-	if reply.Tensors[most].Saving > 0 {
-		reply.Relative = p.nameOf(ctx, wanted[most].Set, wanted[most].Name, p.storedBase(tensors[most]))
+	if reply.Tensors[most].Saving > 0 && p.view != nil {
+		reply.Relative = p.nameOf(ctx, wanted[most].Set, wanted[most].Name, p.firstCopy(tensors[most]).Base())
 	}
 	return reply, nil
 }
@@ -94,36 +95,37 @@ func (p *peer) surveyTensor(t *merkle.Tensor, w source.Wanted, common []merkle.I
 		return s, err
 	}
 	s.Poor = base.Tensor == nil || !w.Query.Related(base.Cost)
-	if !s.Poor && !base.YieldsTo(0) || !search && p.view != nil && p.storedBase(t).IsZero() {
+	if s.Poor && p.view != nil {
+		// Of a store's many relatives, the one worth naming is the base that it uses itself.
+		if c := p.firstCopy(t); c.Depth > 0 {
+			s.Saving = saving(t, w.Query.Alone()-8*float64(c.Stored*c.Type.Width())/float64(c.Size))
+		}
+	}
+	if !s.Poor && !base.YieldsTo(0) || !search && p.view != nil {
 		return s, nil
 	}
 	matches, err := p.src.Similar(w.Query, source.Shortlist+1)
-	matches = slices.DeleteFunc(matches, func(m sketch.Match) bool { return m.Tensor == t.ID || !base.YieldsTo(m.Cost) })
-	if len(matches) == 0 {
-		return s, err
-	}
 	for _, m := range matches {
+		if m.Tensor == t.ID || !base.YieldsTo(m.Cost) {
+			continue
+		}
 		if search {
 			s.Better = append(s.Better, m.Tensor)
 		}
+		if s.Poor && p.view == nil {
+			s.Saving = max(s.Saving, saving(t, w.Query.Alone()-m.Cost))
+		}
 	}
-	// A base's own fine-tunes are its relatives too, but nobody wants to hear that they would help.
-	if s.Poor && (p.view == nil || !p.storedBase(t).IsZero()) {
-		s.Saving = saving(t, w.Query.Alone()-matches[0].Cost)
-	}
-	return s, nil
+	return s, err
 }
 
-// storedBase returns the chunk that the tensor's first is stored against, or the zero ID.
-func (p *peer) storedBase(t *merkle.Tensor) merkle.ID {
-	if p.view == nil || len(t.Chunks) == 0 {
-		return merkle.ID{}
-	}
-	c, err := p.view.Shallowest(t.Chunks[0].ID)
+// firstCopy returns how a store keeps the tensor's first chunk, or a zero Copy.
+func (p *peer) firstCopy(t *merkle.Tensor) *index.Copy {
+	c, err := p.view.Shallowest(source.Base{Tensor: t}.Chunk(0))
 	if err != nil {
-		return merkle.ID{}
+		return &index.Copy{}
 	}
-	return c.Base()
+	return c
 }
 
 // saving turns bits per value into bytes of a tensor.
@@ -132,7 +134,7 @@ func saving(t *merkle.Tensor, bits float64) int64 {
 	for _, dim := range t.Shape {
 		values *= float64(dim)
 	}
-	return int64(max(0, min(values*bits/8, 0.7*float64(t.Size))))
+	return int64(max(0, min(values*bits/8, float64(t.Size))))
 }
 
 func (p *peer) sketches(_ context.Context, req idList) (reply blobList, err error) {

@@ -73,6 +73,8 @@ Exit codes: 0 success, 1 failure, 2 wrong usage, 3 no such model or version,
 		{"Keep models:", []*cobra.Command{a.add(), a.checkout(), a.tag()}},
 		{"Look at them:", []*cobra.Command{a.ls(), a.show(), a.cat(), a.diff()}},
 		{"Move them:", []*cobra.Command{a.estimate(), a.push(), a.pull(), a.remote()}},
+		{"Look after the store:", a.careCommands()},
+		{"Vouch for them:", a.attestCommands()},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

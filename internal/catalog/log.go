@@ -13,7 +13,6 @@ import (
 	"mstore/internal/backend"
 	"mstore/internal/fault"
 	"mstore/internal/work"
-	"mstore/merkle"
 )
 
 // LogDir is the backend folder that holds a folder of log entries for each name.
@@ -27,8 +26,9 @@ const parallelReads = 16
 type Catalog struct {
 	backend backend.Backend
 
-	mu   sync.Mutex
-	seen map[string]*Model // entries never change, so only newer ones are read again
+	mu       sync.Mutex
+	seen     map[string]*Model // entries never change, so only newer ones are read again
+	cacheDir string
 }
 
 // New returns the catalog in b.
@@ -93,50 +93,60 @@ func (c *Catalog) Model(ctx context.Context, name string) (*Model, error) {
 	if err := CheckName(name); err != nil {
 		return nil, err
 	}
-	c.mu.Lock()
-	m := c.seen[name]
-	c.mu.Unlock()
-	if m == nil {
-		m = &Model{Name: name, Tags: map[string]merkle.ID{}}
-	}
-	infos, err := c.backend.List(ctx, logPath(name))
+	known, err := c.recall(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	last := m.Entries
-	for _, info := range infos {
-		if n, err := strconv.Atoi(info.Name); err == nil && entryPath(name, n) == logPath(name)+"/"+info.Name {
-			last = max(last, n)
-		}
+	entries, err := c.entriesAfter(ctx, known)
+	if err != nil || len(entries) == 0 {
+		return known, err
 	}
-	if last == m.Entries {
-		return m, nil
-	}
-	// A listing may miss entries that appear during it, but hardly this many.
-	if last > len(infos)+1000 {
-		return nil, fault.Errorf(fault.ErrCorrupt, "the log of %s ends at entry %d but has only %d", name, last, len(infos))
-	}
-	entries := make([]Entry, last-m.Entries)
-	err = work.EachOn(ctx, parallelReads, len(entries), func(_ *struct{}, i int) (err error) {
-		path := entryPath(name, m.Entries+1+i)
-		if entries[i], err = backend.ReadSealed[Entry](ctx, c.backend, path); errors.Is(err, fs.ErrNotExist) {
-			return fault.Errorf(fault.ErrCorrupt, "the store's file %s is missing", path)
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	m = m.clone()
+	m := known.clone()
 	for _, e := range entries {
 		if err := m.apply(e); err != nil {
 			return nil, err
 		}
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.seen[name] = m
+	c.remember(m)
 	return m, nil
+}
+
+// entriesAfter returns the entries that m has not seen.
+func (c *Catalog) entriesAfter(ctx context.Context, m *Model) (entries []Entry, err error) {
+	// A known log has usually grown by little, and may be long to list.
+	for m.Entries > 0 && len(entries) < 4 {
+		e, err := backend.ReadSealed[Entry](ctx, c.backend, entryPath(m.Name, m.Entries+len(entries)+1))
+		if errors.Is(err, fs.ErrNotExist) {
+			return entries, nil
+		} else if err != nil {
+			return nil, err
+		}
+		entries = append(entries, e)
+	}
+	infos, err := c.backend.List(ctx, logPath(m.Name))
+	if err != nil {
+		return nil, err
+	}
+	seen := m.Entries + len(entries)
+	last := seen
+	for _, info := range infos {
+		if n, err := strconv.Atoi(info.Name); err == nil && entryPath(m.Name, n) == logPath(m.Name)+"/"+info.Name {
+			last = max(last, n)
+		}
+	}
+	// A listing may miss entries that appear during it, but hardly this many.
+	if last > len(infos)+1000 {
+		return nil, fault.Errorf(fault.ErrCorrupt, "the log of %s ends at entry %d but has only %d", m.Name, last, len(infos))
+	}
+	rest := make([]Entry, last-seen)
+	err = work.EachOn(ctx, parallelReads, len(rest), func(_ *struct{}, i int) (err error) {
+		path := entryPath(m.Name, seen+1+i)
+		if rest[i], err = backend.ReadSealed[Entry](ctx, c.backend, path); errors.Is(err, fs.ErrNotExist) {
+			return fault.Errorf(fault.ErrCorrupt, "the store's file %s is missing", path)
+		}
+		return err
+	})
+	return append(entries, rest...), err
 }
 
 // Append adds the entry that decide makes from the model's present state, or

@@ -43,15 +43,16 @@ type Model struct {
 	Name     string
 	Versions []Version // in the order of adding
 	Tags     map[string]merkle.ID
-	Entries  int // the length of the log
+	Entries  int       // the length of the log
+	Changed  time.Time // of its last entry
 }
 
 func (m *Model) clone() *Model {
-	return &Model{m.Name, slices.Clone(m.Versions), maps.Clone(m.Tags), m.Entries}
+	return &Model{m.Name, slices.Clone(m.Versions), maps.Clone(m.Tags), m.Entries, m.Changed}
 }
 
 func (m *Model) apply(e Entry) error {
-	m.Entries++
+	m.Entries, m.Changed = m.Entries+1, e.Time
 	isRoot := func(v Version) bool { return v.Root == e.Root }
 	switch e.Op {
 	case OpAdd:

@@ -60,9 +60,10 @@ type Record struct {
 	Root merkle.ID `json:"root"`
 	Size int64     `json:"size"` // of its files
 	About
-	// Packs, with their sizes, held all that the version needed when the record
-	// was written. It is a hint: gc moves data without rewriting records.
-	Packs map[pack.Name]int64 `json:"packs"`
+	// These packs, with their sizes, held all that the version needed when the
+	// record was written. They are a hint: gc moves data without rewriting records.
+	Packs     map[pack.Name]int64 `json:"packs"`                // its own nodes and chunks
+	BasePacks map[pack.Name]int64 `json:"base_packs,omitempty"` // only what its chunks are coded against
 }
 
 // PutRecord publishes a record, and returns the file name for a log entry to cite.

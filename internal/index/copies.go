@@ -18,6 +18,8 @@ type Copy struct {
 	Pack pack.Name
 	pack.Entry
 	Data []byte // the stored bytes of a node or sketch; nil for a chunk
+
+	ChunksEnd int64 // where the pack's last chunk ends; Add works it out
 }
 
 // Contents is what the index takes from one pack.
@@ -25,6 +27,35 @@ type Contents struct {
 	Name   pack.Name
 	Size   int64
 	Copies []Copy
+
+	Unsketched bool // its sketches are left out, and a later Add may bring them
+}
+
+// PackInfo is what the index knows of a whole pack.
+type PackInfo struct {
+	Size, ChunksEnd int64
+	Unsketched      bool
+}
+
+func (p PackInfo) encode() []byte {
+	b := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, uint64(p.Size)), uint64(p.ChunksEnd))
+	if p.Unsketched {
+		return append(b, 1)
+	}
+	return append(b, 0)
+}
+
+// pack returns the zero PackInfo for a pack that is unknown.
+func (t tx) pack(name []byte) (PackInfo, error) {
+	value := t.packs.Get(name)
+	if value == nil {
+		return PackInfo{}, nil
+	}
+	value, err := unseal(name, value)
+	if err != nil {
+		return PackInfo{}, err
+	}
+	return PackInfo{int64(binary.LittleEndian.Uint64(value)), int64(binary.LittleEndian.Uint64(value[8:])), value[16] != 0}, nil
 }
 
 const keySize = 1 + len(merkle.ID{})
@@ -52,11 +83,16 @@ func (x *Index) Add(packs []Contents) error {
 		var names, copies, files []item
 		var sketches []Copy
 		for _, p := range packs {
-			if t.packs.Get(p.Name[:]) != nil {
+			if known, err := t.pack(p.Name[:]); err != nil {
+				return err
+			} else if known.Size > 0 && (!known.Unsketched || p.Unsketched) {
 				continue
 			}
-			names = append(names, item{p.Name[:], binary.AppendUvarint(nil, uint64(p.Size))})
+			info := PackInfo{Size: p.Size, Unsketched: p.Unsketched}
 			for _, c := range p.Copies {
+				if c.Kind == pack.Chunk {
+					info.ChunksEnd = max(info.ChunksEnd, c.Offset+int64(c.Stored))
+				}
 				key := binary.BigEndian.AppendUint32(append(objectKey(c.Key), p.Name[:]...), uint32(c.Offset))
 				copies = append(copies, item{key, varbuf.AppendString(c.AppendFields(make([]byte, 0, 64+len(c.Data))), c.Data)})
 				if c.Kind == pack.Sketch {
@@ -65,6 +101,7 @@ func (x *Index) Add(packs []Contents) error {
 					files = append(files, item{sum, c.ID[:]})
 				}
 			}
+			names = append(names, item{p.Name[:], info.encode()})
 		}
 		for b, items := range map[*bolt.Bucket][]item{t.packs: names, t.copies: copies, t.files: files} {
 			if err := putSorted(b, items); err != nil {
@@ -97,34 +134,24 @@ func (x *Index) Drop(names []pack.Name) error {
 	})
 }
 
-// Packs returns the size of every known pack.
-func (x *Index) Packs() (map[pack.Name]int64, error) {
-	sizes := map[pack.Name]int64{}
-	return sizes, x.view(func(t tx) error {
-		return t.packs.ForEach(func(key, value []byte) error {
-			value, err := unseal(key, value)
-			if err == nil {
-				size, _ := binary.Uvarint(value)
-				sizes[pack.Name(key)] = int64(size)
-			}
+// Packs returns every known pack.
+func (x *Index) Packs() (map[pack.Name]PackInfo, error) {
+	packs := map[pack.Name]PackInfo{}
+	return packs, x.view(func(t tx) error {
+		return t.packs.ForEach(func(key, _ []byte) (err error) {
+			packs[pack.Name(key)], err = t.pack(key)
 			return err
 		})
 	})
 }
 
-// PackSize returns the size of a pack, or 0 if it is unknown.
-func (x *Index) PackSize(name pack.Name) (size int64, err error) {
+// Pack returns the zero PackInfo for a pack that is unknown.
+func (x *Index) Pack(name pack.Name) (info PackInfo, err error) {
 	err = x.view(func(t tx) error {
-		value := t.packs.Get(name[:])
-		if value == nil {
-			return nil
-		}
-		value, err := unseal(name[:], value)
-		n, _ := binary.Uvarint(value)
-		size = int64(n)
+		info, err = t.pack(name[:])
 		return err
 	})
-	return size, err
+	return info, err
 }
 
 // Copies returns every copy of an object, the shallowest first.
@@ -138,9 +165,13 @@ func (x *Index) Copies(k pack.Key) (copies []Copy, err error) {
 				return err
 			}
 			found := Copy{Pack: pack.Name(key[keySize:]), Entry: pack.Entry{Key: k, Offset: int64(binary.BigEndian.Uint32(key[len(key)-4:]))}}
-			if t.packs.Get(found.Pack[:]) == nil {
+			info, err := t.pack(found.Pack[:])
+			if err != nil {
+				return err
+			} else if info.Size == 0 {
 				continue
 			}
+			found.ChunksEnd = info.ChunksEnd
 			r := varbuf.NewReader(value)
 			found.ReadFields(&r)
 			found.Data = append(found.Data, r.String(merkle.MaxNodeSize)...)

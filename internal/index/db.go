@@ -48,7 +48,7 @@ const (
 
 // A change to any bucket's layout renames them all, which makes older indexes look damaged.
 const (
-	bucketPacks    = "1/packs"    // pack name → size
+	bucketPacks    = "1/packs"    // pack name → PackInfo
 	bucketCopies   = "1/copies"   // kind, ID, pack name, offset → table entry; for a node, its bytes too
 	bucketFiles    = "1/files"    // SHA-256 of a file → its node
 	bucketFamilies = "1/families" // family, serial → tensor ID, sketch

@@ -3,7 +3,6 @@ package link
 
 import (
 	"io"
-	"net"
 	"sync/atomic"
 	"time"
 
@@ -64,14 +63,3 @@ func (g gauged) Write(p []byte) (written int, err error) {
 
 // Stream returns rw, measured.
 func (g *Gauge) Stream(rw io.ReadWriter) io.ReadWriter { return gauged{rw, g} }
-
-type conn struct {
-	net.Conn
-	stream io.ReadWriter
-}
-
-func (c conn) Read(p []byte) (int, error)  { return c.stream.Read(p) }
-func (c conn) Write(p []byte) (int, error) { return c.stream.Write(p) }
-
-// Conn returns c, measured.
-func (g *Gauge) Conn(c net.Conn) net.Conn { return conn{c, g.Stream(c)} }

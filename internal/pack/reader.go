@@ -12,8 +12,8 @@ import (
 	"mstore/internal/work"
 )
 
-// tailGuess is enough for the table of most packs, which then costs one read.
-const tailGuess = 64 << 10
+// tailGuess is enough for the table of a pack of full chunks, which then costs one read.
+const tailGuess = 8 << 10
 
 // ReadTable reads the contents of the pack, whose file has the given size.
 func ReadTable(ctx context.Context, b backend.Backend, name Name, size int64) (Table, error) {
@@ -30,9 +30,9 @@ func ReadTable(ctx context.Context, b backend.Backend, name Name, size int64) (T
 	if length > maxTable || start < int64(len(header)) {
 		return Table{}, corrupt(name, "is cut short, or its footer is damaged")
 	}
-	if size-start > int64(len(tail)) {
-		tail = make([]byte, size-start)
-		if err := readAt(ctx, b, name, tail, start); err != nil {
+	if more := size - start - int64(len(tail)); more > 0 {
+		tail = append(make([]byte, more, size-start), tail...)
+		if err := readAt(ctx, b, name, tail[:more], start); err != nil {
 			return Table{}, err
 		}
 	}

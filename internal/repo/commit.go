@@ -57,6 +57,7 @@ type commit struct {
 	nodes    merkle.NodeMap
 	sketches map[merkle.ID]*sketch.Sketch
 	as       Naming
+	direct   map[pack.Name]bool  // those of needed that hold the version's own objects
 	needed   map[pack.Name]int64 // with their sizes, once secured
 }
 
@@ -73,7 +74,7 @@ func (c *commit) checkName() error {
 // gc is not deleting, and that exist or are the Writer's own.
 func (c *commit) secure() error {
 	for {
-		c.needed = map[pack.Name]int64{}
+		c.needed, c.direct = map[pack.Name]int64{}, map[pack.Name]bool{}
 		for _, step := range []func() error{c.needChunks, c.needNodes, c.needSketches, c.drain} {
 			if err := step(); err != nil {
 				return err
@@ -128,12 +129,33 @@ func (c *commit) needChunks() error {
 			for _, link := range chain {
 				c.needed[link.Pack] = 0
 			}
+			if err := c.noteDirect(chain[0]); err != nil {
+				return err
+			}
 		}
 	}
 	if len(lacking) > 0 {
 		return &IncompleteError{lacking}
 	}
 	return nil
+}
+
+// noteDirect notes the packs with a copy of one of the version's chunks. On a
+// distant store that includes spare copies, which readers need to hear of.
+func (c *commit) noteDirect(top index.Copy) error {
+	c.direct[top.Pack] = true
+	if top.Skip == 0 || !c.repo.Distant() {
+		return nil
+	}
+	copies, err := c.copies(top.Key)
+	if spare, ok := c.spares[top.ID]; ok && !c.avoids(spare) {
+		copies = append(copies, index.Copy{Pack: spare})
+	}
+	for _, spare := range copies {
+		c.needed[spare.Pack], c.direct[spare.Pack] = 0, true
+	}
+	_, err = present(err)
+	return err
 }
 
 // ownChain is chain, with the Writer's own copies counted in.
@@ -195,12 +217,12 @@ func (c *commit) need(key pack.Key, encode func() ([]byte, error)) error {
 		if err != nil {
 			return err
 		}
-		if err := c.write(pack.Entry{Key: key}, data); err != nil {
+		if err := c.write(mainLane, pack.Entry{Key: key}, data); err != nil {
 			return err
 		}
 		found = c.written[key]
 	}
-	c.needed[found.Pack] = 0
+	c.needed[found.Pack], c.direct[found.Pack] = 0, true
 	return nil
 }
 
@@ -216,8 +238,9 @@ func (c *commit) probe(names []pack.Name) error {
 			if sizes[i] = p.Size; !p.published {
 				return nil
 			}
-		} else if err := c.repo.indexed(c.ctx, func(x *index.Index) (err error) {
-			sizes[i], err = x.PackSize(names[i])
+		} else if err := c.repo.indexed(c.ctx, func(x *index.Index) error {
+			known, err := x.Pack(names[i])
+			sizes[i] = known.Size
 			return err
 		}); err != nil {
 			return err
@@ -233,6 +256,13 @@ func (c *commit) probe(names []pack.Name) error {
 		c.needed[name] = sizes[i]
 	}
 	return err
+}
+
+func (c *commit) record(about catalog.About) *catalog.Record {
+	r := &catalog.Record{Root: c.version.Root, Size: c.version.Size(), About: about, Packs: maps.Clone(c.needed), BasePacks: maps.Clone(c.needed)}
+	maps.DeleteFunc(r.Packs, func(name pack.Name, _ int64) bool { return !c.direct[name] })
+	maps.DeleteFunc(r.BasePacks, func(name pack.Name, _ int64) bool { return c.direct[name] })
+	return r
 }
 
 // appendLog writes the version's record, then the log entry that makes it exist.
@@ -259,7 +289,7 @@ func (c *commit) appendLog() error {
 		}
 		if record == "" {
 			var err error
-			record, err = c.repo.catalog.PutRecord(c.ctx, c.owner, &catalog.Record{Root: root, Size: c.version.Size(), About: about, Packs: c.needed})
+			record, err = c.repo.catalog.PutRecord(c.ctx, c.owner, c.record(about))
 			if err != nil {
 				return nil, c.fail(err)
 			}

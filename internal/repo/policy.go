@@ -15,6 +15,9 @@ const (
 	workLimit = 6 * denseWork
 )
 
+// maxDepth keeps depths within their byte, also where a chain has been cut short beneath a copy.
+const maxDepth = 200
+
 // linkWork takes a delta to be sparse when it is under 2% of its chunk.
 func linkWork(stored, size int) int {
 	if stored*50 < size {
@@ -60,7 +63,7 @@ func skip(chain []index.Copy, stored, size int) (back int, level uint8) {
 		}
 		switch {
 		case back+run <= links && !slices.ContainsFunc(chain[back:back+run], unlike):
-		case back < links && chainWork(chain[back:])+linkWork(stored, size) > limit:
+		case back < links && (chainWork(chain[back:])+linkWork(stored, size) > limit || chain[back].Depth >= maxDepth):
 			run, level = 1, max(level, chain[back].Skip)
 		default:
 			return back, level

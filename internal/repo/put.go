@@ -2,7 +2,6 @@ package repo
 
 import (
 	"errors"
-	"fmt"
 
 	"mstore/internal/codec"
 	"mstore/internal/fault"
@@ -77,42 +76,50 @@ func (w *Writer) PutEncoded(s *source.Scratch, c *source.Encoded) (plain codec.C
 // store writes a verified payload, made against chain[0] if against anything.
 // Where policy wants a base further down that chain, it codes plain again.
 func (w *Writer) store(s *source.Scratch, id merkle.ID, plain codec.Chunk, payload []byte, chain []index.Copy) (delta bool, err error) {
-	e := pack.Entry{Key: pack.Key{Kind: pack.Chunk, ID: id}, Size: len(plain.Data), Type: plain.Type}
+	var back int
+	var level uint8
 	if codec.MethodOf(payload).UsesBase() {
-		var back int
-		if back, e.Skip = skip(chain, len(payload), e.Size); back > 0 {
-			chain = chain[back:]
-			from, err := w.decode(s, chain, s.Base)
-			if s.Base = from.Data; errors.Is(err, fault.ErrCorrupt) {
-				from = codec.Chunk{}
-			} else if err != nil {
-				return false, err
-			}
-			if payload, err = s.Encode(plain, from); err != nil {
+		back, level = skip(chain, len(payload), len(plain.Data))
+	}
+	if back > 0 {
+		// S3 cannot code a delta for a reader, and most readers hold the version before.
+		if w.repo.Distant() && linkWork(len(payload), len(plain.Data)) < denseWork {
+			if err := w.write(spareLane, entryFor(id, plain, payload, chain, 0), payload); err != nil {
 				return false, err
 			}
 		}
-	}
-	if e.Method = codec.MethodOf(payload); e.Method.UsesBase() {
-		if e.Depth, e.Needs = chain[0].Depth+1, []pack.Key{chain[0].Key}; e.Depth == 0 {
-			return false, fmt.Errorf("chunk %s lies too deep to be a base", chain[0].ID.Short())
+		chain = chain[back:]
+		from, err := w.decode(s, chain, s.Base)
+		if s.Base = from.Data; errors.Is(err, fault.ErrCorrupt) {
+			from = codec.Chunk{}
+		} else if err != nil {
+			return false, err
 		}
-	} else {
-		e.Skip = 0
+		if payload, err = s.Encode(plain, from); err != nil {
+			return false, err
+		}
 	}
-	return e.Depth > 0, w.write(e, payload)
+	e := entryFor(id, plain, payload, chain, level)
+	return e.Depth > 0, w.write(mainLane, e, payload)
+}
+
+func entryFor(id merkle.ID, plain codec.Chunk, payload []byte, chain []index.Copy, level uint8) pack.Entry {
+	e := pack.Entry{Key: pack.Key{Kind: pack.Chunk, ID: id}, Size: len(plain.Data), Type: plain.Type, Method: codec.MethodOf(payload)}
+	if e.Method.UsesBase() {
+		e.Depth, e.Skip, e.Needs = chain[0].Depth+1, level, []pack.Key{chain[0].Key}
+	}
+	return e
 }
 
 // PutSketch stores a tensor's sketch, unless it is nil or the tensor has one.
 func (w *Writer) PutSketch(tensor merkle.ID, s *sketch.Sketch) error {
-	if s == nil {
-		return nil
-	}
-	key := pack.Key{Kind: pack.Sketch, ID: tensor}
-	if c, err := w.find(key); c != nil || err != nil {
+	if c, err := w.find(pack.Key{Kind: pack.Sketch, ID: tensor}); s == nil || c != nil || err != nil {
 		return err
 	}
-	return w.write(pack.Entry{Key: key}, s.Encode())
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sketches[tensor] = s
+	return nil
 }
 
 // find returns a usable copy of a node or sketch, the Writer's own included, or nil.

@@ -72,9 +72,15 @@ func (v *View) restore(s *source.Scratch, id merkle.ID, buf []byte) (codec.Chunk
 	}
 }
 
-// decode applies a chain from its last link up. A copy that fails is avoided from then on.
+// decode returns the chunk at the top of a chain. It takes buf over.
 func (v *View) decode(s *source.Scratch, chain []index.Copy, buf []byte) (codec.Chunk, error) {
-	c := codec.Chunk{Data: buf[:0]}
+	n, start := v.fromNearby(s, chain, buf)
+	return v.apply(s, chain[:n], start)
+}
+
+// apply turns c, the base of the last link, into the chunk of the first. A copy
+// that fails is avoided from then on.
+func (v *View) apply(s *source.Scratch, chain []index.Copy, c codec.Chunk) (codec.Chunk, error) {
 	for i := len(chain) - 1; i >= 0; i-- {
 		link := &chain[i]
 		var err error
@@ -99,6 +105,11 @@ func (v *View) decode(s *source.Scratch, chain []index.Copy, buf []byte) (codec.
 }
 
 func (v *View) readCopy(c *index.Copy, buf []byte) ([]byte, error) {
+	if blocks := v.repo.blocks; blocks != nil {
+		if buf = work.Sized(buf, c.Stored); blocks.read(v.ctx, c, buf) && pack.Checksum(buf) == c.CRC {
+			return buf, nil
+		}
+	}
 	buf, err := pack.Read(v.ctx, v.repo.backend, c.Pack, &c.Entry, buf)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = fault.Errorf(fault.ErrCorrupt, "pack %s is missing", c.Pack)

@@ -30,8 +30,11 @@ func (r *Repo) indexPlaces(storeID string) (places []string) {
 	if f, ok := r.backend.(*backend.Folder); ok && !f.Networked() {
 		places = append(places, filepath.Join(f.Dir(), "index.db"))
 	}
-	name := merkle.Sum([]byte(storeID + r.location)).String()[:32] + ".db"
-	return append(places, userdir.Cache("indexes", name), inTempDir)
+	return append(places, userdir.Cache("indexes", r.cacheName(storeID)+".db"), inTempDir)
+}
+
+func (r *Repo) cacheName(storeID string) string {
+	return merkle.Sum([]byte(storeID + r.location)).String()[:32]
 }
 
 // indexed runs fn on the index. If that fails, it rebuilds or moves the index
@@ -124,42 +127,55 @@ func (r *Repo) fill(ctx context.Context, x *index.Index) error {
 		return err
 	}
 	var gone []pack.Name
-	for name := range known {
+	for name, p := range known {
 		if _, ok := fresh[name]; !ok {
 			gone = append(gone, name)
+		} else if !p.Unsketched {
+			delete(fresh, name)
 		}
-		delete(fresh, name)
 	}
 	if len(gone) > 0 {
 		if err := x.Drop(gone); err != nil {
 			return err
 		}
 	}
-	return r.addPacks(ctx, x, fresh)
+	return r.addPacks(ctx, x, fresh, false)
+}
+
+// learnHinted indexes the packs that the bases of resolved versions were in.
+func (r *Repo) learnHinted(ctx context.Context) error {
+	r.learning.Lock()
+	defer r.learning.Unlock()
+	r.mu.Lock()
+	hinted := r.hinted
+	r.hinted = map[pack.Name]int64{}
+	r.mu.Unlock()
+	return r.learn(ctx, hinted)
 }
 
 // learn indexes the packs of one version, so that reading it needs no listing.
+// A reader has no use for sketches, so distant ones are left for a Refresh.
 func (r *Repo) learn(ctx context.Context, packs map[pack.Name]int64) error {
 	return r.indexed(ctx, func(x *index.Index) error {
 		fresh := map[pack.Name]int64{}
 		for name, size := range packs {
-			if known, err := x.PackSize(name); err != nil {
+			if known, err := x.Pack(name); err != nil {
 				return err
-			} else if known == 0 {
+			} else if known.Size == 0 {
 				fresh[name] = size
 			}
 		}
-		return r.addPacks(ctx, x, fresh)
+		return r.addPacks(ctx, x, fresh, r.Distant())
 	})
 }
 
 // addPacks leaves out packs that are gone or unreadable. Whoever needs their
 // contents finds them missing, and says so.
-func (r *Repo) addPacks(ctx context.Context, x *index.Index, sizes map[pack.Name]int64) error {
+func (r *Repo) addPacks(ctx context.Context, x *index.Index, sizes map[pack.Name]int64, unsketched bool) error {
 	for names := range slices.Chunk(slices.Collect(maps.Keys(sizes)), packsPerBatch) {
 		batch := make([]index.Contents, len(names))
 		err := work.EachOn(ctx, parallelReads, len(names), func(_ *struct{}, i int) error {
-			contents, err := r.readContents(ctx, names[i], sizes[names[i]])
+			contents, err := r.readContents(ctx, names[i], sizes[names[i]], unsketched)
 			if err == nil {
 				batch[i] = contents
 			} else if !isLoss(err) {
@@ -179,8 +195,8 @@ func (r *Repo) addPacks(ctx context.Context, x *index.Index, sizes map[pack.Name
 	return nil
 }
 
-func (r *Repo) readContents(ctx context.Context, name pack.Name, size int64) (index.Contents, error) {
-	contents := index.Contents{Name: name, Size: size}
+func (r *Repo) readContents(ctx context.Context, name pack.Name, size int64, unsketched bool) (index.Contents, error) {
+	contents := index.Contents{Name: name, Size: size, Unsketched: unsketched}
 	table, err := pack.ReadTable(ctx, r.backend, name, size)
 	if err != nil {
 		return contents, err
@@ -190,7 +206,7 @@ func (r *Repo) readContents(ctx context.Context, name pack.Name, size int64) (in
 			contents.Copies = append(contents.Copies, index.Copy{Pack: name, Entry: e})
 		}
 	}
-	err = pack.Walk(ctx, r.backend, &table, func(e *pack.Entry) bool { return e.Kind != pack.Chunk },
+	err = pack.Walk(ctx, r.backend, &table, func(e *pack.Entry) bool { return e.Kind == pack.Node || e.Kind == pack.Sketch && !unsketched },
 		func(e *pack.Entry, data []byte, damage error) error {
 			if damage == nil {
 				contents.Copies = append(contents.Copies, index.Copy{Pack: name, Entry: *e, Data: slices.Clone(data)})

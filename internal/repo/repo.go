@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -25,7 +26,9 @@ import (
 	"mstore/internal/catalog"
 	"mstore/internal/fault"
 	"mstore/internal/index"
+	"mstore/internal/link"
 	"mstore/internal/pack"
+	"mstore/internal/userdir"
 )
 
 // FormatVersion numbers the layout of a store.
@@ -43,18 +46,31 @@ type Repo struct {
 	location string
 	backend  backend.Backend
 	catalog  *catalog.Catalog
+	blocks   *blockCache // nil unless the backend is distant
+
+	learning          sync.Mutex // makes a second miss wait for what the first is learning
+	probed            sync.Once
+	ignoresConditions atomic.Bool
 
 	index atomic.Pointer[index.Index] // nil until the store is known to exist
 
 	mu      sync.Mutex // guards the rest, and is held while the index is filled
 	places  []string   // where the index is, then where it may move to
 	tempDir string
+	hinted  map[pack.Name]int64 // base packs of resolved versions, not yet looked at
 }
 
-// Open returns the store at location, which need not exist. It writes nothing.
-func Open(ctx context.Context, location string) (*Repo, error) {
+// Open returns the store in a folder or at an s3:// URL. It need not exist, and nothing is written.
+func Open(ctx context.Context, location string, via link.Dialer) (*Repo, error) {
+	if strings.HasPrefix(location, "s3://") {
+		b, err := backend.NewS3(ctx, location, via)
+		if err != nil {
+			return nil, err
+		}
+		return OpenBackend(ctx, strings.TrimSuffix(location, "/"), b)
+	}
 	if strings.Contains(location, "://") {
-		return nil, fault.Errorf(fault.ErrUsage, "%q is not a folder, which is where a store lives", location)
+		return nil, fault.Errorf(fault.ErrUsage, "a store is a folder or an s3:// URL; other URLs are remotes, for push and pull")
 	}
 	dir, err := filepath.Abs(location)
 	if err != nil {
@@ -63,9 +79,13 @@ func Open(ctx context.Context, location string) (*Repo, error) {
 	return OpenBackend(ctx, dir, backend.NewFolder(dir))
 }
 
-// OpenBackend is [Open] for a given backend, which messages call location.
+// OpenBackend is [Open] for a given backend, which messages call location. If
+// that is a URL, the backend is taken to be distant.
 func OpenBackend(ctx context.Context, location string, b backend.Backend) (*Repo, error) {
-	r := &Repo{location: location, backend: b, catalog: catalog.New(b)}
+	r := &Repo{location: location, backend: b, catalog: catalog.New(b), hinted: map[pack.Name]int64{}}
+	if strings.Contains(location, "://") {
+		r.blocks = newBlockCache(b)
+	}
 	_, err := r.Exists(ctx)
 	return r, err
 }
@@ -85,6 +105,26 @@ func (r *Repo) Close() error {
 
 // Location returns where the store is, for messages.
 func (r *Repo) Location() string { return r.location }
+
+// Distant reports whether every read and request costs enough to plan around, as on S3.
+func (r *Repo) Distant() bool { return r.blocks != nil }
+
+// Warnings returns what the user should know about the store after writing to it.
+func (r *Repo) Warnings() []string {
+	if r.ignoresConditions.Load() {
+		return []string{r.location + " ignores conditional writes: two writers at once may lose a name or a tag, so write to it one at a time"}
+	}
+	return nil
+}
+
+// probeConditions writes one name twice. The second write must be refused.
+func (r *Repo) probeConditions(ctx context.Context) {
+	name := backend.TempDir + "/" + rand.Text()
+	if backend.Put(ctx, r.backend, name, []byte("1")) == nil {
+		r.ignoresConditions.Store(backend.Put(ctx, r.backend, name, []byte("2")) == nil)
+		_ = r.backend.Delete(ctx, name)
+	}
+}
 
 // Catalog returns the store's names and records.
 func (r *Repo) Catalog() *catalog.Catalog { return r.catalog }
@@ -110,6 +150,9 @@ func (r *Repo) Exists(ctx context.Context) (bool, error) {
 	if r.index.Load() == nil {
 		r.places = r.indexPlaces(f.ID)
 		r.index.Store(index.New(r.places[0]))
+		if r.Distant() {
+			r.catalog.CacheIn(userdir.Cache("logs", r.cacheName(f.ID)))
+		}
 	}
 	return true, nil
 }
@@ -176,6 +219,9 @@ func (r *Repo) Resolve(ctx context.Context, ref catalog.Ref) (Found, error) {
 	if err != nil {
 		return Found{}, fmt.Errorf("%s: %w", ref, err)
 	}
+	r.mu.Lock()
+	maps.Copy(r.hinted, record.BasePacks)
+	r.mu.Unlock()
 	return Found{m, record}, r.learn(ctx, record.Packs)
 }
 

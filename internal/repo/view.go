@@ -11,6 +11,7 @@ import (
 	"mstore/internal/index"
 	"mstore/internal/pack"
 	"mstore/internal/sketch"
+	"mstore/internal/source"
 	"mstore/merkle"
 )
 
@@ -19,6 +20,8 @@ type View struct {
 	ctx   context.Context
 	repo  *Repo
 	nodes sync.Map // merkle.ID → *merkle.Node
+
+	nearby source.Source // or nil
 
 	rebuild sync.Once
 
@@ -83,19 +86,20 @@ func (m missing) Error() string {
 }
 func (missing) Is(target error) bool { return target == fault.ErrCorrupt }
 
-// persist runs read until it finds no damage. gc may have moved the data, so
-// it reloads the index first, and as a last resort rebuilds it.
+// persist runs read until it finds no damage. The index may be behind, or gc may
+// have moved the data, so it tries ever more thorough ways to bring it up to date.
 func (v *View) persist(read func() error) error {
 	err := read()
-	for attempt := 0; attempt < 3 && errors.Is(err, fault.ErrCorrupt); attempt++ {
-		var reload error
-		if attempt < 2 {
-			reload = v.repo.Refresh(v.ctx)
-		} else {
-			v.rebuild.Do(func() { reload = v.repo.Rebuild(v.ctx) })
+	rebuild := func(ctx context.Context) (err error) {
+		v.rebuild.Do(func() { err = v.repo.Rebuild(ctx) })
+		return err
+	}
+	for _, reload := range []func(context.Context) error{v.repo.learnHinted, v.repo.Refresh, v.repo.Refresh, rebuild} {
+		if !errors.Is(err, fault.ErrCorrupt) {
+			break
 		}
-		if reload != nil {
-			return reload
+		if err := reload(v.ctx); err != nil {
+			return err
 		}
 		if again := read(); again == nil || !errors.As(again, new(missing)) {
 			err = again // otherwise the first error says more

@@ -3,7 +3,6 @@ package repo
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"sync"
 
@@ -11,6 +10,7 @@ import (
 
 	"mstore/internal/index"
 	"mstore/internal/pack"
+	"mstore/internal/sketch"
 	"mstore/merkle"
 )
 
@@ -19,6 +19,17 @@ import (
 const (
 	packSize         = 32 << 20
 	transferPackSize = 12 << 20
+)
+
+// A lane is a series of packs.
+type lane int
+
+const (
+	mainLane lane = iota
+	// spareLane has second copies of chunks: on a distant store, the delta from
+	// the version before. Apart, either kind can be read, or dropped, without the other.
+	spareLane
+	lanes
 )
 
 // A Writer adds objects to a store. Its Put methods are safe for concurrent
@@ -32,12 +43,14 @@ type Writer struct {
 
 	flushing errgroup.Group
 
-	mu      sync.Mutex
-	open    *pack.Writer
-	packs   []*writtenPack
-	written map[pack.Key]*index.Copy // nil while a chunk is being encoded
-	stored  int64
-	failure error
+	mu       sync.Mutex
+	open     [lanes]*writtenPack
+	packs    []*writtenPack
+	written  map[pack.Key]*index.Copy // nil while a chunk is being encoded
+	spares   map[merkle.ID]pack.Name
+	sketches map[merkle.ID]*sketch.Sketch // wait here, so that chunks lie side by side
+	stored   int64
+	failure  error
 }
 
 type writtenPack struct {
@@ -59,10 +72,14 @@ func (r *Repo) NewTransfer(ctx context.Context, root merkle.ID) (*Writer, error)
 	if err := r.create(ctx); err != nil {
 		return nil, err
 	}
+	if r.Distant() {
+		r.probed.Do(func() { r.probeConditions(ctx) })
+	}
 	if err := r.Refresh(ctx); err != nil {
 		return nil, err
 	}
 	w := &Writer{View: r.View(ctx), transfer: root, written: map[pack.Key]*index.Copy{}}
+	w.spares, w.sketches = map[merkle.ID]pack.Name{}, map[merkle.ID]*sketch.Sketch{}
 	_, _ = rand.Read(w.owner[:])
 	w.flushing.SetLimit(2)
 	return w, w.AvoidDoomed()
@@ -75,59 +92,72 @@ func (w *Writer) StoredBytes() int64 {
 	return w.stored
 }
 
-// write appends an object to the open pack.
-func (w *Writer) write(e pack.Entry, data []byte) error {
+// write appends an object to the lane's open pack.
+func (w *Writer) write(l lane, e pack.Entry, data []byte) error {
 	e.CRC = pack.Checksum(data)
-	w.mu.Lock()
-	err := w.writeLocked(e, data)
-	var full *writtenPack
-	if err == nil && (w.open.Size >= packSize || w.open.Size >= transferPackSize && !w.transfer.IsZero()) {
-		full, err = w.finishLocked()
+	limit := int64(packSize)
+	if !w.transfer.IsZero() {
+		limit = transferPackSize
 	}
+	w.mu.Lock()
+	err := w.writeLocked(l, e, data)
 	w.mu.Unlock()
 	if err != nil {
 		return w.fail(err)
 	}
-	if full != nil {
-		w.flush(full)
-	}
-	return nil
+	return w.finish(l, limit)
 }
 
-func (w *Writer) writeLocked(e pack.Entry, data []byte) (err error) {
+func (w *Writer) writeLocked(l lane, e pack.Entry, data []byte) (err error) {
 	if w.failure != nil {
 		return w.failure
 	}
-	if w.open == nil {
+	if w.open[l] == nil {
 		if len(w.packs) == 0 {
 			if err := w.claimOwn(); err != nil {
 				return err
 			}
 		}
-		if w.open, err = pack.Create(w.ctx, w.repo.backend, w.owner); err != nil {
+		fresh, err := pack.Create(w.ctx, w.repo.backend, w.owner)
+		if err != nil {
 			return err
 		}
-		w.packs = append(w.packs, &writtenPack{Writer: w.open})
+		w.open[l] = &writtenPack{Writer: fresh}
+		w.packs = append(w.packs, w.open[l])
 	}
-	c := index.Copy{Pack: w.open.Name}
-	if c.Entry, err = w.open.Add(e, data); err != nil {
-		w.failure = err
-		return err
+	p := w.open[l]
+	c := index.Copy{Pack: p.Name}
+	if c.Entry, w.failure = p.Add(e, data); w.failure != nil {
+		return w.failure
 	}
 	if e.Kind != pack.Chunk {
 		c.Data = data
 	}
-	p := w.packs[len(w.packs)-1]
-	p.copies, w.written[e.Key] = append(p.copies, c), &c
+	if p.copies = append(p.copies, c); l == spareLane {
+		w.spares[e.ID] = p.Name
+	} else {
+		w.written[e.Key] = &c
+	}
 	return nil
 }
 
-func (w *Writer) finishLocked() (*writtenPack, error) {
-	p := w.packs[len(w.packs)-1]
-	w.open = nil
-	w.failure = p.Finish()
-	w.stored += p.Size
-	return p, w.failure
+// finish closes the lane's open pack if it has reached size, and starts making it durable.
+func (w *Writer) finish(l lane, size int64) error {
+	w.mu.Lock()
+	p, err := w.open[l], w.failure
+	full := p != nil && p.Size >= size && err == nil
+	if full {
+		err = p.Finish()
+		w.open[l], w.stored, w.failure = nil, w.stored+p.Size, err
+	}
+	w.mu.Unlock()
+	if err != nil {
+		return w.fail(err)
+	}
+	if full {
+		w.flush(p)
+	}
+	return nil
 }
 
 // fail makes every later write fail too, and returns err with its context.
@@ -155,19 +185,20 @@ func (w *Writer) flush(p *writtenPack) {
 	})
 }
 
-// drain finishes the open pack, and waits until all packs are durable.
+// drain finishes the open packs, and waits until all packs are durable.
 func (w *Writer) drain() error {
-	err := w.failure
-	if w.open != nil && err == nil {
-		var p *writtenPack
-		if p, err = w.finishLocked(); err == nil {
-			w.flush(p)
+	for id, s := range w.sketches {
+		delete(w.sketches, id)
+		if err := w.write(mainLane, pack.Entry{Key: pack.Key{Kind: pack.Sketch, ID: id}}, s.Encode()); err != nil {
+			return err
 		}
 	}
-	if err = errors.Join(err, w.flushing.Wait()); err != nil {
-		return w.fail(err)
+	for l := range lanes {
+		if err := w.finish(l, 0); err != nil {
+			return err
+		}
 	}
-	return nil
+	return w.flushing.Wait()
 }
 
 // Seal publishes and indexes all that has been put. No Put may run beside it.

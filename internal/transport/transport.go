@@ -11,9 +11,6 @@ import (
 	"mstore/internal/wire"
 )
 
-// DefaultStall is how long a link may carry nothing before it counts as broken.
-const DefaultStall = time.Minute
-
 // A Transport connects when it is first used, and again after a failure.
 type Transport interface {
 	// RoundTrip sends what request writes, and meanwhile lets reply read the

@@ -1,0 +1,99 @@
+package repo
+
+import (
+	"errors"
+	"math"
+
+	"mstore/internal/codec"
+	"mstore/internal/fault"
+	"mstore/internal/index"
+	"mstore/internal/pack"
+	"mstore/internal/source"
+	"mstore/merkle"
+)
+
+// With a distant store the client does both sides' work. What the client holds
+// itself then never needs to be read from the store.
+
+// SetNearby makes the View decode from src's chunks where it can, instead of reading their chains.
+func (v *View) SetNearby(src source.Source) { v.nearby = src }
+
+// fromNearby returns the first link of chain that the nearby source gives, with
+// its bytes, or len(chain). It takes buf over.
+func (v *View) fromNearby(s *source.Scratch, chain []index.Copy, buf []byte) (int, codec.Chunk) {
+	for i := 0; v.nearby != nil && i < len(chain); i++ {
+		if held, _ := v.nearby.Holds(merkle.KindChunk, chain[i].ID); held {
+			c, err := v.nearby.Read(s, chain[i].ID, buf)
+			if buf = c.Data; err == nil {
+				return i, codec.Chunk{Type: chain[i].Type, Data: buf}
+			}
+		}
+	}
+	return len(chain), codec.Chunk{Data: buf[:0]}
+}
+
+// A Route is the copies that lead to a chunk, its own first, from one that is
+// held nearby, or from nothing.
+type Route struct {
+	Links []index.Copy
+	Bytes int64 // that the links take
+}
+
+// From returns the nearby chunk that the route starts from, or the zero ID.
+func (r Route) From() merkle.ID { return r.Links[len(r.Links)-1].Base() }
+
+// Route returns the way to a chunk that reads the fewest bytes from the store.
+func (v *View) Route(id merkle.ID) (r Route, err error) {
+	err = v.persist(func() (err error) {
+		r, err = v.routeBelow(id, math.MaxUint8+1, map[place]Route{})
+		return err
+	})
+	return r, err
+}
+
+// routeBelow notes in known the rest of the way from each copy that it has tried.
+func (v *View) routeBelow(id merkle.ID, depth int, known map[place]Route) (best Route, err error) {
+	copies, err := v.copies(pack.Key{Kind: pack.Chunk, ID: id})
+	if err != nil {
+		return best, err
+	}
+	for _, c := range copies {
+		if int(c.Depth) >= depth {
+			break
+		}
+		r, tried := known[place{c.Pack, c.Offset}]
+		if !tried {
+			if r, err = v.routeThrough(c, known); err != nil && !errors.Is(err, fault.ErrCorrupt) {
+				return best, err
+			}
+			known[place{c.Pack, c.Offset}] = r
+		}
+		if r.Links != nil && (best.Links == nil || r.Bytes < best.Bytes) {
+			best = r
+		}
+	}
+	if best.Links == nil {
+		return best, missing{pack.Chunk, id}
+	}
+	return best, nil
+}
+
+func (v *View) routeThrough(c index.Copy, known map[place]Route) (Route, error) {
+	own := Route{[]index.Copy{c}, int64(c.Stored)}
+	if c.Depth == 0 {
+		return own, nil
+	}
+	if held, err := v.nearby.Holds(merkle.KindChunk, c.Base()); held || err != nil {
+		return own, err
+	}
+	rest, err := v.routeBelow(c.Base(), int(c.Depth), known)
+	if err != nil {
+		return Route{}, err
+	}
+	return Route{append(own.Links, rest.Links...), own.Bytes + rest.Bytes}, nil
+}
+
+// Follow decodes along a route. base is the chunk that it starts from, which it overwrites.
+func (v *View) Follow(s *source.Scratch, r Route, base codec.Chunk) (codec.Chunk, error) {
+	return v.apply(s, r.Links, base)
+}

@@ -1,0 +1,12 @@
+//go:build interop
+
+// Package interop tests mstore against outside programs. `make interop` installs them.
+package interop
+
+import (
+	"testing"
+
+	"mstore/internal/scripttest"
+)
+
+func TestMain(m *testing.M) { scripttest.Main(m) }
