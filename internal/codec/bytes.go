@@ -39,7 +39,7 @@ func (c *Coder) appendBytes(dst, data []byte, opaque bool) []byte {
 			best, size = methodEntropy, guess
 		}
 	}
-	if opaque || len(data) <= 2*zstdTrial || len(c.compress(data[len(data)/2:][:zstdTrial]))*(len(data)>>10) < size*(zstdTrial>>10) {
+	if opaque || len(data) <= 2*zstdTrial || c.guessZstd(data) < size {
 		if frame := c.compress(data); len(frame) < size {
 			return append(append(dst, byte(methodZstd)), frame...)
 		}
@@ -52,6 +52,11 @@ func (c *Coder) appendBytes(dst, data []byte, opaque bool) []byte {
 	return appendRaw(dst, data)
 }
 
+// guessZstd returns about how long data's frame is, from a trial on its middle.
+func (c *Coder) guessZstd(data []byte) int {
+	return len(c.compress(data[len(data)/2:][:zstdTrial])) * (len(data) >> 10) / (zstdTrial >> 10)
+}
+
 // countBytes makes data the next symbols to encode, and returns about how many bytes they will take.
 func (c *Coder) countBytes(data []byte) int {
 	c.bytes.syms = resize(c.bytes.syms, 2*len(data))
@@ -62,9 +67,9 @@ func (c *Coder) countBytes(data []byte) int {
 	c.bytes.hist.reset(1, len(data))
 	c.bytes.hist.add(syms)
 	size, distinct := c.bytes.hist.class(0).entropy()
-	// A rare symbol takes a whole slot from the others, which costs them about 1.5/4096 bits each.
+	// A rare symbol takes a whole slot from the others, so a table fits a little worse than the counts.
 	waste := cost(len(data)) * cost(distinct) * oneBit >> maxScale / 2
-	states := min(len(data)/256+6, 3*maxLanes)
+	states := min(len(data)/256+6, 3*vectorLanes)
 	return int((size+waste+cost(distinct)*entryCost+tableCost)/oneByte) + states
 }
 

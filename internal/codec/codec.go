@@ -46,14 +46,17 @@ type Coder struct {
 	rivals       [2][]byte // candidate payloads
 	sparse       sparseScratch
 	dense        denseScratch
+	terrain      terrain
 	plane        []byte
 	bytes        bytesScratch
-	syms         []byte // symbols on their way to the rANS encoder
-	twin         gridTwin
-	terrain      terrain
-	hist         histogram
-	encoder      symbolEncoder
-	decoder      symbolDecoder
+
+	// These serve one stream of symbols at a time.
+	syms    []byte // on their way to the encoder, each with its class
+	hist    histogram
+	encoder symbolEncoder
+	decoder symbolDecoder
+	work    workspace
+	twin    gridTwin
 }
 
 // simd runs the vector kernels if it is true. Each of its methods does as much

@@ -62,17 +62,20 @@ func (t Type) rawBytes(n int) int { return n*(t.mantissa()+nearBits)/8 + 40 }
 // split writes the symbol and class of each value of x to syms, and its raw bits
 // to raw from bit pos on. It returns where they end. base may be nil.
 func (c *Coder) split(g grid, syms, raw []byte, pos int, x, base []byte) int {
-	done, pos := c.simd().split(g, syms, raw, pos, x, base)
-	for size := g.t.Width(); done*size < len(x); done += blockLen {
-		from, to := done*size, min((done+blockLen)*size, len(x))
-		pos = c.twin.on(g).split(syms[2*done:], raw, pos, x[from:to], part(base, from, to))
+	size := g.t.Width()
+	for from := 0; from < len(x); from += blockLen * size {
+		to, done := min(from+blockLen*size, len(x)), 0
+		done, pos = c.simd().split(g, &c.work, syms[from/size*2:], raw, pos, x[from:to], part(base, from, to))
+		if rest := from + done*size; rest < to {
+			pos = c.twin.on(g).split(syms[rest/size*2:], raw, pos, x[rest:to], part(base, rest, to))
+		}
 	}
 	return pos
 }
 
 // join undoes split for a block, given the symbols without their classes. An escape comes out as its base.
 func (c *Coder) join(g grid, dst, syms, raw []byte, pos int, base []byte) int {
-	done, pos := c.simd().join(g, dst, syms, raw, pos, base)
+	done, pos := c.simd().join(g, &c.work, dst, syms, raw, pos, base)
 	if from := done * g.t.Width(); from < len(dst) {
 		pos = c.twin.on(g).join(dst[from:], syms[done:], raw, pos, part(base, from, len(dst)))
 	}
@@ -93,8 +96,11 @@ func (g grid) classify(v simd, dst, base []byte) {
 			return d & (d >> 15 & ones * 0xff)
 		}
 		for ; len(dst) >= 4 && len(base) >= 8; dst, base = dst[4:], base[8:] {
-			four := subFloor(le.Uint64(base)>>mant&exps, origin)
-			four -= subFloor(four, last)
+			four := le.Uint64(base) >> mant & exps
+			if g.origin > 0 || g.last < 255 {
+				four = subFloor(four, origin)
+				four -= subFloor(four, last)
+			}
 			four = (four | four>>8) & 0x0000ffff0000ffff
 			le.PutUint32(dst, uint32(four|four>>16))
 		}

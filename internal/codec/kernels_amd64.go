@@ -5,25 +5,25 @@
 package codec
 
 //go:noescape
-func encodeSymbolsAVX2(buf *byte, n int, out int, states *[32]uint32, table *uint32, scale int) (start int)
+func encodeSymbolsAVX2(buf *byte, n int, out int, states *[64]uint32, lanes int, table *uint32, scale int) (start int)
 
 //go:noescape
-func decodeSymbolsAVX2(syms *byte, n int, states *[32]uint32, words *byte, table *uint32, scale int) (used int)
+func decodeSymbolsAVX2(syms *byte, n int, states *[64]uint32, lanes int, words *byte, table *uint32, scale int) (used int)
 
 //go:noescape
-func decodeClassedAVX2(syms *byte, n int, states *[32]uint32, words *byte, table *uint32, scale int) (used int)
+func decodeClassedAVX2(syms *byte, n int, states *[64]uint32, lanes int, words *byte, table *uint32, scale int) (used int)
 
 //go:noescape
-func splitAloneBF16(syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
+func splitAloneBF16(work *byte, syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
 
 //go:noescape
-func joinAloneBF16(dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
+func joinAloneBF16(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
 
 //go:noescape
-func splitDeltaBF16(syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
+func splitDeltaBF16(work *byte, syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
 
 //go:noescape
-func joinDeltaBF16(dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
+func joinDeltaBF16(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
 
 //go:noescape
 func classifyBF16(dst *byte, base *byte, n int, origin int, last int)
@@ -38,16 +38,16 @@ func convertBF16ToF16(dst *byte, src *byte, n int)
 func convertBF16ToF32(dst *byte, src *byte, n int)
 
 //go:noescape
-func splitAloneF16(syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
+func splitAloneF16(work *byte, syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
 
 //go:noescape
-func joinAloneF16(dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
+func joinAloneF16(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
 
 //go:noescape
-func splitDeltaF16(syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
+func splitDeltaF16(work *byte, syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
 
 //go:noescape
-func joinDeltaF16(dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
+func joinDeltaF16(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
 
 //go:noescape
 func classifyF16(dst *byte, base *byte, n int, origin int, last int)
@@ -62,16 +62,16 @@ func convertF16ToBF16(dst *byte, src *byte, n int)
 func convertF16ToF32(dst *byte, src *byte, n int)
 
 //go:noescape
-func splitAloneF32(syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
+func splitAloneF32(work *byte, syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
 
 //go:noescape
-func joinAloneF32(dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
+func joinAloneF32(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
 
 //go:noescape
-func splitDeltaF32(syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
+func splitDeltaF32(work *byte, syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
 
 //go:noescape
-func joinDeltaF32(dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
+func joinDeltaF32(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
 
 //go:noescape
 func classifyF32(dst *byte, base *byte, n int, origin int, last int)

@@ -4,411 +4,420 @@
 
 #include "textflag.h"
 
-// func encodeSymbolsAVX2(buf *byte, n int, out int, states *[32]uint32, table *uint32, scale int) (start int)
+// func encodeSymbolsAVX2(buf *byte, n int, out int, states *[64]uint32, lanes int, table *uint32, scale int) (start int)
 // Requires: AVX, AVX2, POPCNT
-TEXT ·encodeSymbolsAVX2(SB), NOSPLIT, $0-56
+TEXT ·encodeSymbolsAVX2(SB), NOSPLIT, $0-64
 	MOVQ         buf+0(FP), AX
-	MOVQ         table+32(FP), CX
+	MOVQ         table+40(FP), CX
 	MOVQ         out+16(FP), DX
 	MOVQ         n+8(FP), BX
 	LEAQ         (AX)(BX*2), BX
 	LEAQ         spill<>+0(SB), SI
+	MOVQ         scale+48(FP), DI
+	VMOVD        DI, X0
+	VPBROADCASTD X0, Y0
+	VMOVDQU      all1<>+0(SB), Y1
+	VPSLLVD      Y0, Y1, Y1
+	VMOVDQU      all1f<>+0(SB), Y2
+	VPSUBD       Y0, Y2, Y2
 	MOVQ         states+24(FP), DI
-	VMOVDQU      (DI), Y0
-	VMOVDQU      32(DI), Y1
-	VMOVDQU      64(DI), Y2
-	VMOVDQU      96(DI), Y3
-	MOVQ         scale+40(FP), DI
-	VMOVD        DI, X4
-	VPBROADCASTD X4, Y4
-	VMOVDQU      all1<>+0(SB), Y5
-	VPSLLVD      Y4, Y5, Y5
-	VMOVDQU      all1f<>+0(SB), Y6
-	VPSUBD       Y4, Y6, Y6
-	MOVQ         n+8(FP), DI
+	MOVQ         lanes+32(FP), R8
+	ADDQ         $-32, R8
+	SHLQ         $0x02, R8
+	MOVQ         R8, R9
+	MOVQ         n+8(FP), R10
 
-loop:
+loop10:
+	VMOVDQU      (DI)(R9*1), Y3
+	VMOVDQU      32(DI)(R9*1), Y4
+	VMOVDQU      64(DI)(R9*1), Y5
+	VMOVDQU      96(DI)(R9*1), Y6
 	ADDQ         $-64, BX
-	MOVWLZX      48(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y7
-	MOVWLZX      50(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y8
+	MOVWLZX      48(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y7
+	MOVWLZX      50(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y8
 	VPBLENDD     $0x02, Y8, Y7, Y7
-	MOVWLZX      52(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y8
-	MOVWLZX      54(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y9
+	MOVWLZX      52(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y8
+	MOVWLZX      54(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y9
 	VPBLENDD     $0x08, Y9, Y8, Y8
 	VPBLENDD     $0x0c, Y8, Y7, Y7
-	MOVWLZX      56(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y8
-	MOVWLZX      58(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y9
+	MOVWLZX      56(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y8
+	MOVWLZX      58(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y9
 	VPBLENDD     $0x20, Y9, Y8, Y8
-	MOVWLZX      60(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y9
-	MOVWLZX      62(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y10
+	MOVWLZX      60(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y9
+	MOVWLZX      62(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPBLENDD     $0xc0, Y9, Y8, Y8
 	VPBLENDD     $0xf0, Y8, Y7, Y7
-	MOVWLZX      32(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y8
-	MOVWLZX      34(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y9
+	MOVWLZX      32(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y8
+	MOVWLZX      34(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y9
 	VPBLENDD     $0x02, Y9, Y8, Y8
-	MOVWLZX      36(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y9
-	MOVWLZX      38(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y10
+	MOVWLZX      36(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y9
+	MOVWLZX      38(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
 	VPBLENDD     $0x0c, Y9, Y8, Y8
-	MOVWLZX      40(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y9
-	MOVWLZX      42(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y10
+	MOVWLZX      40(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y9
+	MOVWLZX      42(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVWLZX      44(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y10
-	MOVWLZX      46(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y11
+	MOVWLZX      44(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y10
+	MOVWLZX      46(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPBLENDD     $0xc0, Y10, Y9, Y9
 	VPBLENDD     $0xf0, Y9, Y8, Y8
-	MOVWLZX      16(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y9
-	MOVWLZX      18(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y10
+	MOVWLZX      16(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y9
+	MOVWLZX      18(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVWLZX      20(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y10
-	MOVWLZX      22(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y11
+	MOVWLZX      20(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y10
+	MOVWLZX      22(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
 	VPBLENDD     $0x0c, Y10, Y9, Y9
-	MOVWLZX      24(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y10
-	MOVWLZX      26(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y11
+	MOVWLZX      24(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y10
+	MOVWLZX      26(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      28(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y11
-	MOVWLZX      30(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y12
+	MOVWLZX      28(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y11
+	MOVWLZX      30(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPBLENDD     $0xc0, Y11, Y10, Y10
 	VPBLENDD     $0xf0, Y10, Y9, Y9
-	MOVWLZX      (BX), R8
-	VPBROADCASTD (CX)(R8*4), Y10
-	MOVWLZX      2(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y11
+	MOVWLZX      (BX), R11
+	VPBROADCASTD (CX)(R11*4), Y10
+	MOVWLZX      2(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      4(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y11
-	MOVWLZX      6(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y12
+	MOVWLZX      4(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y11
+	MOVWLZX      6(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
 	VPBLENDD     $0x0c, Y11, Y10, Y10
-	MOVWLZX      8(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y11
-	MOVWLZX      10(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y12
+	MOVWLZX      8(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y11
+	MOVWLZX      10(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      12(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y12
-	MOVWLZX      14(BX), R8
-	VPBROADCASTD (CX)(R8*4), Y13
+	MOVWLZX      12(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y12
+	MOVWLZX      14(BX), R11
+	VPBROADCASTD (CX)(R11*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPBLENDD     $0xc0, Y12, Y11, Y11
 	VPBLENDD     $0xf0, Y11, Y10, Y10
-	VPSRLVD      Y6, Y3, Y11
+	VPSRLVD      Y2, Y6, Y11
 	VPSRLD       $0x10, Y7, Y12
 	VPADDD       allffffffff<>+0(SB), Y12, Y12
 	VPCMPGTD     Y12, Y11, Y11
-	VMOVMSKPS    Y11, R8
-	POPCNTL      R8, R9
-	SHLL         $0x04, R8
-	VPSHUFB      halves<>+0(SB), Y3, Y12
+	VMOVMSKPS    Y11, R11
+	POPCNTL      R11, R12
+	SHLL         $0x04, R11
+	VPSHUFB      halves<>+0(SB), Y6, Y12
 	VPERMQ       $0xd8, Y12, Y12
-	VPSHUFB      (SI)(R8*1), X12, X12
+	VPSHUFB      (SI)(R11*1), X12, X12
 	VMOVDQU      X12, -16(AX)(DX*1)
-	ADDL         R9, R9
-	SUBQ         R9, DX
+	ADDL         R12, R12
+	SUBQ         R12, DX
 	VPAND        all10<>+0(SB), Y11, Y11
-	VPSRLVD      Y11, Y3, Y3
-	VPSRLVD      Y6, Y2, Y11
+	VPSRLVD      Y11, Y6, Y6
+	VPSRLVD      Y2, Y5, Y11
 	VPSRLD       $0x10, Y8, Y12
 	VPADDD       allffffffff<>+0(SB), Y12, Y12
 	VPCMPGTD     Y12, Y11, Y11
-	VMOVMSKPS    Y11, R8
-	POPCNTL      R8, R9
-	SHLL         $0x04, R8
-	VPSHUFB      halves<>+0(SB), Y2, Y12
+	VMOVMSKPS    Y11, R11
+	POPCNTL      R11, R12
+	SHLL         $0x04, R11
+	VPSHUFB      halves<>+0(SB), Y5, Y12
 	VPERMQ       $0xd8, Y12, Y12
-	VPSHUFB      (SI)(R8*1), X12, X12
+	VPSHUFB      (SI)(R11*1), X12, X12
 	VMOVDQU      X12, -16(AX)(DX*1)
-	ADDL         R9, R9
-	SUBQ         R9, DX
+	ADDL         R12, R12
+	SUBQ         R12, DX
 	VPAND        all10<>+0(SB), Y11, Y11
-	VPSRLVD      Y11, Y2, Y2
-	VPSRLVD      Y6, Y1, Y11
+	VPSRLVD      Y11, Y5, Y5
+	VPSRLVD      Y2, Y4, Y11
 	VPSRLD       $0x10, Y9, Y12
 	VPADDD       allffffffff<>+0(SB), Y12, Y12
 	VPCMPGTD     Y12, Y11, Y11
-	VMOVMSKPS    Y11, R8
-	POPCNTL      R8, R9
-	SHLL         $0x04, R8
-	VPSHUFB      halves<>+0(SB), Y1, Y12
+	VMOVMSKPS    Y11, R11
+	POPCNTL      R11, R12
+	SHLL         $0x04, R11
+	VPSHUFB      halves<>+0(SB), Y4, Y12
 	VPERMQ       $0xd8, Y12, Y12
-	VPSHUFB      (SI)(R8*1), X12, X12
+	VPSHUFB      (SI)(R11*1), X12, X12
 	VMOVDQU      X12, -16(AX)(DX*1)
-	ADDL         R9, R9
-	SUBQ         R9, DX
+	ADDL         R12, R12
+	SUBQ         R12, DX
 	VPAND        all10<>+0(SB), Y11, Y11
-	VPSRLVD      Y11, Y1, Y1
-	VPSRLVD      Y6, Y0, Y11
+	VPSRLVD      Y11, Y4, Y4
+	VPSRLVD      Y2, Y3, Y11
 	VPSRLD       $0x10, Y10, Y12
 	VPADDD       allffffffff<>+0(SB), Y12, Y12
 	VPCMPGTD     Y12, Y11, Y11
-	VMOVMSKPS    Y11, R8
-	POPCNTL      R8, R9
-	SHLL         $0x04, R8
-	VPSHUFB      halves<>+0(SB), Y0, Y12
+	VMOVMSKPS    Y11, R11
+	POPCNTL      R11, R12
+	SHLL         $0x04, R11
+	VPSHUFB      halves<>+0(SB), Y3, Y12
 	VPERMQ       $0xd8, Y12, Y12
-	VPSHUFB      (SI)(R8*1), X12, X12
+	VPSHUFB      (SI)(R11*1), X12, X12
 	VMOVDQU      X12, -16(AX)(DX*1)
-	ADDL         R9, R9
-	SUBQ         R9, DX
+	ADDL         R12, R12
+	SUBQ         R12, DX
 	VPAND        all10<>+0(SB), Y11, Y11
-	VPSRLVD      Y11, Y0, Y0
+	VPSRLVD      Y11, Y3, Y3
 	VPSRLD       $0x10, Y7, Y11
-	VCVTDQ2PS    Y3, Y12
+	VCVTDQ2PS    Y6, Y12
 	VCVTDQ2PS    Y11, Y13
 	VDIVPS       Y13, Y12, Y12
 	VSUBPS       all3f000000<>+0(SB), Y12, Y12
 	VCVTTPS2DQ   Y12, Y12
 	VPMULLD      Y11, Y12, Y13
-	VPSUBD       Y13, Y3, Y3
-	VPCMPGTD     Y3, Y11, Y13
-	VPSUBD       Y11, Y5, Y11
+	VPSUBD       Y13, Y6, Y6
+	VPCMPGTD     Y6, Y11, Y13
+	VPSUBD       Y11, Y1, Y11
 	VPANDN       Y11, Y13, Y11
-	VPSLLVD      Y4, Y12, Y12
+	VPSLLVD      Y0, Y12, Y12
 	VPAND        allffff<>+0(SB), Y7, Y7
 	VPADDD       Y7, Y12, Y7
-	VPADDD       Y11, Y3, Y3
-	VPADDD       Y7, Y3, Y3
+	VPADDD       Y11, Y6, Y6
+	VPADDD       Y7, Y6, Y6
 	VPSRLD       $0x10, Y8, Y7
-	VCVTDQ2PS    Y2, Y11
+	VCVTDQ2PS    Y5, Y11
 	VCVTDQ2PS    Y7, Y12
 	VDIVPS       Y12, Y11, Y11
 	VSUBPS       all3f000000<>+0(SB), Y11, Y11
 	VCVTTPS2DQ   Y11, Y11
 	VPMULLD      Y7, Y11, Y12
-	VPSUBD       Y12, Y2, Y2
-	VPCMPGTD     Y2, Y7, Y12
-	VPSUBD       Y7, Y5, Y7
+	VPSUBD       Y12, Y5, Y5
+	VPCMPGTD     Y5, Y7, Y12
+	VPSUBD       Y7, Y1, Y7
 	VPANDN       Y7, Y12, Y7
-	VPSLLVD      Y4, Y11, Y11
+	VPSLLVD      Y0, Y11, Y11
 	VPAND        allffff<>+0(SB), Y8, Y8
 	VPADDD       Y8, Y11, Y8
-	VPADDD       Y7, Y2, Y2
-	VPADDD       Y8, Y2, Y2
+	VPADDD       Y7, Y5, Y5
+	VPADDD       Y8, Y5, Y5
 	VPSRLD       $0x10, Y9, Y7
-	VCVTDQ2PS    Y1, Y8
+	VCVTDQ2PS    Y4, Y8
 	VCVTDQ2PS    Y7, Y11
 	VDIVPS       Y11, Y8, Y8
 	VSUBPS       all3f000000<>+0(SB), Y8, Y8
 	VCVTTPS2DQ   Y8, Y8
 	VPMULLD      Y7, Y8, Y11
-	VPSUBD       Y11, Y1, Y1
-	VPCMPGTD     Y1, Y7, Y11
-	VPSUBD       Y7, Y5, Y7
+	VPSUBD       Y11, Y4, Y4
+	VPCMPGTD     Y4, Y7, Y11
+	VPSUBD       Y7, Y1, Y7
 	VPANDN       Y7, Y11, Y7
-	VPSLLVD      Y4, Y8, Y8
+	VPSLLVD      Y0, Y8, Y8
 	VPAND        allffff<>+0(SB), Y9, Y9
 	VPADDD       Y9, Y8, Y8
-	VPADDD       Y7, Y1, Y1
-	VPADDD       Y8, Y1, Y1
+	VPADDD       Y7, Y4, Y4
+	VPADDD       Y8, Y4, Y4
 	VPSRLD       $0x10, Y10, Y7
-	VCVTDQ2PS    Y0, Y8
+	VCVTDQ2PS    Y3, Y8
 	VCVTDQ2PS    Y7, Y9
 	VDIVPS       Y9, Y8, Y8
 	VSUBPS       all3f000000<>+0(SB), Y8, Y8
 	VCVTTPS2DQ   Y8, Y8
 	VPMULLD      Y7, Y8, Y9
-	VPSUBD       Y9, Y0, Y0
-	VPCMPGTD     Y0, Y7, Y9
-	VPSUBD       Y7, Y5, Y7
+	VPSUBD       Y9, Y3, Y3
+	VPCMPGTD     Y3, Y7, Y9
+	VPSUBD       Y7, Y1, Y7
 	VPANDN       Y7, Y9, Y7
-	VPSLLVD      Y4, Y8, Y8
+	VPSLLVD      Y0, Y8, Y8
 	VPAND        allffff<>+0(SB), Y10, Y9
 	VPADDD       Y9, Y8, Y8
-	VPADDD       Y7, Y0, Y0
-	VPADDD       Y8, Y0, Y0
-	SUBQ         $0x20, DI
-	JG           loop
-	MOVQ         states+24(FP), AX
-	VMOVDQU      Y0, (AX)
-	VMOVDQU      Y1, 32(AX)
-	VMOVDQU      Y2, 64(AX)
-	VMOVDQU      Y3, 96(AX)
-	MOVQ         DX, start+48(FP)
+	VPADDD       Y7, Y3, Y3
+	VPADDD       Y8, Y3, Y3
+	VMOVDQU      Y3, (DI)(R9*1)
+	VMOVDQU      Y4, 32(DI)(R9*1)
+	VMOVDQU      Y5, 64(DI)(R9*1)
+	VMOVDQU      Y6, 96(DI)(R9*1)
+	XORQ         R8, R9
+	SUBQ         $0x20, R10
+	JG           loop10
+	MOVQ         DX, start+56(FP)
 	VZEROUPPER
 	RET
 
-// func decodeSymbolsAVX2(syms *byte, n int, states *[32]uint32, words *byte, table *uint32, scale int) (used int)
+// func decodeSymbolsAVX2(syms *byte, n int, states *[64]uint32, lanes int, words *byte, table *uint32, scale int) (used int)
 // Requires: AVX, AVX2, POPCNT
-TEXT ·decodeSymbolsAVX2(SB), NOSPLIT, $192-56
+TEXT ·decodeSymbolsAVX2(SB), NOSPLIT, $192-64
 	MOVQ         syms+0(FP), AX
-	MOVQ         words+24(FP), CX
-	MOVQ         table+32(FP), DX
+	MOVQ         words+32(FP), CX
+	MOVQ         table+40(FP), DX
 	LEAQ         refill<>+0(SB), BX
-	MOVQ         states+16(FP), SI
-	VMOVDQU      (SI), Y0
-	VMOVDQU      32(SI), Y1
-	VMOVDQU      64(SI), Y2
-	VMOVDQU      96(SI), Y3
-	MOVQ         scale+40(FP), SI
-	VMOVD        SI, X4
-	VPBROADCASTD X4, Y4
+	MOVQ         scale+48(FP), SI
+	VMOVD        SI, X0
+	VPBROADCASTD X0, Y0
 	LEAQ         63(SP), SI
 	ANDQ         $-64, SI
-	VMOVDQU      allffffffff<>+0(SB), Y5
-	VPSLLVD      Y4, Y5, Y5
-	MOVQ         n+8(FP), DI
+	VMOVDQU      allffffffff<>+0(SB), Y1
+	VPSLLVD      Y0, Y1, Y1
+	MOVQ         states+16(FP), DI
+	MOVQ         lanes+24(FP), R8
+	ADDQ         $-32, R8
+	SHLQ         $0x02, R8
+	MOVQ         R8, R9
+	XORQ         R9, R9
+	MOVQ         n+8(FP), R10
 
-loop:
-	VPANDN         Y0, Y5, Y6
+loop60:
+	VMOVDQU        (DI)(R9*1), Y2
+	VMOVDQU        32(DI)(R9*1), Y3
+	VMOVDQU        64(DI)(R9*1), Y4
+	VMOVDQU        96(DI)(R9*1), Y5
+	VPANDN         Y2, Y1, Y6
 	VMOVDQU        Y6, (SI)
-	VPANDN         Y1, Y5, Y6
+	VPANDN         Y3, Y1, Y6
 	VMOVDQU        Y6, 32(SI)
-	VPANDN         Y2, Y5, Y6
+	VPANDN         Y4, Y1, Y6
 	VMOVDQU        Y6, 64(SI)
-	VPANDN         Y3, Y5, Y6
+	VPANDN         Y5, Y1, Y6
 	VMOVDQU        Y6, 96(SI)
-	MOVL           (SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y6
-	MOVL           4(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y7
+	MOVL           (SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y6
+	MOVL           4(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y7
 	VPBLENDD       $0x02, Y7, Y6, Y6
-	MOVL           8(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y7
-	MOVL           12(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y8
+	MOVL           8(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y7
+	MOVL           12(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y8
 	VPBLENDD       $0x08, Y8, Y7, Y7
 	VPBLENDD       $0x0c, Y7, Y6, Y6
-	MOVL           16(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y7
-	MOVL           20(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y8
+	MOVL           16(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y7
+	MOVL           20(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y8
 	VPBLENDD       $0x20, Y8, Y7, Y7
-	MOVL           24(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y8
-	MOVL           28(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y9
+	MOVL           24(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y8
+	MOVL           28(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y9
 	VPBLENDD       $0x80, Y9, Y8, Y8
 	VPBLENDD       $0xc0, Y8, Y7, Y7
 	VPBLENDD       $0xf0, Y7, Y6, Y6
-	VPSRLVD        Y4, Y0, Y0
+	VPSRLVD        Y0, Y2, Y2
 	VPSRLD         $0x14, Y6, Y7
-	VPMULLD        Y0, Y7, Y7
+	VPMULLD        Y2, Y7, Y7
 	VPSRLD         $0x08, Y6, Y8
 	VPAND          allfff<>+0(SB), Y8, Y8
-	VPADDD         Y8, Y0, Y0
-	VPADDD         Y7, Y0, Y0
+	VPADDD         Y8, Y2, Y2
+	VPADDD         Y7, Y2, Y2
 	VPAND          allff<>+0(SB), Y6, Y6
-	MOVL           32(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y7
-	MOVL           36(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y8
+	MOVL           32(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y7
+	MOVL           36(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y8
 	VPBLENDD       $0x02, Y8, Y7, Y7
-	MOVL           40(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y8
-	MOVL           44(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y9
+	MOVL           40(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y8
+	MOVL           44(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y9
 	VPBLENDD       $0x08, Y9, Y8, Y8
 	VPBLENDD       $0x0c, Y8, Y7, Y7
-	MOVL           48(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y8
-	MOVL           52(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y9
+	MOVL           48(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y8
+	MOVL           52(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y9
 	VPBLENDD       $0x20, Y9, Y8, Y8
-	MOVL           56(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y9
-	MOVL           60(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y10
+	MOVL           56(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y9
+	MOVL           60(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y10
 	VPBLENDD       $0x80, Y10, Y9, Y9
 	VPBLENDD       $0xc0, Y9, Y8, Y8
 	VPBLENDD       $0xf0, Y8, Y7, Y7
-	VPSRLVD        Y4, Y1, Y1
+	VPSRLVD        Y0, Y3, Y3
 	VPSRLD         $0x14, Y7, Y8
-	VPMULLD        Y1, Y8, Y8
+	VPMULLD        Y3, Y8, Y8
 	VPSRLD         $0x08, Y7, Y9
 	VPAND          allfff<>+0(SB), Y9, Y9
-	VPADDD         Y9, Y1, Y1
-	VPADDD         Y8, Y1, Y1
+	VPADDD         Y9, Y3, Y3
+	VPADDD         Y8, Y3, Y3
 	VPAND          allff<>+0(SB), Y7, Y7
-	MOVL           64(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y8
-	MOVL           68(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y9
+	MOVL           64(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y8
+	MOVL           68(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y9
 	VPBLENDD       $0x02, Y9, Y8, Y8
-	MOVL           72(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y9
-	MOVL           76(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y10
+	MOVL           72(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y9
+	MOVL           76(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y10
 	VPBLENDD       $0x08, Y10, Y9, Y9
 	VPBLENDD       $0x0c, Y9, Y8, Y8
-	MOVL           80(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y9
-	MOVL           84(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y10
+	MOVL           80(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y9
+	MOVL           84(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y10
 	VPBLENDD       $0x20, Y10, Y9, Y9
-	MOVL           88(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y10
-	MOVL           92(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y11
+	MOVL           88(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y10
+	MOVL           92(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y11
 	VPBLENDD       $0x80, Y11, Y10, Y10
 	VPBLENDD       $0xc0, Y10, Y9, Y9
 	VPBLENDD       $0xf0, Y9, Y8, Y8
-	VPSRLVD        Y4, Y2, Y2
+	VPSRLVD        Y0, Y4, Y4
 	VPSRLD         $0x14, Y8, Y9
-	VPMULLD        Y2, Y9, Y9
+	VPMULLD        Y4, Y9, Y9
 	VPSRLD         $0x08, Y8, Y10
 	VPAND          allfff<>+0(SB), Y10, Y10
-	VPADDD         Y10, Y2, Y2
-	VPADDD         Y9, Y2, Y2
+	VPADDD         Y10, Y4, Y4
+	VPADDD         Y9, Y4, Y4
 	VPAND          allff<>+0(SB), Y8, Y8
-	MOVL           96(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y9
-	MOVL           100(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y10
+	MOVL           96(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y9
+	MOVL           100(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y10
 	VPBLENDD       $0x02, Y10, Y9, Y9
-	MOVL           104(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y10
-	MOVL           108(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y11
+	MOVL           104(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y10
+	MOVL           108(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y11
 	VPBLENDD       $0x08, Y11, Y10, Y10
 	VPBLENDD       $0x0c, Y10, Y9, Y9
-	MOVL           112(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y10
-	MOVL           116(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y11
+	MOVL           112(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y10
+	MOVL           116(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y11
 	VPBLENDD       $0x20, Y11, Y10, Y10
-	MOVL           120(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y11
-	MOVL           124(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y12
+	MOVL           120(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y11
+	MOVL           124(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y12
 	VPBLENDD       $0x80, Y12, Y11, Y11
 	VPBLENDD       $0xc0, Y11, Y10, Y10
 	VPBLENDD       $0xf0, Y10, Y9, Y9
-	VPSRLVD        Y4, Y3, Y3
+	VPSRLVD        Y0, Y5, Y5
 	VPSRLD         $0x14, Y9, Y10
-	VPMULLD        Y3, Y10, Y10
+	VPMULLD        Y5, Y10, Y10
 	VPSRLD         $0x08, Y9, Y11
 	VPAND          allfff<>+0(SB), Y11, Y11
-	VPADDD         Y11, Y3, Y3
-	VPADDD         Y10, Y3, Y3
+	VPADDD         Y11, Y5, Y5
+	VPADDD         Y10, Y5, Y5
 	VPAND          allff<>+0(SB), Y9, Y9
 	VPACKUSDW      Y7, Y6, Y6
 	VPACKUSDW      Y9, Y8, Y7
@@ -417,228 +426,233 @@ loop:
 	VPERMD         Y6, Y7, Y6
 	VMOVDQU        Y6, (AX)
 	VMOVDQU        all8000<>+0(SB), Y6
-	VPCMPGTD       Y0, Y6, Y6
-	VMOVMSKPS      Y6, R8
-	POPCNTL        R8, R9
-	SHLL           $0x05, R8
-	VBROADCASTI128 (CX), Y7
-	LEAQ           (CX)(R9*2), CX
-	VPSHUFB        (BX)(R8*1), Y7, Y7
-	VPAND          all10<>+0(SB), Y6, Y6
-	VPSLLVD        Y6, Y0, Y0
-	VPOR           Y7, Y0, Y0
-	VMOVDQU        all8000<>+0(SB), Y6
-	VPCMPGTD       Y1, Y6, Y6
-	VMOVMSKPS      Y6, R8
-	POPCNTL        R8, R9
-	SHLL           $0x05, R8
-	VBROADCASTI128 (CX), Y7
-	LEAQ           (CX)(R9*2), CX
-	VPSHUFB        (BX)(R8*1), Y7, Y7
-	VPAND          all10<>+0(SB), Y6, Y6
-	VPSLLVD        Y6, Y1, Y1
-	VPOR           Y7, Y1, Y1
-	VMOVDQU        all8000<>+0(SB), Y6
 	VPCMPGTD       Y2, Y6, Y6
-	VMOVMSKPS      Y6, R8
-	POPCNTL        R8, R9
-	SHLL           $0x05, R8
+	VMOVMSKPS      Y6, R11
+	POPCNTL        R11, R12
+	SHLL           $0x05, R11
 	VBROADCASTI128 (CX), Y7
-	LEAQ           (CX)(R9*2), CX
-	VPSHUFB        (BX)(R8*1), Y7, Y7
+	LEAQ           (CX)(R12*2), CX
+	VPSHUFB        (BX)(R11*1), Y7, Y7
 	VPAND          all10<>+0(SB), Y6, Y6
 	VPSLLVD        Y6, Y2, Y2
 	VPOR           Y7, Y2, Y2
 	VMOVDQU        all8000<>+0(SB), Y6
 	VPCMPGTD       Y3, Y6, Y6
-	VMOVMSKPS      Y6, R8
-	POPCNTL        R8, R9
-	SHLL           $0x05, R8
+	VMOVMSKPS      Y6, R11
+	POPCNTL        R11, R12
+	SHLL           $0x05, R11
 	VBROADCASTI128 (CX), Y7
-	LEAQ           (CX)(R9*2), CX
-	VPSHUFB        (BX)(R8*1), Y7, Y7
+	LEAQ           (CX)(R12*2), CX
+	VPSHUFB        (BX)(R11*1), Y7, Y7
 	VPAND          all10<>+0(SB), Y6, Y6
 	VPSLLVD        Y6, Y3, Y3
 	VPOR           Y7, Y3, Y3
+	VMOVDQU        all8000<>+0(SB), Y6
+	VPCMPGTD       Y4, Y6, Y6
+	VMOVMSKPS      Y6, R11
+	POPCNTL        R11, R12
+	SHLL           $0x05, R11
+	VBROADCASTI128 (CX), Y7
+	LEAQ           (CX)(R12*2), CX
+	VPSHUFB        (BX)(R11*1), Y7, Y7
+	VPAND          all10<>+0(SB), Y6, Y6
+	VPSLLVD        Y6, Y4, Y4
+	VPOR           Y7, Y4, Y4
+	VMOVDQU        all8000<>+0(SB), Y6
+	VPCMPGTD       Y5, Y6, Y6
+	VMOVMSKPS      Y6, R11
+	POPCNTL        R11, R12
+	SHLL           $0x05, R11
+	VBROADCASTI128 (CX), Y7
+	LEAQ           (CX)(R12*2), CX
+	VPSHUFB        (BX)(R11*1), Y7, Y7
+	VPAND          all10<>+0(SB), Y6, Y6
+	VPSLLVD        Y6, Y5, Y5
+	VPOR           Y7, Y5, Y5
 	ADDQ           $+32, AX
-	SUBQ           $0x20, DI
-	JG             loop
-	MOVQ           states+16(FP), AX
-	VMOVDQU        Y0, (AX)
-	VMOVDQU        Y1, 32(AX)
-	VMOVDQU        Y2, 64(AX)
-	VMOVDQU        Y3, 96(AX)
-	MOVQ           words+24(FP), AX
+	VMOVDQU        Y2, (DI)(R9*1)
+	VMOVDQU        Y3, 32(DI)(R9*1)
+	VMOVDQU        Y4, 64(DI)(R9*1)
+	VMOVDQU        Y5, 96(DI)(R9*1)
+	XORQ           R8, R9
+	SUBQ           $0x20, R10
+	JG             loop60
+	MOVQ           words+32(FP), AX
 	SUBQ           AX, CX
-	MOVQ           CX, used+48(FP)
+	MOVQ           CX, used+56(FP)
 	VZEROUPPER
 	RET
 
-// func decodeClassedAVX2(syms *byte, n int, states *[32]uint32, words *byte, table *uint32, scale int) (used int)
+// func decodeClassedAVX2(syms *byte, n int, states *[64]uint32, lanes int, words *byte, table *uint32, scale int) (used int)
 // Requires: AVX, AVX2, POPCNT
-TEXT ·decodeClassedAVX2(SB), NOSPLIT, $192-56
+TEXT ·decodeClassedAVX2(SB), NOSPLIT, $192-64
 	MOVQ         syms+0(FP), AX
-	MOVQ         words+24(FP), CX
-	MOVQ         table+32(FP), DX
+	MOVQ         words+32(FP), CX
+	MOVQ         table+40(FP), DX
 	LEAQ         refill<>+0(SB), BX
-	MOVQ         states+16(FP), SI
-	VMOVDQU      (SI), Y0
-	VMOVDQU      32(SI), Y1
-	VMOVDQU      64(SI), Y2
-	VMOVDQU      96(SI), Y3
-	MOVQ         scale+40(FP), SI
-	VMOVD        SI, X4
-	VPBROADCASTD X4, Y4
+	MOVQ         scale+48(FP), SI
+	VMOVD        SI, X0
+	VPBROADCASTD X0, Y0
 	LEAQ         63(SP), SI
 	ANDQ         $-64, SI
-	VMOVDQU      allffffffff<>+0(SB), Y5
-	VPSLLVD      Y4, Y5, Y5
-	MOVQ         n+8(FP), DI
+	VMOVDQU      allffffffff<>+0(SB), Y1
+	VPSLLVD      Y0, Y1, Y1
+	MOVQ         states+16(FP), DI
+	MOVQ         lanes+24(FP), R8
+	ADDQ         $-32, R8
+	SHLQ         $0x02, R8
+	MOVQ         R8, R9
+	XORQ         R9, R9
+	MOVQ         n+8(FP), R10
 
-loop:
-	VPANDN         Y0, Y5, Y6
+loop111:
+	VMOVDQU        (DI)(R9*1), Y2
+	VMOVDQU        32(DI)(R9*1), Y3
+	VMOVDQU        64(DI)(R9*1), Y4
+	VMOVDQU        96(DI)(R9*1), Y5
+	VPANDN         Y2, Y1, Y6
 	VPMOVZXBD      (AX), Y7
-	VPSLLVD        Y4, Y7, Y7
+	VPSLLD         $0x0c, Y7, Y7
 	VPOR           Y7, Y6, Y6
 	VMOVDQU        Y6, (SI)
-	VPANDN         Y1, Y5, Y6
+	VPANDN         Y3, Y1, Y6
 	VPMOVZXBD      8(AX), Y7
-	VPSLLVD        Y4, Y7, Y7
+	VPSLLD         $0x0c, Y7, Y7
 	VPOR           Y7, Y6, Y6
 	VMOVDQU        Y6, 32(SI)
-	VPANDN         Y2, Y5, Y6
+	VPANDN         Y4, Y1, Y6
 	VPMOVZXBD      16(AX), Y7
-	VPSLLVD        Y4, Y7, Y7
+	VPSLLD         $0x0c, Y7, Y7
 	VPOR           Y7, Y6, Y6
 	VMOVDQU        Y6, 64(SI)
-	VPANDN         Y3, Y5, Y6
+	VPANDN         Y5, Y1, Y6
 	VPMOVZXBD      24(AX), Y7
-	VPSLLVD        Y4, Y7, Y7
+	VPSLLD         $0x0c, Y7, Y7
 	VPOR           Y7, Y6, Y6
 	VMOVDQU        Y6, 96(SI)
-	MOVL           (SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y6
-	MOVL           4(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y7
+	MOVL           (SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y6
+	MOVL           4(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y7
 	VPBLENDD       $0x02, Y7, Y6, Y6
-	MOVL           8(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y7
-	MOVL           12(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y8
+	MOVL           8(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y7
+	MOVL           12(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y8
 	VPBLENDD       $0x08, Y8, Y7, Y7
 	VPBLENDD       $0x0c, Y7, Y6, Y6
-	MOVL           16(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y7
-	MOVL           20(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y8
+	MOVL           16(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y7
+	MOVL           20(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y8
 	VPBLENDD       $0x20, Y8, Y7, Y7
-	MOVL           24(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y8
-	MOVL           28(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y9
+	MOVL           24(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y8
+	MOVL           28(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y9
 	VPBLENDD       $0x80, Y9, Y8, Y8
 	VPBLENDD       $0xc0, Y8, Y7, Y7
 	VPBLENDD       $0xf0, Y7, Y6, Y6
-	VPSRLVD        Y4, Y0, Y0
+	VPSRLVD        Y0, Y2, Y2
 	VPSRLD         $0x14, Y6, Y7
-	VPMULLD        Y0, Y7, Y7
+	VPMULLD        Y2, Y7, Y7
 	VPSRLD         $0x08, Y6, Y8
 	VPAND          allfff<>+0(SB), Y8, Y8
-	VPADDD         Y8, Y0, Y0
-	VPADDD         Y7, Y0, Y0
+	VPADDD         Y8, Y2, Y2
+	VPADDD         Y7, Y2, Y2
 	VPAND          allff<>+0(SB), Y6, Y6
-	MOVL           32(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y7
-	MOVL           36(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y8
+	MOVL           32(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y7
+	MOVL           36(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y8
 	VPBLENDD       $0x02, Y8, Y7, Y7
-	MOVL           40(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y8
-	MOVL           44(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y9
+	MOVL           40(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y8
+	MOVL           44(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y9
 	VPBLENDD       $0x08, Y9, Y8, Y8
 	VPBLENDD       $0x0c, Y8, Y7, Y7
-	MOVL           48(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y8
-	MOVL           52(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y9
+	MOVL           48(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y8
+	MOVL           52(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y9
 	VPBLENDD       $0x20, Y9, Y8, Y8
-	MOVL           56(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y9
-	MOVL           60(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y10
+	MOVL           56(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y9
+	MOVL           60(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y10
 	VPBLENDD       $0x80, Y10, Y9, Y9
 	VPBLENDD       $0xc0, Y9, Y8, Y8
 	VPBLENDD       $0xf0, Y8, Y7, Y7
-	VPSRLVD        Y4, Y1, Y1
+	VPSRLVD        Y0, Y3, Y3
 	VPSRLD         $0x14, Y7, Y8
-	VPMULLD        Y1, Y8, Y8
+	VPMULLD        Y3, Y8, Y8
 	VPSRLD         $0x08, Y7, Y9
 	VPAND          allfff<>+0(SB), Y9, Y9
-	VPADDD         Y9, Y1, Y1
-	VPADDD         Y8, Y1, Y1
+	VPADDD         Y9, Y3, Y3
+	VPADDD         Y8, Y3, Y3
 	VPAND          allff<>+0(SB), Y7, Y7
-	MOVL           64(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y8
-	MOVL           68(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y9
+	MOVL           64(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y8
+	MOVL           68(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y9
 	VPBLENDD       $0x02, Y9, Y8, Y8
-	MOVL           72(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y9
-	MOVL           76(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y10
+	MOVL           72(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y9
+	MOVL           76(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y10
 	VPBLENDD       $0x08, Y10, Y9, Y9
 	VPBLENDD       $0x0c, Y9, Y8, Y8
-	MOVL           80(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y9
-	MOVL           84(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y10
+	MOVL           80(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y9
+	MOVL           84(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y10
 	VPBLENDD       $0x20, Y10, Y9, Y9
-	MOVL           88(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y10
-	MOVL           92(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y11
+	MOVL           88(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y10
+	MOVL           92(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y11
 	VPBLENDD       $0x80, Y11, Y10, Y10
 	VPBLENDD       $0xc0, Y10, Y9, Y9
 	VPBLENDD       $0xf0, Y9, Y8, Y8
-	VPSRLVD        Y4, Y2, Y2
+	VPSRLVD        Y0, Y4, Y4
 	VPSRLD         $0x14, Y8, Y9
-	VPMULLD        Y2, Y9, Y9
+	VPMULLD        Y4, Y9, Y9
 	VPSRLD         $0x08, Y8, Y10
 	VPAND          allfff<>+0(SB), Y10, Y10
-	VPADDD         Y10, Y2, Y2
-	VPADDD         Y9, Y2, Y2
+	VPADDD         Y10, Y4, Y4
+	VPADDD         Y9, Y4, Y4
 	VPAND          allff<>+0(SB), Y8, Y8
-	MOVL           96(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y9
-	MOVL           100(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y10
+	MOVL           96(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y9
+	MOVL           100(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y10
 	VPBLENDD       $0x02, Y10, Y9, Y9
-	MOVL           104(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y10
-	MOVL           108(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y11
+	MOVL           104(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y10
+	MOVL           108(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y11
 	VPBLENDD       $0x08, Y11, Y10, Y10
 	VPBLENDD       $0x0c, Y10, Y9, Y9
-	MOVL           112(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y10
-	MOVL           116(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y11
+	MOVL           112(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y10
+	MOVL           116(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y11
 	VPBLENDD       $0x20, Y11, Y10, Y10
-	MOVL           120(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y11
-	MOVL           124(SI), R8
-	VPBROADCASTD   (DX)(R8*4), Y12
+	MOVL           120(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y11
+	MOVL           124(SI), R11
+	VPBROADCASTD   (DX)(R11*4), Y12
 	VPBLENDD       $0x80, Y12, Y11, Y11
 	VPBLENDD       $0xc0, Y11, Y10, Y10
 	VPBLENDD       $0xf0, Y10, Y9, Y9
-	VPSRLVD        Y4, Y3, Y3
+	VPSRLVD        Y0, Y5, Y5
 	VPSRLD         $0x14, Y9, Y10
-	VPMULLD        Y3, Y10, Y10
+	VPMULLD        Y5, Y10, Y10
 	VPSRLD         $0x08, Y9, Y11
 	VPAND          allfff<>+0(SB), Y11, Y11
-	VPADDD         Y11, Y3, Y3
-	VPADDD         Y10, Y3, Y3
+	VPADDD         Y11, Y5, Y5
+	VPADDD         Y10, Y5, Y5
 	VPAND          allff<>+0(SB), Y9, Y9
 	VPACKUSDW      Y7, Y6, Y6
 	VPACKUSDW      Y9, Y8, Y7
@@ -647,97 +661,88 @@ loop:
 	VPERMD         Y6, Y7, Y6
 	VMOVDQU        Y6, (AX)
 	VMOVDQU        all8000<>+0(SB), Y6
-	VPCMPGTD       Y0, Y6, Y6
-	VMOVMSKPS      Y6, R8
-	POPCNTL        R8, R9
-	SHLL           $0x05, R8
-	VBROADCASTI128 (CX), Y7
-	LEAQ           (CX)(R9*2), CX
-	VPSHUFB        (BX)(R8*1), Y7, Y7
-	VPAND          all10<>+0(SB), Y6, Y6
-	VPSLLVD        Y6, Y0, Y0
-	VPOR           Y7, Y0, Y0
-	VMOVDQU        all8000<>+0(SB), Y6
-	VPCMPGTD       Y1, Y6, Y6
-	VMOVMSKPS      Y6, R8
-	POPCNTL        R8, R9
-	SHLL           $0x05, R8
-	VBROADCASTI128 (CX), Y7
-	LEAQ           (CX)(R9*2), CX
-	VPSHUFB        (BX)(R8*1), Y7, Y7
-	VPAND          all10<>+0(SB), Y6, Y6
-	VPSLLVD        Y6, Y1, Y1
-	VPOR           Y7, Y1, Y1
-	VMOVDQU        all8000<>+0(SB), Y6
 	VPCMPGTD       Y2, Y6, Y6
-	VMOVMSKPS      Y6, R8
-	POPCNTL        R8, R9
-	SHLL           $0x05, R8
+	VMOVMSKPS      Y6, R11
+	POPCNTL        R11, R12
+	SHLL           $0x05, R11
 	VBROADCASTI128 (CX), Y7
-	LEAQ           (CX)(R9*2), CX
-	VPSHUFB        (BX)(R8*1), Y7, Y7
+	LEAQ           (CX)(R12*2), CX
+	VPSHUFB        (BX)(R11*1), Y7, Y7
 	VPAND          all10<>+0(SB), Y6, Y6
 	VPSLLVD        Y6, Y2, Y2
 	VPOR           Y7, Y2, Y2
 	VMOVDQU        all8000<>+0(SB), Y6
 	VPCMPGTD       Y3, Y6, Y6
-	VMOVMSKPS      Y6, R8
-	POPCNTL        R8, R9
-	SHLL           $0x05, R8
+	VMOVMSKPS      Y6, R11
+	POPCNTL        R11, R12
+	SHLL           $0x05, R11
 	VBROADCASTI128 (CX), Y7
-	LEAQ           (CX)(R9*2), CX
-	VPSHUFB        (BX)(R8*1), Y7, Y7
+	LEAQ           (CX)(R12*2), CX
+	VPSHUFB        (BX)(R11*1), Y7, Y7
 	VPAND          all10<>+0(SB), Y6, Y6
 	VPSLLVD        Y6, Y3, Y3
 	VPOR           Y7, Y3, Y3
+	VMOVDQU        all8000<>+0(SB), Y6
+	VPCMPGTD       Y4, Y6, Y6
+	VMOVMSKPS      Y6, R11
+	POPCNTL        R11, R12
+	SHLL           $0x05, R11
+	VBROADCASTI128 (CX), Y7
+	LEAQ           (CX)(R12*2), CX
+	VPSHUFB        (BX)(R11*1), Y7, Y7
+	VPAND          all10<>+0(SB), Y6, Y6
+	VPSLLVD        Y6, Y4, Y4
+	VPOR           Y7, Y4, Y4
+	VMOVDQU        all8000<>+0(SB), Y6
+	VPCMPGTD       Y5, Y6, Y6
+	VMOVMSKPS      Y6, R11
+	POPCNTL        R11, R12
+	SHLL           $0x05, R11
+	VBROADCASTI128 (CX), Y7
+	LEAQ           (CX)(R12*2), CX
+	VPSHUFB        (BX)(R11*1), Y7, Y7
+	VPAND          all10<>+0(SB), Y6, Y6
+	VPSLLVD        Y6, Y5, Y5
+	VPOR           Y7, Y5, Y5
 	ADDQ           $+32, AX
-	SUBQ           $0x20, DI
-	JG             loop
-	MOVQ           states+16(FP), AX
-	VMOVDQU        Y0, (AX)
-	VMOVDQU        Y1, 32(AX)
-	VMOVDQU        Y2, 64(AX)
-	VMOVDQU        Y3, 96(AX)
-	MOVQ           words+24(FP), AX
+	VMOVDQU        Y2, (DI)(R9*1)
+	VMOVDQU        Y3, 32(DI)(R9*1)
+	VMOVDQU        Y4, 64(DI)(R9*1)
+	VMOVDQU        Y5, 96(DI)(R9*1)
+	XORQ           R8, R9
+	SUBQ           $0x20, R10
+	JG             loop111
+	MOVQ           words+32(FP), AX
 	SUBQ           AX, CX
-	MOVQ           CX, used+48(FP)
+	MOVQ           CX, used+56(FP)
 	VZEROUPPER
 	RET
 
-// func splitAloneBF16(syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
+// func splitAloneBF16(work *byte, syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
 // Requires: AVX, AVX2, BMI2
-TEXT ·splitAloneBF16(SB), NOSPLIT, $128-96
-	MOVQ         pivot+48(FP), AX
+TEXT ·splitAloneBF16(SB), NOSPLIT, $0-104
+	MOVQ         pivot+56(FP), AX
 	VMOVD        AX, X0
 	VPBROADCASTW X0, Y0
-	MOVQ         drop+56(FP), AX
+	MOVQ         drop+64(FP), AX
 	VMOVD        AX, X1
 	VPBROADCASTW X1, Y1
-	MOVQ         floor+64(FP), AX
+	MOVQ         floor+72(FP), AX
 	VMOVD        AX, X2
 	VPBROADCASTW X2, Y2
-	MOVQ         syms+0(FP), AX
-	MOVQ         base+32(FP), CX
-	MOVQ         x+24(FP), CX
-	MOVQ         pos+16(FP), DX
-	MOVQ         pos+16(FP), SI
-	LEAQ         63(SP), DI
-	ANDQ         $-64, DI
-	SHRQ         $0x03, DX
-	MOVQ         raw+8(FP), BX
-	ADDQ         BX, DX
-	ANDQ         $0x07, SI
-	MOVBQZX      (DX), BX
-	BZHIQ        SI, BX, BX
-	MOVQ         origin+72(FP), R8
-	VMOVD        R8, X3
+	MOVQ         syms+8(FP), AX
+	MOVQ         base+40(FP), CX
+	MOVQ         x+32(FP), CX
+	MOVQ         origin+80(FP), DX
+	VMOVD        DX, X3
 	VPBROADCASTW X3, Y3
-	MOVQ         last+80(FP), R8
-	VMOVD        R8, X3
+	MOVQ         last+88(FP), DX
+	VMOVD        DX, X3
 	VPBROADCASTW X3, Y3
-	MOVQ         n+40(FP), R8
+	MOVQ         work+0(FP), DX
+	MOVQ         n+48(FP), BX
 
-loop:
+loop162:
 	VMOVDQU  (CX), Y3
 	VPADDW   Y3, Y3, Y4
 	VPSRLW   $0x08, Y4, Y5
@@ -787,197 +792,221 @@ loop:
 	VPSRLQ   $0x20, Y3, Y3
 	VPSLLVQ  Y5, Y3, Y3
 	VPOR     Y3, Y6, Y3
-	VMOVDQU  Y3, (DI)
+	VMOVDQU  Y3, (DX)
 	VPSRLQ   $0x20, Y4, Y3
 	VPADDD   Y3, Y5, Y3
-	VMOVDQU  Y3, 32(DI)
-	SHLXQ    SI, (DI), R9
-	ORQ      R9, BX
-	ADDQ     32(DI), SI
-	MOVQ     BX, (DX)
-	MOVQ     SI, R9
-	ANDQ     $-8, R9
-	SHRXQ    R9, BX, BX
-	SHRQ     $0x03, R9
-	ADDQ     R9, DX
-	ANDQ     $0x07, SI
-	SHLXQ    SI, 8(DI), R9
-	ORQ      R9, BX
-	ADDQ     40(DI), SI
-	MOVQ     BX, (DX)
-	MOVQ     SI, R9
-	ANDQ     $-8, R9
-	SHRXQ    R9, BX, BX
-	SHRQ     $0x03, R9
-	ADDQ     R9, DX
-	ANDQ     $0x07, SI
-	SHLXQ    SI, 16(DI), R9
-	ORQ      R9, BX
-	ADDQ     48(DI), SI
-	MOVQ     BX, (DX)
-	MOVQ     SI, R9
-	ANDQ     $-8, R9
-	SHRXQ    R9, BX, BX
-	SHRQ     $0x03, R9
-	ADDQ     R9, DX
-	ANDQ     $0x07, SI
-	SHLXQ    SI, 24(DI), R9
-	ORQ      R9, BX
-	ADDQ     56(DI), SI
-	MOVQ     BX, (DX)
-	MOVQ     SI, R9
-	ANDQ     $-8, R9
-	SHRXQ    R9, BX, BX
-	SHRQ     $0x03, R9
-	ADDQ     R9, DX
-	ANDQ     $0x07, SI
+	VMOVDQU  Y3, 32(DX)
 	ADDQ     $+32, CX
 	ADDQ     $+32, AX
-	SUBQ     $0x10, R8
-	JG       loop
-	MOVQ     raw+8(FP), AX
-	SUBQ     AX, DX
-	LEAQ     (SI)(DX*8), AX
-	MOVQ     AX, end+88(FP)
+	ADDQ     $+64, DX
+	SUBQ     $0x10, BX
+	JG       loop162
+	MOVQ     raw+16(FP), AX
+	MOVQ     pos+24(FP), CX
+	MOVQ     pos+24(FP), BX
+	ANDL     $0x07, BX
+	MOVQ     CX, DX
+	SHRQ     $0x03, DX
+	MOVBQZX  (AX)(DX*1), DX
+	BZHIQ    BX, DX, DX
+	MOVQ     work+0(FP), SI
+	MOVQ     n+48(FP), DI
+
+loop169:
+	MOVQ  32(SI), R9
+	SHLXQ BX, (SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  40(SI), R9
+	SHLXQ BX, 8(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  48(SI), R9
+	SHLXQ BX, 16(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  56(SI), R9
+	SHLXQ BX, 24(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	ADDQ  $+64, SI
+	SUBQ  $0x10, DI
+	JG    loop169
+	MOVQ  CX, end+96(FP)
 	VZEROUPPER
 	RET
 
-// func joinAloneBF16(dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
+// func joinAloneBF16(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
 // Requires: AVX, AVX2
-TEXT ·joinAloneBF16(SB), NOSPLIT, $96-80
-	MOVQ         pivot+48(FP), AX
+TEXT ·joinAloneBF16(SB), NOSPLIT, $0-88
+	MOVQ         pivot+56(FP), AX
 	VMOVD        AX, X0
 	VPBROADCASTW X0, Y0
-	MOVQ         drop+56(FP), AX
+	MOVQ         drop+64(FP), AX
 	VMOVD        AX, X0
 	VPBROADCASTW X0, Y0
-	MOVQ         floor+64(FP), AX
+	MOVQ         floor+72(FP), AX
 	VMOVD        AX, X1
 	VPBROADCASTW X1, Y1
-	MOVQ         syms+8(FP), AX
-	MOVQ         base+32(FP), CX
-	MOVQ         raw+16(FP), CX
-	MOVQ         pos+24(FP), DX
-	LEAQ         63(SP), BX
-	ANDQ         $-64, BX
-	MOVQ         dst+0(FP), SI
+	MOVQ         syms+16(FP), AX
+	MOVQ         base+40(FP), CX
+	MOVQ         dst+8(FP), CX
 	VPADDW       all7000700<>+0(SB), Y1, Y1
-	LEAQ         firstBits<>+0(SB), DI
-	MOVQ         n+40(FP), R8
+	MOVQ         work+0(FP), DX
+	MOVQ         n+48(FP), BX
 
-loop:
-	VPMOVZXBW      (AX), Y2
-	VPCMPGTW       allfd00fd<>+0(SB), Y2, Y3
-	VPSUBW         all7e007e<>+0(SB), Y2, Y2
-	VPSRAW         $0x0f, Y2, Y4
-	VPXOR          Y4, Y2, Y4
-	VPMINUW        all800080<>+0(SB), Y4, Y5
-	VMOVDQU        normaliseBF16from0<>+0(SB), Y6
-	VPSHUFB        Y5, Y6, Y6
-	VPAND          allff00ff<>+0(SB), Y6, Y6
-	VMOVDQU        normaliseBF16from4<>+0(SB), Y7
-	VPSRLW         $0x04, Y5, Y5
-	VPSHUFB        Y5, Y7, Y5
-	VPMINUB        Y5, Y6, Y5
-	VPMAXUW        Y0, Y5, Y5
-	VPMINUW        alla000a<>+0(SB), Y5, Y6
-	VPANDN         Y6, Y3, Y6
-	VPSLLDQ        $0x02, Y6, Y7
-	VPADDW         Y7, Y6, Y7
-	VPSLLDQ        $0x04, Y7, Y8
-	VPADDW         Y8, Y7, Y7
-	VPSLLDQ        $0x08, Y7, Y8
-	VPADDW         Y8, Y7, Y7
-	VMOVDQU        Y7, (BX)
-	MOVQ           DX, R9
-	MOVQ           DX, R10
-	SHRQ           $0x03, R9
-	ANDL           $0x07, R10
-	MOVWLZX        14(BX), R11
-	ADDQ           R11, DX
-	SHLL           $0x04, R10
-	VBROADCASTI128 (CX)(R9*1), Y8
-	VBROADCASTI128 (DI)(R10*1), Y9
-	MOVQ           DX, R9
-	MOVQ           DX, R10
-	SHRQ           $0x03, R9
-	ANDL           $0x07, R10
-	MOVWLZX        30(BX), R11
-	ADDQ           R11, DX
-	SHLL           $0x04, R10
-	VINSERTI128    $0x01, (CX)(R9*1), Y8, Y8
-	VINSERTI128    $0x01, (DI)(R10*1), Y9, Y9
-	VPSUBW         Y6, Y7, Y7
-	VPADDW         Y9, Y7, Y7
-	VMOVDQU        pow2Down<>+0(SB), Y9
-	VPOR           all80008000<>+0(SB), Y7, Y10
-	VPSHUFB        Y10, Y9, Y9
-	VPSRLW         $0x03, Y7, Y7
-	VPSHUFB        twice<>+0(SB), Y7, Y7
-	VPADDB         all1000100<>+0(SB), Y7, Y10
-	VPSHUFB        Y10, Y8, Y10
-	VPADDB         allfffefffe<>+0(SB), Y7, Y7
-	VPSHUFB        Y7, Y8, Y7
-	VPMULLW        Y9, Y10, Y8
-	VPMULHUW       Y9, Y7, Y7
-	VPOR           Y7, Y8, Y7
-	VMOVDQU        pow2<>+0(SB), Y8
-	VPSHUFB        twice<>+0(SB), Y6, Y6
-	VPXOR          all8000800<>+0(SB), Y6, Y6
-	VPSHUFB        Y6, Y8, Y6
-	VPSLLW         $0x07, Y5, Y5
-	VPSUBW         Y5, Y1, Y5
-	VPMULLW        Y6, Y4, Y4
-	VPAND          all80008000<>+0(SB), Y2, Y2
-	VPXOR          Y2, Y4, Y2
-	VPADDW         Y2, Y5, Y2
-	VPADDW         allffffffff<>+0(SB), Y6, Y4
-	VPAND          Y4, Y7, Y4
-	VPADDW         Y4, Y2, Y2
-	VPANDN         Y2, Y3, Y2
-	VMOVDQU        Y2, (SI)
-	ADDQ           $+32, SI
-	ADDQ           $+16, AX
-	SUBQ           $0x10, R8
-	JG             loop
-	MOVQ           DX, end+72(FP)
+loop189:
+	VPMOVZXBW (AX), Y2
+	VPCMPGTW  allfd00fd<>+0(SB), Y2, Y3
+	VPSUBW    all7e007e<>+0(SB), Y2, Y2
+	VPSRAW    $0x0f, Y2, Y4
+	VPXOR     Y4, Y2, Y4
+	VPMINUW   all800080<>+0(SB), Y4, Y5
+	VMOVDQU   normaliseBF16from0<>+0(SB), Y6
+	VPSHUFB   Y5, Y6, Y6
+	VPAND     allff00ff<>+0(SB), Y6, Y6
+	VMOVDQU   normaliseBF16from4<>+0(SB), Y7
+	VPSRLW    $0x04, Y5, Y5
+	VPSHUFB   Y5, Y7, Y5
+	VPMINUB   Y5, Y6, Y5
+	VPMAXUW   Y0, Y5, Y5
+	VPMINUW   alla000a<>+0(SB), Y5, Y6
+	VPANDN    Y6, Y3, Y6
+	VMOVDQU   pow2<>+0(SB), Y7
+	VPSHUFB   twice<>+0(SB), Y6, Y8
+	VPXOR     all8000800<>+0(SB), Y8, Y8
+	VPSHUFB   Y8, Y7, Y7
+	VPSLLW    $0x07, Y5, Y5
+	VPSUBW    Y5, Y1, Y5
+	VPMULLW   Y7, Y4, Y4
+	VPAND     all80008000<>+0(SB), Y2, Y2
+	VPXOR     Y2, Y4, Y2
+	VPADDW    Y2, Y5, Y2
+	VPSLLDQ   $0x02, Y6, Y4
+	VPADDW    Y4, Y6, Y4
+	VPSLLDQ   $0x04, Y4, Y5
+	VPADDW    Y5, Y4, Y4
+	VPSLLDQ   $0x08, Y4, Y5
+	VPADDW    Y5, Y4, Y4
+	VPADDW    allffffffff<>+0(SB), Y7, Y5
+	VPANDN    Y2, Y3, Y2
+	VMOVDQU   Y2, (CX)
+	VMOVDQU   Y4, (DX)
+	VMOVDQU   Y5, 32(DX)
+	ADDQ      $+32, CX
+	ADDQ      $+16, AX
+	ADDQ      $+64, DX
+	SUBQ      $0x10, BX
+	JG        loop189
+	MOVQ      raw+24(FP), AX
+	MOVQ      pos+32(FP), CX
+	MOVQ      dst+8(FP), DX
+	LEAQ      firstBits<>+0(SB), BX
+	VMOVDQU   pow2Down<>+0(SB), Y0
+	MOVQ      work+0(FP), SI
+	MOVQ      n+48(FP), DI
+
+loop195:
+	MOVQ           CX, R8
+	MOVQ           CX, R9
+	SHRQ           $0x03, R8
+	ANDL           $0x07, R9
+	MOVWLZX        14(SI), R10
+	ADDQ           R10, CX
+	SHLL           $0x04, R9
+	VBROADCASTI128 (AX)(R8*1), Y1
+	VBROADCASTI128 (BX)(R9*1), Y2
+	MOVQ           CX, R8
+	MOVQ           CX, R9
+	SHRQ           $0x03, R8
+	ANDL           $0x07, R9
+	MOVWLZX        30(SI), R10
+	ADDQ           R10, CX
+	SHLL           $0x04, R9
+	VINSERTI128    $0x01, (AX)(R8*1), Y1, Y1
+	VINSERTI128    $0x01, (BX)(R9*1), Y2, Y2
+	VMOVDQU        (SI), Y3
+	VPSLLDQ        $0x02, Y3, Y3
+	VPADDW         Y2, Y3, Y2
+	VPOR           all80008000<>+0(SB), Y2, Y3
+	VPSHUFB        Y3, Y0, Y3
+	VPSRLW         $0x03, Y2, Y2
+	VPSHUFB        twice<>+0(SB), Y2, Y2
+	VPADDB         all1000100<>+0(SB), Y2, Y4
+	VPSHUFB        Y4, Y1, Y4
+	VPADDB         allfffefffe<>+0(SB), Y2, Y2
+	VPSHUFB        Y2, Y1, Y1
+	VPMULLW        Y3, Y4, Y2
+	VPMULHUW       Y3, Y1, Y1
+	VPOR           Y1, Y2, Y1
+	VPAND          32(SI), Y1, Y1
+	VPADDW         (DX), Y1, Y1
+	VMOVDQU        Y1, (DX)
+	ADDQ           $+32, DX
+	ADDQ           $+64, SI
+	SUBQ           $0x10, DI
+	JG             loop195
+	MOVQ           CX, end+80(FP)
 	VZEROUPPER
 	RET
 
-// func splitDeltaBF16(syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
+// func splitDeltaBF16(work *byte, syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
 // Requires: AVX, AVX2, BMI2
-TEXT ·splitDeltaBF16(SB), NOSPLIT, $128-96
-	MOVQ         pivot+48(FP), AX
+TEXT ·splitDeltaBF16(SB), NOSPLIT, $0-104
+	MOVQ         pivot+56(FP), AX
 	VMOVD        AX, X0
 	VPBROADCASTW X0, Y0
-	MOVQ         drop+56(FP), AX
+	MOVQ         drop+64(FP), AX
 	VMOVD        AX, X1
 	VPBROADCASTW X1, Y1
-	MOVQ         floor+64(FP), AX
+	MOVQ         floor+72(FP), AX
 	VMOVD        AX, X2
 	VPBROADCASTW X2, Y2
-	MOVQ         syms+0(FP), AX
-	MOVQ         base+32(FP), CX
-	MOVQ         x+24(FP), DX
-	MOVQ         pos+16(FP), BX
-	MOVQ         pos+16(FP), DI
-	LEAQ         63(SP), R8
-	ANDQ         $-64, R8
-	SHRQ         $0x03, BX
-	MOVQ         raw+8(FP), SI
-	ADDQ         SI, BX
-	ANDQ         $0x07, DI
-	MOVBQZX      (BX), SI
-	BZHIQ        DI, SI, SI
-	MOVQ         origin+72(FP), R9
-	VMOVD        R9, X3
+	MOVQ         syms+8(FP), AX
+	MOVQ         base+40(FP), CX
+	MOVQ         x+32(FP), DX
+	MOVQ         origin+80(FP), BX
+	VMOVD        BX, X3
 	VPBROADCASTW X3, Y3
-	MOVQ         last+80(FP), R9
-	VMOVD        R9, X4
+	MOVQ         last+88(FP), BX
+	VMOVD        BX, X4
 	VPBROADCASTW X4, Y4
-	MOVQ         n+40(FP), R9
+	MOVQ         work+0(FP), BX
+	MOVQ         n+48(FP), SI
 
-loop:
+loop211:
 	VMOVDQU  (DX), Y5
 	VPADDW   Y5, Y5, Y6
 	VPSRLW   $0x08, Y6, Y7
@@ -1051,180 +1080,213 @@ loop:
 	VPSRLQ   $0x20, Y5, Y5
 	VPSLLVQ  Y7, Y5, Y5
 	VPOR     Y5, Y8, Y5
-	VMOVDQU  Y5, (R8)
+	VMOVDQU  Y5, (BX)
 	VPSRLQ   $0x20, Y6, Y5
 	VPADDD   Y5, Y7, Y5
-	VMOVDQU  Y5, 32(R8)
-	SHLXQ    DI, (R8), R10
-	ORQ      R10, SI
-	ADDQ     32(R8), DI
-	MOVQ     SI, (BX)
-	MOVQ     DI, R10
-	ANDQ     $-8, R10
-	SHRXQ    R10, SI, SI
-	SHRQ     $0x03, R10
-	ADDQ     R10, BX
-	ANDQ     $0x07, DI
-	SHLXQ    DI, 8(R8), R10
-	ORQ      R10, SI
-	ADDQ     40(R8), DI
-	MOVQ     SI, (BX)
-	MOVQ     DI, R10
-	ANDQ     $-8, R10
-	SHRXQ    R10, SI, SI
-	SHRQ     $0x03, R10
-	ADDQ     R10, BX
-	ANDQ     $0x07, DI
-	SHLXQ    DI, 16(R8), R10
-	ORQ      R10, SI
-	ADDQ     48(R8), DI
-	MOVQ     SI, (BX)
-	MOVQ     DI, R10
-	ANDQ     $-8, R10
-	SHRXQ    R10, SI, SI
-	SHRQ     $0x03, R10
-	ADDQ     R10, BX
-	ANDQ     $0x07, DI
-	SHLXQ    DI, 24(R8), R10
-	ORQ      R10, SI
-	ADDQ     56(R8), DI
-	MOVQ     SI, (BX)
-	MOVQ     DI, R10
-	ANDQ     $-8, R10
-	SHRXQ    R10, SI, SI
-	SHRQ     $0x03, R10
-	ADDQ     R10, BX
-	ANDQ     $0x07, DI
+	VMOVDQU  Y5, 32(BX)
 	ADDQ     $+32, DX
 	ADDQ     $+32, AX
-	SUBQ     $0x10, R9
-	JG       loop
-	MOVQ     raw+8(FP), AX
-	SUBQ     AX, BX
-	LEAQ     (DI)(BX*8), AX
-	MOVQ     AX, end+88(FP)
+	ADDQ     $+64, BX
+	SUBQ     $0x10, SI
+	JG       loop211
+	MOVQ     raw+16(FP), AX
+	MOVQ     pos+24(FP), CX
+	MOVQ     pos+24(FP), BX
+	ANDL     $0x07, BX
+	MOVQ     CX, DX
+	SHRQ     $0x03, DX
+	MOVBQZX  (AX)(DX*1), DX
+	BZHIQ    BX, DX, DX
+	MOVQ     work+0(FP), SI
+	MOVQ     n+48(FP), DI
+
+loop218:
+	MOVQ  32(SI), R9
+	SHLXQ BX, (SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  40(SI), R9
+	SHLXQ BX, 8(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  48(SI), R9
+	SHLXQ BX, 16(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  56(SI), R9
+	SHLXQ BX, 24(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	ADDQ  $+64, SI
+	SUBQ  $0x10, DI
+	JG    loop218
+	MOVQ  CX, end+96(FP)
 	VZEROUPPER
 	RET
 
-// func joinDeltaBF16(dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
+// func joinDeltaBF16(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
 // Requires: AVX, AVX2
-TEXT ·joinDeltaBF16(SB), NOSPLIT, $96-80
-	MOVQ         pivot+48(FP), AX
+TEXT ·joinDeltaBF16(SB), NOSPLIT, $0-88
+	MOVQ         pivot+56(FP), AX
 	VMOVD        AX, X0
 	VPBROADCASTW X0, Y0
-	MOVQ         drop+56(FP), AX
+	MOVQ         drop+64(FP), AX
 	VMOVD        AX, X1
 	VPBROADCASTW X1, Y1
-	MOVQ         floor+64(FP), AX
+	MOVQ         floor+72(FP), AX
 	VMOVD        AX, X2
 	VPBROADCASTW X2, Y2
-	MOVQ         syms+8(FP), AX
-	MOVQ         base+32(FP), CX
-	MOVQ         raw+16(FP), DX
-	MOVQ         pos+24(FP), BX
-	LEAQ         63(SP), SI
-	ANDQ         $-64, SI
-	MOVQ         dst+0(FP), DI
+	MOVQ         syms+16(FP), AX
+	MOVQ         base+40(FP), CX
+	MOVQ         dst+8(FP), DX
 	VPADDW       all7000700<>+0(SB), Y2, Y2
-	LEAQ         firstBits<>+0(SB), R8
-	MOVQ         n+40(FP), R9
+	MOVQ         work+0(FP), BX
+	MOVQ         n+48(FP), SI
 
-loop:
-	VPMOVZXBW      (AX), Y3
-	VPCMPGTW       allfd00fd<>+0(SB), Y3, Y4
-	VPSUBW         all7e007e<>+0(SB), Y3, Y3
-	VMOVDQU        (CX), Y5
-	ADDQ           $+32, CX
-	VPADDW         Y5, Y5, Y6
-	VPSRLW         $0x08, Y6, Y7
-	VPMINUW        Y0, Y7, Y7
-	VPSUBW         Y7, Y0, Y8
-	VPADDW         Y1, Y8, Y8
-	VPADDW         all1000100<>+0(SB), Y6, Y6
-	VPSLLW         $0x08, Y7, Y7
-	VPSUBW         Y7, Y6, Y6
-	VMOVDQU        allf000f<>+0(SB), Y7
-	VPSUBUSW       Y8, Y7, Y7
-	VMOVDQU        pow2<>+0(SB), Y8
-	VPSHUFB        twice<>+0(SB), Y7, Y7
-	VPXOR          all8000800<>+0(SB), Y7, Y7
-	VPSHUFB        Y7, Y8, Y7
-	VPMULHUW       Y7, Y6, Y6
-	VPSRAW         $0x0f, Y5, Y7
-	VPXOR          Y7, Y6, Y6
-	VPADDW         Y6, Y3, Y3
-	VPSRAW         $0x0f, Y3, Y6
-	VPXOR          Y6, Y3, Y6
-	VPMINUW        all800080<>+0(SB), Y6, Y7
-	VMOVDQU        normaliseBF16from0<>+0(SB), Y8
-	VPSHUFB        Y7, Y8, Y8
-	VPAND          allff00ff<>+0(SB), Y8, Y8
-	VMOVDQU        normaliseBF16from4<>+0(SB), Y9
-	VPSRLW         $0x04, Y7, Y7
-	VPSHUFB        Y7, Y9, Y7
-	VPMINUB        Y7, Y8, Y7
-	VPMAXUW        Y1, Y7, Y7
-	VPMINUW        alla000a<>+0(SB), Y7, Y8
-	VPANDN         Y8, Y4, Y8
-	VPSLLDQ        $0x02, Y8, Y9
-	VPADDW         Y9, Y8, Y9
-	VPSLLDQ        $0x04, Y9, Y10
-	VPADDW         Y10, Y9, Y9
-	VPSLLDQ        $0x08, Y9, Y10
-	VPADDW         Y10, Y9, Y9
-	VMOVDQU        Y9, (SI)
-	MOVQ           BX, R10
-	MOVQ           BX, R11
-	SHRQ           $0x03, R10
-	ANDL           $0x07, R11
-	MOVWLZX        14(SI), R12
-	ADDQ           R12, BX
-	SHLL           $0x04, R11
-	VBROADCASTI128 (DX)(R10*1), Y10
-	VBROADCASTI128 (R8)(R11*1), Y11
-	MOVQ           BX, R10
-	MOVQ           BX, R11
-	SHRQ           $0x03, R10
-	ANDL           $0x07, R11
-	MOVWLZX        30(SI), R12
-	ADDQ           R12, BX
-	SHLL           $0x04, R11
-	VINSERTI128    $0x01, (DX)(R10*1), Y10, Y10
-	VINSERTI128    $0x01, (R8)(R11*1), Y11, Y11
-	VPSUBW         Y8, Y9, Y9
-	VPADDW         Y11, Y9, Y9
-	VMOVDQU        pow2Down<>+0(SB), Y11
-	VPOR           all80008000<>+0(SB), Y9, Y12
-	VPSHUFB        Y12, Y11, Y11
-	VPSRLW         $0x03, Y9, Y9
-	VPSHUFB        twice<>+0(SB), Y9, Y9
-	VPADDB         all1000100<>+0(SB), Y9, Y12
-	VPSHUFB        Y12, Y10, Y12
-	VPADDB         allfffefffe<>+0(SB), Y9, Y9
-	VPSHUFB        Y9, Y10, Y9
-	VPMULLW        Y11, Y12, Y10
-	VPMULHUW       Y11, Y9, Y9
-	VPOR           Y9, Y10, Y9
-	VMOVDQU        pow2<>+0(SB), Y10
-	VPSHUFB        twice<>+0(SB), Y8, Y8
-	VPXOR          all8000800<>+0(SB), Y8, Y8
-	VPSHUFB        Y8, Y10, Y8
-	VPSLLW         $0x07, Y7, Y7
-	VPSUBW         Y7, Y2, Y7
-	VPMULLW        Y8, Y6, Y6
-	VPAND          all80008000<>+0(SB), Y3, Y3
-	VPXOR          Y3, Y6, Y3
-	VPADDW         Y3, Y7, Y3
-	VPADDW         allffffffff<>+0(SB), Y8, Y6
-	VPAND          Y6, Y9, Y6
-	VPADDW         Y6, Y3, Y3
-	VPBLENDVB      Y4, Y5, Y3, Y3
-	VMOVDQU        Y3, (DI)
-	ADDQ           $+32, DI
-	ADDQ           $+16, AX
-	SUBQ           $0x10, R9
-	JG             loop
-	MOVQ           BX, end+72(FP)
+loop238:
+	VMOVDQU   (CX), Y3
+	ADDQ      $+32, CX
+	VPMOVZXBW (AX), Y4
+	VPCMPGTW  allfd00fd<>+0(SB), Y4, Y5
+	VPSUBW    all7e007e<>+0(SB), Y4, Y4
+	VPADDW    Y3, Y3, Y6
+	VPSRLW    $0x08, Y6, Y7
+	VPMINUW   Y0, Y7, Y7
+	VPSUBW    Y7, Y0, Y8
+	VPADDW    Y1, Y8, Y8
+	VPADDW    all1000100<>+0(SB), Y6, Y6
+	VPSLLW    $0x08, Y7, Y7
+	VPSUBW    Y7, Y6, Y6
+	VMOVDQU   allf000f<>+0(SB), Y7
+	VPSUBUSW  Y8, Y7, Y7
+	VMOVDQU   pow2<>+0(SB), Y8
+	VPSHUFB   twice<>+0(SB), Y7, Y7
+	VPXOR     all8000800<>+0(SB), Y7, Y7
+	VPSHUFB   Y7, Y8, Y7
+	VPMULHUW  Y7, Y6, Y6
+	VPSRAW    $0x0f, Y3, Y7
+	VPXOR     Y7, Y6, Y6
+	VPADDW    Y6, Y4, Y4
+	VPSRAW    $0x0f, Y4, Y6
+	VPXOR     Y6, Y4, Y6
+	VPMINUW   all800080<>+0(SB), Y6, Y7
+	VMOVDQU   normaliseBF16from0<>+0(SB), Y8
+	VPSHUFB   Y7, Y8, Y8
+	VPAND     allff00ff<>+0(SB), Y8, Y8
+	VMOVDQU   normaliseBF16from4<>+0(SB), Y9
+	VPSRLW    $0x04, Y7, Y7
+	VPSHUFB   Y7, Y9, Y7
+	VPMINUB   Y7, Y8, Y7
+	VPMAXUW   Y1, Y7, Y7
+	VPMINUW   alla000a<>+0(SB), Y7, Y8
+	VPANDN    Y8, Y5, Y8
+	VMOVDQU   pow2<>+0(SB), Y9
+	VPSHUFB   twice<>+0(SB), Y8, Y10
+	VPXOR     all8000800<>+0(SB), Y10, Y10
+	VPSHUFB   Y10, Y9, Y9
+	VPSLLW    $0x07, Y7, Y7
+	VPSUBW    Y7, Y2, Y7
+	VPMULLW   Y9, Y6, Y6
+	VPAND     all80008000<>+0(SB), Y4, Y4
+	VPXOR     Y4, Y6, Y4
+	VPADDW    Y4, Y7, Y4
+	VPSLLDQ   $0x02, Y8, Y6
+	VPADDW    Y6, Y8, Y6
+	VPSLLDQ   $0x04, Y6, Y7
+	VPADDW    Y7, Y6, Y6
+	VPSLLDQ   $0x08, Y6, Y7
+	VPADDW    Y7, Y6, Y6
+	VPADDW    allffffffff<>+0(SB), Y9, Y7
+	VPBLENDVB Y5, Y3, Y4, Y3
+	VMOVDQU   Y3, (DX)
+	VMOVDQU   Y6, (BX)
+	VMOVDQU   Y7, 32(BX)
+	ADDQ      $+32, DX
+	ADDQ      $+16, AX
+	ADDQ      $+64, BX
+	SUBQ      $0x10, SI
+	JG        loop238
+	MOVQ      raw+24(FP), AX
+	MOVQ      pos+32(FP), CX
+	MOVQ      dst+8(FP), DX
+	LEAQ      firstBits<>+0(SB), BX
+	VMOVDQU   pow2Down<>+0(SB), Y0
+	MOVQ      work+0(FP), SI
+	MOVQ      n+48(FP), DI
+
+loop244:
+	MOVQ           CX, R8
+	MOVQ           CX, R9
+	SHRQ           $0x03, R8
+	ANDL           $0x07, R9
+	MOVWLZX        14(SI), R10
+	ADDQ           R10, CX
+	SHLL           $0x04, R9
+	VBROADCASTI128 (AX)(R8*1), Y1
+	VBROADCASTI128 (BX)(R9*1), Y2
+	MOVQ           CX, R8
+	MOVQ           CX, R9
+	SHRQ           $0x03, R8
+	ANDL           $0x07, R9
+	MOVWLZX        30(SI), R10
+	ADDQ           R10, CX
+	SHLL           $0x04, R9
+	VINSERTI128    $0x01, (AX)(R8*1), Y1, Y1
+	VINSERTI128    $0x01, (BX)(R9*1), Y2, Y2
+	VMOVDQU        (SI), Y3
+	VPSLLDQ        $0x02, Y3, Y3
+	VPADDW         Y2, Y3, Y2
+	VPOR           all80008000<>+0(SB), Y2, Y3
+	VPSHUFB        Y3, Y0, Y3
+	VPSRLW         $0x03, Y2, Y2
+	VPSHUFB        twice<>+0(SB), Y2, Y2
+	VPADDB         all1000100<>+0(SB), Y2, Y4
+	VPSHUFB        Y4, Y1, Y4
+	VPADDB         allfffefffe<>+0(SB), Y2, Y2
+	VPSHUFB        Y2, Y1, Y1
+	VPMULLW        Y3, Y4, Y2
+	VPMULHUW       Y3, Y1, Y1
+	VPOR           Y1, Y2, Y1
+	VPAND          32(SI), Y1, Y1
+	VPADDW         (DX), Y1, Y1
+	VMOVDQU        Y1, (DX)
+	ADDQ           $+32, DX
+	ADDQ           $+64, SI
+	SUBQ           $0x10, DI
+	JG             loop244
+	MOVQ           CX, end+80(FP)
 	VZEROUPPER
 	RET
 
@@ -1241,7 +1303,7 @@ TEXT ·classifyBF16(SB), NOSPLIT, $0-40
 	VPBROADCASTB X1, Y1
 	MOVQ         n+16(FP), DX
 
-loop:
+loop255:
 	VMOVDQU   (CX), Y2
 	VPADDW    Y2, Y2, Y2
 	VPSRLW    $0x08, Y2, Y2
@@ -1256,7 +1318,7 @@ loop:
 	ADDQ      $+64, CX
 	ADDQ      $+32, AX
 	SUBQ      $0x20, DX
-	JG        loop
+	JG        loop255
 	VZEROUPPER
 	RET
 
@@ -1287,7 +1349,7 @@ TEXT ·bandMasksBF16(SB), NOSPLIT, $0-32
 	VPXOR        all80808080<>+0(SB), Y3, Y3
 	MOVQ         n+16(FP), DX
 
-loop:
+loop262:
 	VMOVDQU   (CX), Y4
 	VPADDW    Y4, Y4, Y4
 	VPSRLW    $0x08, Y4, Y4
@@ -1339,7 +1401,7 @@ loop:
 	ADDQ      $+128, CX
 	ADDQ      $+32, AX
 	SUBQ      $0x40, DX
-	JG        loop
+	JG        loop262
 	VZEROUPPER
 	RET
 
@@ -1350,14 +1412,14 @@ TEXT ·convertBF16ToF16(SB), NOSPLIT, $0-24
 	MOVQ src+8(FP), CX
 	MOVQ n+16(FP), DX
 
-loop:
+loop273:
 	VPMOVZXWD (CX), Y0
 	VPSLLD    $0x10, Y0, Y0
 	VCVTPS2PH $0x00, Y0, (AX)
 	ADDQ      $+16, CX
 	ADDQ      $+16, AX
 	SUBQ      $0x08, DX
-	JG        loop
+	JG        loop273
 	VZEROUPPER
 	RET
 
@@ -1368,51 +1430,42 @@ TEXT ·convertBF16ToF32(SB), NOSPLIT, $0-24
 	MOVQ src+8(FP), CX
 	MOVQ n+16(FP), DX
 
-loop:
+loop276:
 	VPMOVZXWD (CX), Y0
 	VPSLLD    $0x10, Y0, Y0
 	VMOVDQU   Y0, (AX)
 	ADDQ      $+16, CX
 	ADDQ      $+32, AX
 	SUBQ      $0x08, DX
-	JG        loop
+	JG        loop276
 	VZEROUPPER
 	RET
 
-// func splitAloneF16(syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
+// func splitAloneF16(work *byte, syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
 // Requires: AVX, AVX2, BMI2
-TEXT ·splitAloneF16(SB), NOSPLIT, $128-96
-	MOVQ         pivot+48(FP), AX
+TEXT ·splitAloneF16(SB), NOSPLIT, $0-104
+	MOVQ         pivot+56(FP), AX
 	VMOVD        AX, X0
 	VPBROADCASTW X0, Y0
-	MOVQ         drop+56(FP), AX
+	MOVQ         drop+64(FP), AX
 	VMOVD        AX, X1
 	VPBROADCASTW X1, Y1
-	MOVQ         floor+64(FP), AX
+	MOVQ         floor+72(FP), AX
 	VMOVD        AX, X2
 	VPBROADCASTW X2, Y2
-	MOVQ         syms+0(FP), AX
-	MOVQ         base+32(FP), CX
-	MOVQ         x+24(FP), CX
-	MOVQ         pos+16(FP), DX
-	MOVQ         pos+16(FP), SI
-	LEAQ         63(SP), DI
-	ANDQ         $-64, DI
-	SHRQ         $0x03, DX
-	MOVQ         raw+8(FP), BX
-	ADDQ         BX, DX
-	ANDQ         $0x07, SI
-	MOVBQZX      (DX), BX
-	BZHIQ        SI, BX, BX
-	MOVQ         origin+72(FP), R8
-	VMOVD        R8, X3
+	MOVQ         syms+8(FP), AX
+	MOVQ         base+40(FP), CX
+	MOVQ         x+32(FP), CX
+	MOVQ         origin+80(FP), DX
+	VMOVD        DX, X3
 	VPBROADCASTW X3, Y3
-	MOVQ         last+80(FP), R8
-	VMOVD        R8, X3
+	MOVQ         last+88(FP), DX
+	VMOVD        DX, X3
 	VPBROADCASTW X3, Y3
-	MOVQ         n+40(FP), R8
+	MOVQ         work+0(FP), DX
+	MOVQ         n+48(FP), BX
 
-loop:
+loop286:
 	VMOVDQU  (CX), Y3
 	VPADDW   Y3, Y3, Y4
 	VPSRLW   $0x0b, Y4, Y5
@@ -1462,202 +1515,226 @@ loop:
 	VPSRLQ   $0x20, Y3, Y3
 	VPSLLVQ  Y5, Y3, Y3
 	VPOR     Y3, Y6, Y3
-	VMOVDQU  Y3, (DI)
+	VMOVDQU  Y3, (DX)
 	VPSRLQ   $0x20, Y4, Y3
 	VPADDD   Y3, Y5, Y3
-	VMOVDQU  Y3, 32(DI)
-	SHLXQ    SI, (DI), R9
-	ORQ      R9, BX
-	ADDQ     32(DI), SI
-	MOVQ     BX, (DX)
-	MOVQ     SI, R9
-	ANDQ     $-8, R9
-	SHRXQ    R9, BX, BX
-	SHRQ     $0x03, R9
-	ADDQ     R9, DX
-	ANDQ     $0x07, SI
-	SHLXQ    SI, 8(DI), R9
-	ORQ      R9, BX
-	ADDQ     40(DI), SI
-	MOVQ     BX, (DX)
-	MOVQ     SI, R9
-	ANDQ     $-8, R9
-	SHRXQ    R9, BX, BX
-	SHRQ     $0x03, R9
-	ADDQ     R9, DX
-	ANDQ     $0x07, SI
-	SHLXQ    SI, 16(DI), R9
-	ORQ      R9, BX
-	ADDQ     48(DI), SI
-	MOVQ     BX, (DX)
-	MOVQ     SI, R9
-	ANDQ     $-8, R9
-	SHRXQ    R9, BX, BX
-	SHRQ     $0x03, R9
-	ADDQ     R9, DX
-	ANDQ     $0x07, SI
-	SHLXQ    SI, 24(DI), R9
-	ORQ      R9, BX
-	ADDQ     56(DI), SI
-	MOVQ     BX, (DX)
-	MOVQ     SI, R9
-	ANDQ     $-8, R9
-	SHRXQ    R9, BX, BX
-	SHRQ     $0x03, R9
-	ADDQ     R9, DX
-	ANDQ     $0x07, SI
+	VMOVDQU  Y3, 32(DX)
 	ADDQ     $+32, CX
 	ADDQ     $+32, AX
-	SUBQ     $0x10, R8
-	JG       loop
-	MOVQ     raw+8(FP), AX
-	SUBQ     AX, DX
-	LEAQ     (SI)(DX*8), AX
-	MOVQ     AX, end+88(FP)
+	ADDQ     $+64, DX
+	SUBQ     $0x10, BX
+	JG       loop286
+	MOVQ     raw+16(FP), AX
+	MOVQ     pos+24(FP), CX
+	MOVQ     pos+24(FP), BX
+	ANDL     $0x07, BX
+	MOVQ     CX, DX
+	SHRQ     $0x03, DX
+	MOVBQZX  (AX)(DX*1), DX
+	BZHIQ    BX, DX, DX
+	MOVQ     work+0(FP), SI
+	MOVQ     n+48(FP), DI
+
+loop293:
+	MOVQ  32(SI), R9
+	SHLXQ BX, (SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  40(SI), R9
+	SHLXQ BX, 8(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  48(SI), R9
+	SHLXQ BX, 16(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  56(SI), R9
+	SHLXQ BX, 24(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	ADDQ  $+64, SI
+	SUBQ  $0x10, DI
+	JG    loop293
+	MOVQ  CX, end+96(FP)
 	VZEROUPPER
 	RET
 
-// func joinAloneF16(dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
+// func joinAloneF16(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
 // Requires: AVX, AVX2
-TEXT ·joinAloneF16(SB), NOSPLIT, $96-80
-	MOVQ         pivot+48(FP), AX
+TEXT ·joinAloneF16(SB), NOSPLIT, $0-88
+	MOVQ         pivot+56(FP), AX
 	VMOVD        AX, X0
 	VPBROADCASTW X0, Y0
-	MOVQ         drop+56(FP), AX
+	MOVQ         drop+64(FP), AX
 	VMOVD        AX, X0
 	VPBROADCASTW X0, Y0
-	MOVQ         floor+64(FP), AX
+	MOVQ         floor+72(FP), AX
 	VMOVD        AX, X1
 	VPBROADCASTW X1, Y1
-	MOVQ         syms+8(FP), AX
-	MOVQ         base+32(FP), CX
-	MOVQ         raw+16(FP), CX
-	MOVQ         pos+24(FP), DX
-	LEAQ         63(SP), BX
-	ANDQ         $-64, BX
-	MOVQ         dst+0(FP), SI
+	MOVQ         syms+16(FP), AX
+	MOVQ         base+40(FP), CX
+	MOVQ         dst+8(FP), CX
 	VPADDW       all44004400<>+0(SB), Y1, Y1
-	LEAQ         firstBits<>+0(SB), DI
-	MOVQ         n+40(FP), R8
+	MOVQ         work+0(FP), DX
+	MOVQ         n+48(FP), BX
 
-loop:
-	VPMOVZXBW      (AX), Y2
-	VPCMPGTW       allfd00fd<>+0(SB), Y2, Y3
-	VPSUBW         all7e007e<>+0(SB), Y2, Y2
-	VPSRAW         $0x0f, Y2, Y4
-	VPXOR          Y4, Y2, Y4
-	VPMINUW        all4000400<>+0(SB), Y4, Y5
-	VMOVDQU        normaliseF16from0<>+0(SB), Y6
-	VPAND          allf000f<>+0(SB), Y5, Y7
-	VPSHUFB        Y7, Y6, Y6
-	VPAND          allff00ff<>+0(SB), Y6, Y6
-	VMOVDQU        normaliseF16from4<>+0(SB), Y7
-	VPSRLW         $0x04, Y5, Y8
-	VPSHUFB        Y8, Y7, Y7
-	VPMINUB        Y7, Y6, Y6
-	VMOVDQU        normaliseF16from8<>+0(SB), Y7
-	VPSRLW         $0x08, Y5, Y5
-	VPSHUFB        Y5, Y7, Y5
-	VPMINUB        Y5, Y6, Y5
-	VPMAXUW        Y0, Y5, Y5
-	VPMINUW        alld000d<>+0(SB), Y5, Y6
-	VPANDN         Y6, Y3, Y6
-	VPSLLDQ        $0x02, Y6, Y7
-	VPADDW         Y7, Y6, Y7
-	VPSLLDQ        $0x04, Y7, Y8
-	VPADDW         Y8, Y7, Y7
-	VPSLLDQ        $0x08, Y7, Y8
-	VPADDW         Y8, Y7, Y7
-	VMOVDQU        Y7, (BX)
-	MOVQ           DX, R9
-	MOVQ           DX, R10
-	SHRQ           $0x03, R9
-	ANDL           $0x07, R10
-	MOVWLZX        14(BX), R11
-	ADDQ           R11, DX
-	SHLL           $0x04, R10
-	VBROADCASTI128 (CX)(R9*1), Y8
-	VBROADCASTI128 (DI)(R10*1), Y9
-	MOVQ           DX, R9
-	MOVQ           DX, R10
-	SHRQ           $0x03, R9
-	ANDL           $0x07, R10
-	MOVWLZX        30(BX), R11
-	ADDQ           R11, DX
-	SHLL           $0x04, R10
-	VINSERTI128    $0x01, (CX)(R9*1), Y8, Y8
-	VINSERTI128    $0x01, (DI)(R10*1), Y9, Y9
-	VPSUBW         Y6, Y7, Y7
-	VPADDW         Y9, Y7, Y7
-	VMOVDQU        pow2Down<>+0(SB), Y9
-	VPOR           all80008000<>+0(SB), Y7, Y10
-	VPSHUFB        Y10, Y9, Y9
-	VPSRLW         $0x03, Y7, Y7
-	VPSHUFB        twice<>+0(SB), Y7, Y7
-	VPADDB         all1000100<>+0(SB), Y7, Y10
-	VPSHUFB        Y10, Y8, Y10
-	VPADDB         allfffefffe<>+0(SB), Y7, Y7
-	VPSHUFB        Y7, Y8, Y7
-	VPMULLW        Y9, Y10, Y8
-	VPMULHUW       Y9, Y7, Y7
-	VPOR           Y7, Y8, Y7
-	VMOVDQU        pow2<>+0(SB), Y8
-	VPSHUFB        twice<>+0(SB), Y6, Y6
-	VPXOR          all8000800<>+0(SB), Y6, Y6
-	VPSHUFB        Y6, Y8, Y6
-	VPSLLW         $0x0a, Y5, Y5
-	VPSUBW         Y5, Y1, Y5
-	VPMULLW        Y6, Y4, Y4
-	VPAND          all80008000<>+0(SB), Y2, Y2
-	VPXOR          Y2, Y4, Y2
-	VPADDW         Y2, Y5, Y2
-	VPADDW         allffffffff<>+0(SB), Y6, Y4
-	VPAND          Y4, Y7, Y4
-	VPADDW         Y4, Y2, Y2
-	VPANDN         Y2, Y3, Y2
-	VMOVDQU        Y2, (SI)
-	ADDQ           $+32, SI
-	ADDQ           $+16, AX
-	SUBQ           $0x10, R8
-	JG             loop
-	MOVQ           DX, end+72(FP)
+loop313:
+	VPMOVZXBW (AX), Y2
+	VPCMPGTW  allfd00fd<>+0(SB), Y2, Y3
+	VPSUBW    all7e007e<>+0(SB), Y2, Y2
+	VPSRAW    $0x0f, Y2, Y4
+	VPXOR     Y4, Y2, Y4
+	VPMINUW   all4000400<>+0(SB), Y4, Y5
+	VMOVDQU   normaliseF16from0<>+0(SB), Y6
+	VPAND     allf000f<>+0(SB), Y5, Y7
+	VPSHUFB   Y7, Y6, Y6
+	VPAND     allff00ff<>+0(SB), Y6, Y6
+	VMOVDQU   normaliseF16from4<>+0(SB), Y7
+	VPSRLW    $0x04, Y5, Y8
+	VPSHUFB   Y8, Y7, Y7
+	VPMINUB   Y7, Y6, Y6
+	VMOVDQU   normaliseF16from8<>+0(SB), Y7
+	VPSRLW    $0x08, Y5, Y5
+	VPSHUFB   Y5, Y7, Y5
+	VPMINUB   Y5, Y6, Y5
+	VPMAXUW   Y0, Y5, Y5
+	VPMINUW   alld000d<>+0(SB), Y5, Y6
+	VPANDN    Y6, Y3, Y6
+	VMOVDQU   pow2<>+0(SB), Y7
+	VPSHUFB   twice<>+0(SB), Y6, Y8
+	VPXOR     all8000800<>+0(SB), Y8, Y8
+	VPSHUFB   Y8, Y7, Y7
+	VPSLLW    $0x0a, Y5, Y5
+	VPSUBW    Y5, Y1, Y5
+	VPMULLW   Y7, Y4, Y4
+	VPAND     all80008000<>+0(SB), Y2, Y2
+	VPXOR     Y2, Y4, Y2
+	VPADDW    Y2, Y5, Y2
+	VPSLLDQ   $0x02, Y6, Y4
+	VPADDW    Y4, Y6, Y4
+	VPSLLDQ   $0x04, Y4, Y5
+	VPADDW    Y5, Y4, Y4
+	VPSLLDQ   $0x08, Y4, Y5
+	VPADDW    Y5, Y4, Y4
+	VPADDW    allffffffff<>+0(SB), Y7, Y5
+	VPANDN    Y2, Y3, Y2
+	VMOVDQU   Y2, (CX)
+	VMOVDQU   Y4, (DX)
+	VMOVDQU   Y5, 32(DX)
+	ADDQ      $+32, CX
+	ADDQ      $+16, AX
+	ADDQ      $+64, DX
+	SUBQ      $0x10, BX
+	JG        loop313
+	MOVQ      raw+24(FP), AX
+	MOVQ      pos+32(FP), CX
+	MOVQ      dst+8(FP), DX
+	LEAQ      firstBits<>+0(SB), BX
+	VMOVDQU   pow2Down<>+0(SB), Y0
+	MOVQ      work+0(FP), SI
+	MOVQ      n+48(FP), DI
+
+loop319:
+	MOVQ           CX, R8
+	MOVQ           CX, R9
+	SHRQ           $0x03, R8
+	ANDL           $0x07, R9
+	MOVWLZX        14(SI), R10
+	ADDQ           R10, CX
+	SHLL           $0x04, R9
+	VBROADCASTI128 (AX)(R8*1), Y1
+	VBROADCASTI128 (BX)(R9*1), Y2
+	MOVQ           CX, R8
+	MOVQ           CX, R9
+	SHRQ           $0x03, R8
+	ANDL           $0x07, R9
+	MOVWLZX        30(SI), R10
+	ADDQ           R10, CX
+	SHLL           $0x04, R9
+	VINSERTI128    $0x01, (AX)(R8*1), Y1, Y1
+	VINSERTI128    $0x01, (BX)(R9*1), Y2, Y2
+	VMOVDQU        (SI), Y3
+	VPSLLDQ        $0x02, Y3, Y3
+	VPADDW         Y2, Y3, Y2
+	VPOR           all80008000<>+0(SB), Y2, Y3
+	VPSHUFB        Y3, Y0, Y3
+	VPSRLW         $0x03, Y2, Y2
+	VPSHUFB        twice<>+0(SB), Y2, Y2
+	VPADDB         all1000100<>+0(SB), Y2, Y4
+	VPSHUFB        Y4, Y1, Y4
+	VPADDB         allfffefffe<>+0(SB), Y2, Y2
+	VPSHUFB        Y2, Y1, Y1
+	VPMULLW        Y3, Y4, Y2
+	VPMULHUW       Y3, Y1, Y1
+	VPOR           Y1, Y2, Y1
+	VPAND          32(SI), Y1, Y1
+	VPADDW         (DX), Y1, Y1
+	VMOVDQU        Y1, (DX)
+	ADDQ           $+32, DX
+	ADDQ           $+64, SI
+	SUBQ           $0x10, DI
+	JG             loop319
+	MOVQ           CX, end+80(FP)
 	VZEROUPPER
 	RET
 
-// func splitDeltaF16(syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
+// func splitDeltaF16(work *byte, syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
 // Requires: AVX, AVX2, BMI2
-TEXT ·splitDeltaF16(SB), NOSPLIT, $128-96
-	MOVQ         pivot+48(FP), AX
+TEXT ·splitDeltaF16(SB), NOSPLIT, $0-104
+	MOVQ         pivot+56(FP), AX
 	VMOVD        AX, X0
 	VPBROADCASTW X0, Y0
-	MOVQ         drop+56(FP), AX
+	MOVQ         drop+64(FP), AX
 	VMOVD        AX, X1
 	VPBROADCASTW X1, Y1
-	MOVQ         floor+64(FP), AX
+	MOVQ         floor+72(FP), AX
 	VMOVD        AX, X2
 	VPBROADCASTW X2, Y2
-	MOVQ         syms+0(FP), AX
-	MOVQ         base+32(FP), CX
-	MOVQ         x+24(FP), DX
-	MOVQ         pos+16(FP), BX
-	MOVQ         pos+16(FP), DI
-	LEAQ         63(SP), R8
-	ANDQ         $-64, R8
-	SHRQ         $0x03, BX
-	MOVQ         raw+8(FP), SI
-	ADDQ         SI, BX
-	ANDQ         $0x07, DI
-	MOVBQZX      (BX), SI
-	BZHIQ        DI, SI, SI
-	MOVQ         origin+72(FP), R9
-	VMOVD        R9, X3
+	MOVQ         syms+8(FP), AX
+	MOVQ         base+40(FP), CX
+	MOVQ         x+32(FP), DX
+	MOVQ         origin+80(FP), BX
+	VMOVD        BX, X3
 	VPBROADCASTW X3, Y3
-	MOVQ         last+80(FP), R9
-	VMOVD        R9, X4
+	MOVQ         last+88(FP), BX
+	VMOVD        BX, X4
 	VPBROADCASTW X4, Y4
-	MOVQ         n+40(FP), R9
+	MOVQ         work+0(FP), BX
+	MOVQ         n+48(FP), SI
 
-loop:
+loop335:
 	VMOVDQU  (DX), Y5
 	VPADDW   Y5, Y5, Y6
 	VPSRLW   $0x0b, Y6, Y7
@@ -1731,185 +1808,218 @@ loop:
 	VPSRLQ   $0x20, Y5, Y5
 	VPSLLVQ  Y7, Y5, Y5
 	VPOR     Y5, Y8, Y5
-	VMOVDQU  Y5, (R8)
+	VMOVDQU  Y5, (BX)
 	VPSRLQ   $0x20, Y6, Y5
 	VPADDD   Y5, Y7, Y5
-	VMOVDQU  Y5, 32(R8)
-	SHLXQ    DI, (R8), R10
-	ORQ      R10, SI
-	ADDQ     32(R8), DI
-	MOVQ     SI, (BX)
-	MOVQ     DI, R10
-	ANDQ     $-8, R10
-	SHRXQ    R10, SI, SI
-	SHRQ     $0x03, R10
-	ADDQ     R10, BX
-	ANDQ     $0x07, DI
-	SHLXQ    DI, 8(R8), R10
-	ORQ      R10, SI
-	ADDQ     40(R8), DI
-	MOVQ     SI, (BX)
-	MOVQ     DI, R10
-	ANDQ     $-8, R10
-	SHRXQ    R10, SI, SI
-	SHRQ     $0x03, R10
-	ADDQ     R10, BX
-	ANDQ     $0x07, DI
-	SHLXQ    DI, 16(R8), R10
-	ORQ      R10, SI
-	ADDQ     48(R8), DI
-	MOVQ     SI, (BX)
-	MOVQ     DI, R10
-	ANDQ     $-8, R10
-	SHRXQ    R10, SI, SI
-	SHRQ     $0x03, R10
-	ADDQ     R10, BX
-	ANDQ     $0x07, DI
-	SHLXQ    DI, 24(R8), R10
-	ORQ      R10, SI
-	ADDQ     56(R8), DI
-	MOVQ     SI, (BX)
-	MOVQ     DI, R10
-	ANDQ     $-8, R10
-	SHRXQ    R10, SI, SI
-	SHRQ     $0x03, R10
-	ADDQ     R10, BX
-	ANDQ     $0x07, DI
+	VMOVDQU  Y5, 32(BX)
 	ADDQ     $+32, DX
 	ADDQ     $+32, AX
-	SUBQ     $0x10, R9
-	JG       loop
-	MOVQ     raw+8(FP), AX
-	SUBQ     AX, BX
-	LEAQ     (DI)(BX*8), AX
-	MOVQ     AX, end+88(FP)
+	ADDQ     $+64, BX
+	SUBQ     $0x10, SI
+	JG       loop335
+	MOVQ     raw+16(FP), AX
+	MOVQ     pos+24(FP), CX
+	MOVQ     pos+24(FP), BX
+	ANDL     $0x07, BX
+	MOVQ     CX, DX
+	SHRQ     $0x03, DX
+	MOVBQZX  (AX)(DX*1), DX
+	BZHIQ    BX, DX, DX
+	MOVQ     work+0(FP), SI
+	MOVQ     n+48(FP), DI
+
+loop342:
+	MOVQ  32(SI), R9
+	SHLXQ BX, (SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  40(SI), R9
+	SHLXQ BX, 8(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  48(SI), R9
+	SHLXQ BX, 16(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  56(SI), R9
+	SHLXQ BX, 24(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	ADDQ  $+64, SI
+	SUBQ  $0x10, DI
+	JG    loop342
+	MOVQ  CX, end+96(FP)
 	VZEROUPPER
 	RET
 
-// func joinDeltaF16(dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
+// func joinDeltaF16(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
 // Requires: AVX, AVX2
-TEXT ·joinDeltaF16(SB), NOSPLIT, $96-80
-	MOVQ         pivot+48(FP), AX
+TEXT ·joinDeltaF16(SB), NOSPLIT, $0-88
+	MOVQ         pivot+56(FP), AX
 	VMOVD        AX, X0
 	VPBROADCASTW X0, Y0
-	MOVQ         drop+56(FP), AX
+	MOVQ         drop+64(FP), AX
 	VMOVD        AX, X1
 	VPBROADCASTW X1, Y1
-	MOVQ         floor+64(FP), AX
+	MOVQ         floor+72(FP), AX
 	VMOVD        AX, X2
 	VPBROADCASTW X2, Y2
-	MOVQ         syms+8(FP), AX
-	MOVQ         base+32(FP), CX
-	MOVQ         raw+16(FP), DX
-	MOVQ         pos+24(FP), BX
-	LEAQ         63(SP), SI
-	ANDQ         $-64, SI
-	MOVQ         dst+0(FP), DI
+	MOVQ         syms+16(FP), AX
+	MOVQ         base+40(FP), CX
+	MOVQ         dst+8(FP), DX
 	VPADDW       all44004400<>+0(SB), Y2, Y2
-	LEAQ         firstBits<>+0(SB), R8
-	MOVQ         n+40(FP), R9
+	MOVQ         work+0(FP), BX
+	MOVQ         n+48(FP), SI
 
-loop:
-	VPMOVZXBW      (AX), Y3
-	VPCMPGTW       allfd00fd<>+0(SB), Y3, Y4
-	VPSUBW         all7e007e<>+0(SB), Y3, Y3
-	VMOVDQU        (CX), Y5
-	ADDQ           $+32, CX
-	VPADDW         Y5, Y5, Y6
-	VPSRLW         $0x0b, Y6, Y7
-	VPMINUW        Y0, Y7, Y7
-	VPSUBW         Y7, Y0, Y8
-	VPADDW         Y1, Y8, Y8
-	VPADDW         all8000800<>+0(SB), Y6, Y6
-	VPSLLW         $0x0b, Y7, Y7
-	VPSUBW         Y7, Y6, Y6
-	VMOVDQU        allf000f<>+0(SB), Y7
-	VPSUBUSW       Y8, Y7, Y7
-	VMOVDQU        pow2<>+0(SB), Y8
-	VPSHUFB        twice<>+0(SB), Y7, Y7
-	VPXOR          all8000800<>+0(SB), Y7, Y7
-	VPSHUFB        Y7, Y8, Y7
-	VPMULHUW       Y7, Y6, Y6
-	VPSRAW         $0x0f, Y5, Y7
-	VPXOR          Y7, Y6, Y6
-	VPADDW         Y6, Y3, Y3
-	VPSRAW         $0x0f, Y3, Y6
-	VPXOR          Y6, Y3, Y6
-	VPMINUW        all4000400<>+0(SB), Y6, Y7
-	VMOVDQU        normaliseF16from0<>+0(SB), Y8
-	VPAND          allf000f<>+0(SB), Y7, Y9
-	VPSHUFB        Y9, Y8, Y8
-	VPAND          allff00ff<>+0(SB), Y8, Y8
-	VMOVDQU        normaliseF16from4<>+0(SB), Y9
-	VPSRLW         $0x04, Y7, Y10
-	VPSHUFB        Y10, Y9, Y9
-	VPMINUB        Y9, Y8, Y8
-	VMOVDQU        normaliseF16from8<>+0(SB), Y9
-	VPSRLW         $0x08, Y7, Y7
-	VPSHUFB        Y7, Y9, Y7
-	VPMINUB        Y7, Y8, Y7
-	VPMAXUW        Y1, Y7, Y7
-	VPMINUW        alld000d<>+0(SB), Y7, Y8
-	VPANDN         Y8, Y4, Y8
-	VPSLLDQ        $0x02, Y8, Y9
-	VPADDW         Y9, Y8, Y9
-	VPSLLDQ        $0x04, Y9, Y10
-	VPADDW         Y10, Y9, Y9
-	VPSLLDQ        $0x08, Y9, Y10
-	VPADDW         Y10, Y9, Y9
-	VMOVDQU        Y9, (SI)
-	MOVQ           BX, R10
-	MOVQ           BX, R11
-	SHRQ           $0x03, R10
-	ANDL           $0x07, R11
-	MOVWLZX        14(SI), R12
-	ADDQ           R12, BX
-	SHLL           $0x04, R11
-	VBROADCASTI128 (DX)(R10*1), Y10
-	VBROADCASTI128 (R8)(R11*1), Y11
-	MOVQ           BX, R10
-	MOVQ           BX, R11
-	SHRQ           $0x03, R10
-	ANDL           $0x07, R11
-	MOVWLZX        30(SI), R12
-	ADDQ           R12, BX
-	SHLL           $0x04, R11
-	VINSERTI128    $0x01, (DX)(R10*1), Y10, Y10
-	VINSERTI128    $0x01, (R8)(R11*1), Y11, Y11
-	VPSUBW         Y8, Y9, Y9
-	VPADDW         Y11, Y9, Y9
-	VMOVDQU        pow2Down<>+0(SB), Y11
-	VPOR           all80008000<>+0(SB), Y9, Y12
-	VPSHUFB        Y12, Y11, Y11
-	VPSRLW         $0x03, Y9, Y9
-	VPSHUFB        twice<>+0(SB), Y9, Y9
-	VPADDB         all1000100<>+0(SB), Y9, Y12
-	VPSHUFB        Y12, Y10, Y12
-	VPADDB         allfffefffe<>+0(SB), Y9, Y9
-	VPSHUFB        Y9, Y10, Y9
-	VPMULLW        Y11, Y12, Y10
-	VPMULHUW       Y11, Y9, Y9
-	VPOR           Y9, Y10, Y9
-	VMOVDQU        pow2<>+0(SB), Y10
-	VPSHUFB        twice<>+0(SB), Y8, Y8
-	VPXOR          all8000800<>+0(SB), Y8, Y8
-	VPSHUFB        Y8, Y10, Y8
-	VPSLLW         $0x0a, Y7, Y7
-	VPSUBW         Y7, Y2, Y7
-	VPMULLW        Y8, Y6, Y6
-	VPAND          all80008000<>+0(SB), Y3, Y3
-	VPXOR          Y3, Y6, Y3
-	VPADDW         Y3, Y7, Y3
-	VPADDW         allffffffff<>+0(SB), Y8, Y6
-	VPAND          Y6, Y9, Y6
-	VPADDW         Y6, Y3, Y3
-	VPBLENDVB      Y4, Y5, Y3, Y3
-	VMOVDQU        Y3, (DI)
-	ADDQ           $+32, DI
-	ADDQ           $+16, AX
-	SUBQ           $0x10, R9
-	JG             loop
-	MOVQ           BX, end+72(FP)
+loop362:
+	VMOVDQU   (CX), Y3
+	ADDQ      $+32, CX
+	VPMOVZXBW (AX), Y4
+	VPCMPGTW  allfd00fd<>+0(SB), Y4, Y5
+	VPSUBW    all7e007e<>+0(SB), Y4, Y4
+	VPADDW    Y3, Y3, Y6
+	VPSRLW    $0x0b, Y6, Y7
+	VPMINUW   Y0, Y7, Y7
+	VPSUBW    Y7, Y0, Y8
+	VPADDW    Y1, Y8, Y8
+	VPADDW    all8000800<>+0(SB), Y6, Y6
+	VPSLLW    $0x0b, Y7, Y7
+	VPSUBW    Y7, Y6, Y6
+	VMOVDQU   allf000f<>+0(SB), Y7
+	VPSUBUSW  Y8, Y7, Y7
+	VMOVDQU   pow2<>+0(SB), Y8
+	VPSHUFB   twice<>+0(SB), Y7, Y7
+	VPXOR     all8000800<>+0(SB), Y7, Y7
+	VPSHUFB   Y7, Y8, Y7
+	VPMULHUW  Y7, Y6, Y6
+	VPSRAW    $0x0f, Y3, Y7
+	VPXOR     Y7, Y6, Y6
+	VPADDW    Y6, Y4, Y4
+	VPSRAW    $0x0f, Y4, Y6
+	VPXOR     Y6, Y4, Y6
+	VPMINUW   all4000400<>+0(SB), Y6, Y7
+	VMOVDQU   normaliseF16from0<>+0(SB), Y8
+	VPAND     allf000f<>+0(SB), Y7, Y9
+	VPSHUFB   Y9, Y8, Y8
+	VPAND     allff00ff<>+0(SB), Y8, Y8
+	VMOVDQU   normaliseF16from4<>+0(SB), Y9
+	VPSRLW    $0x04, Y7, Y10
+	VPSHUFB   Y10, Y9, Y9
+	VPMINUB   Y9, Y8, Y8
+	VMOVDQU   normaliseF16from8<>+0(SB), Y9
+	VPSRLW    $0x08, Y7, Y7
+	VPSHUFB   Y7, Y9, Y7
+	VPMINUB   Y7, Y8, Y7
+	VPMAXUW   Y1, Y7, Y7
+	VPMINUW   alld000d<>+0(SB), Y7, Y8
+	VPANDN    Y8, Y5, Y8
+	VMOVDQU   pow2<>+0(SB), Y9
+	VPSHUFB   twice<>+0(SB), Y8, Y10
+	VPXOR     all8000800<>+0(SB), Y10, Y10
+	VPSHUFB   Y10, Y9, Y9
+	VPSLLW    $0x0a, Y7, Y7
+	VPSUBW    Y7, Y2, Y7
+	VPMULLW   Y9, Y6, Y6
+	VPAND     all80008000<>+0(SB), Y4, Y4
+	VPXOR     Y4, Y6, Y4
+	VPADDW    Y4, Y7, Y4
+	VPSLLDQ   $0x02, Y8, Y6
+	VPADDW    Y6, Y8, Y6
+	VPSLLDQ   $0x04, Y6, Y7
+	VPADDW    Y7, Y6, Y6
+	VPSLLDQ   $0x08, Y6, Y7
+	VPADDW    Y7, Y6, Y6
+	VPADDW    allffffffff<>+0(SB), Y9, Y7
+	VPBLENDVB Y5, Y3, Y4, Y3
+	VMOVDQU   Y3, (DX)
+	VMOVDQU   Y6, (BX)
+	VMOVDQU   Y7, 32(BX)
+	ADDQ      $+32, DX
+	ADDQ      $+16, AX
+	ADDQ      $+64, BX
+	SUBQ      $0x10, SI
+	JG        loop362
+	MOVQ      raw+24(FP), AX
+	MOVQ      pos+32(FP), CX
+	MOVQ      dst+8(FP), DX
+	LEAQ      firstBits<>+0(SB), BX
+	VMOVDQU   pow2Down<>+0(SB), Y0
+	MOVQ      work+0(FP), SI
+	MOVQ      n+48(FP), DI
+
+loop368:
+	MOVQ           CX, R8
+	MOVQ           CX, R9
+	SHRQ           $0x03, R8
+	ANDL           $0x07, R9
+	MOVWLZX        14(SI), R10
+	ADDQ           R10, CX
+	SHLL           $0x04, R9
+	VBROADCASTI128 (AX)(R8*1), Y1
+	VBROADCASTI128 (BX)(R9*1), Y2
+	MOVQ           CX, R8
+	MOVQ           CX, R9
+	SHRQ           $0x03, R8
+	ANDL           $0x07, R9
+	MOVWLZX        30(SI), R10
+	ADDQ           R10, CX
+	SHLL           $0x04, R9
+	VINSERTI128    $0x01, (AX)(R8*1), Y1, Y1
+	VINSERTI128    $0x01, (BX)(R9*1), Y2, Y2
+	VMOVDQU        (SI), Y3
+	VPSLLDQ        $0x02, Y3, Y3
+	VPADDW         Y2, Y3, Y2
+	VPOR           all80008000<>+0(SB), Y2, Y3
+	VPSHUFB        Y3, Y0, Y3
+	VPSRLW         $0x03, Y2, Y2
+	VPSHUFB        twice<>+0(SB), Y2, Y2
+	VPADDB         all1000100<>+0(SB), Y2, Y4
+	VPSHUFB        Y4, Y1, Y4
+	VPADDB         allfffefffe<>+0(SB), Y2, Y2
+	VPSHUFB        Y2, Y1, Y1
+	VPMULLW        Y3, Y4, Y2
+	VPMULHUW       Y3, Y1, Y1
+	VPOR           Y1, Y2, Y1
+	VPAND          32(SI), Y1, Y1
+	VPADDW         (DX), Y1, Y1
+	VMOVDQU        Y1, (DX)
+	ADDQ           $+32, DX
+	ADDQ           $+64, SI
+	SUBQ           $0x10, DI
+	JG             loop368
+	MOVQ           CX, end+80(FP)
 	VZEROUPPER
 	RET
 
@@ -1926,7 +2036,7 @@ TEXT ·classifyF16(SB), NOSPLIT, $0-40
 	VPBROADCASTB X1, Y1
 	MOVQ         n+16(FP), DX
 
-loop:
+loop379:
 	VMOVDQU   (CX), Y2
 	VPADDW    Y2, Y2, Y2
 	VPSRLW    $0x0b, Y2, Y2
@@ -1941,7 +2051,7 @@ loop:
 	ADDQ      $+64, CX
 	ADDQ      $+32, AX
 	SUBQ      $0x20, DX
-	JG        loop
+	JG        loop379
 	VZEROUPPER
 	RET
 
@@ -1972,7 +2082,7 @@ TEXT ·bandMasksF16(SB), NOSPLIT, $0-32
 	VPXOR        all80808080<>+0(SB), Y3, Y3
 	MOVQ         n+16(FP), DX
 
-loop:
+loop386:
 	VMOVDQU   (CX), Y4
 	VPADDW    Y4, Y4, Y4
 	VPSRLW    $0x0b, Y4, Y4
@@ -2024,7 +2134,7 @@ loop:
 	ADDQ      $+128, CX
 	ADDQ      $+32, AX
 	SUBQ      $0x40, DX
-	JG        loop
+	JG        loop386
 	VZEROUPPER
 	RET
 
@@ -2035,7 +2145,7 @@ TEXT ·convertF16ToBF16(SB), NOSPLIT, $0-24
 	MOVQ src+8(FP), CX
 	MOVQ n+16(FP), DX
 
-loop:
+loop397:
 	VCVTPH2PS (CX), Y0
 	VPAND     all7fffffff<>+0(SB), Y0, Y1
 	VPCMPGTD  all7f800000<>+0(SB), Y1, Y1
@@ -2051,7 +2161,7 @@ loop:
 	ADDQ      $+16, CX
 	ADDQ      $+16, AX
 	SUBQ      $0x08, DX
-	JG        loop
+	JG        loop397
 	VZEROUPPER
 	RET
 
@@ -2062,50 +2172,41 @@ TEXT ·convertF16ToF32(SB), NOSPLIT, $0-24
 	MOVQ src+8(FP), CX
 	MOVQ n+16(FP), DX
 
-loop:
+loop400:
 	VCVTPH2PS (CX), Y0
 	VMOVDQU   Y0, (AX)
 	ADDQ      $+16, CX
 	ADDQ      $+32, AX
 	SUBQ      $0x08, DX
-	JG        loop
+	JG        loop400
 	VZEROUPPER
 	RET
 
-// func splitAloneF32(syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
+// func splitAloneF32(work *byte, syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
 // Requires: AVX, AVX2, BMI2
-TEXT ·splitAloneF32(SB), NOSPLIT, $128-96
-	MOVQ         pivot+48(FP), AX
+TEXT ·splitAloneF32(SB), NOSPLIT, $0-104
+	MOVQ         pivot+56(FP), AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
-	MOVQ         drop+56(FP), AX
+	MOVQ         drop+64(FP), AX
 	VMOVD        AX, X1
 	VPBROADCASTD X1, Y1
-	MOVQ         floor+64(FP), AX
+	MOVQ         floor+72(FP), AX
 	VMOVD        AX, X2
 	VPBROADCASTD X2, Y2
-	MOVQ         syms+0(FP), AX
-	MOVQ         base+32(FP), CX
-	MOVQ         x+24(FP), CX
-	MOVQ         pos+16(FP), DX
-	MOVQ         pos+16(FP), SI
-	LEAQ         63(SP), DI
-	ANDQ         $-64, DI
-	SHRQ         $0x03, DX
-	MOVQ         raw+8(FP), BX
-	ADDQ         BX, DX
-	ANDQ         $0x07, SI
-	MOVBQZX      (DX), BX
-	BZHIQ        SI, BX, BX
-	MOVQ         origin+72(FP), R8
-	VMOVD        R8, X3
+	MOVQ         syms+8(FP), AX
+	MOVQ         base+40(FP), CX
+	MOVQ         x+32(FP), CX
+	MOVQ         origin+80(FP), DX
+	VMOVD        DX, X3
 	VPBROADCASTD X3, Y3
-	MOVQ         last+80(FP), R8
-	VMOVD        R8, X3
+	MOVQ         last+88(FP), DX
+	VMOVD        DX, X3
 	VPBROADCASTD X3, Y3
-	MOVQ         n+40(FP), R8
+	MOVQ         work+0(FP), DX
+	MOVQ         n+48(FP), BX
 
-loop:
+loop410:
 	VMOVDQU  (CX), Y3
 	VPAND    all7fffffff<>+0(SB), Y3, Y4
 	VPSRLD   $0x17, Y4, Y5
@@ -2144,180 +2245,207 @@ loop:
 	VPSRLQ   $0x20, Y3, Y3
 	VPSLLVQ  Y5, Y3, Y3
 	VPOR     Y3, Y6, Y3
-	VMOVDQU  Y3, (DI)
+	VMOVDQU  Y3, (DX)
 	VPSRLQ   $0x20, Y4, Y3
 	VPADDD   Y3, Y5, Y3
-	VMOVDQU  Y3, 32(DI)
-	SHLXQ    SI, (DI), R9
-	ORQ      R9, BX
-	ADDQ     32(DI), SI
-	MOVQ     BX, (DX)
-	MOVQ     SI, R9
-	ANDQ     $-8, R9
-	SHRXQ    R9, BX, BX
-	SHRQ     $0x03, R9
-	ADDQ     R9, DX
-	ANDQ     $0x07, SI
-	SHLXQ    SI, 8(DI), R9
-	ORQ      R9, BX
-	ADDQ     40(DI), SI
-	MOVQ     BX, (DX)
-	MOVQ     SI, R9
-	ANDQ     $-8, R9
-	SHRXQ    R9, BX, BX
-	SHRQ     $0x03, R9
-	ADDQ     R9, DX
-	ANDQ     $0x07, SI
-	SHLXQ    SI, 16(DI), R9
-	ORQ      R9, BX
-	ADDQ     48(DI), SI
-	MOVQ     BX, (DX)
-	MOVQ     SI, R9
-	ANDQ     $-8, R9
-	SHRXQ    R9, BX, BX
-	SHRQ     $0x03, R9
-	ADDQ     R9, DX
-	ANDQ     $0x07, SI
-	SHLXQ    SI, 24(DI), R9
-	ORQ      R9, BX
-	ADDQ     56(DI), SI
-	MOVQ     BX, (DX)
-	MOVQ     SI, R9
-	ANDQ     $-8, R9
-	SHRXQ    R9, BX, BX
-	SHRQ     $0x03, R9
-	ADDQ     R9, DX
-	ANDQ     $0x07, SI
+	VMOVDQU  Y3, 32(DX)
 	ADDQ     $+32, CX
 	ADDQ     $+16, AX
-	SUBQ     $0x08, R8
-	JG       loop
-	MOVQ     raw+8(FP), AX
-	SUBQ     AX, DX
-	LEAQ     (SI)(DX*8), AX
-	MOVQ     AX, end+88(FP)
+	ADDQ     $+64, DX
+	SUBQ     $0x08, BX
+	JG       loop410
+	MOVQ     raw+16(FP), AX
+	MOVQ     pos+24(FP), CX
+	MOVQ     pos+24(FP), BX
+	ANDL     $0x07, BX
+	MOVQ     CX, DX
+	SHRQ     $0x03, DX
+	MOVBQZX  (AX)(DX*1), DX
+	BZHIQ    BX, DX, DX
+	MOVQ     work+0(FP), SI
+	MOVQ     n+48(FP), DI
+
+loop417:
+	MOVQ  32(SI), R9
+	SHLXQ BX, (SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  40(SI), R9
+	SHLXQ BX, 8(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  48(SI), R9
+	SHLXQ BX, 16(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  56(SI), R9
+	SHLXQ BX, 24(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	ADDQ  $+64, SI
+	SUBQ  $0x08, DI
+	JG    loop417
+	MOVQ  CX, end+96(FP)
 	VZEROUPPER
 	RET
 
-// func joinAloneF32(dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
+// func joinAloneF32(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
 // Requires: AVX, AVX2
-TEXT ·joinAloneF32(SB), NOSPLIT, $96-80
-	MOVQ         pivot+48(FP), AX
+TEXT ·joinAloneF32(SB), NOSPLIT, $0-88
+	MOVQ         pivot+56(FP), AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
-	MOVQ         drop+56(FP), AX
+	MOVQ         drop+64(FP), AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
-	MOVQ         floor+64(FP), AX
+	MOVQ         floor+72(FP), AX
 	VMOVD        AX, X1
 	VPBROADCASTD X1, Y1
-	MOVQ         syms+8(FP), AX
-	MOVQ         base+32(FP), CX
-	MOVQ         raw+16(FP), CX
-	MOVQ         pos+24(FP), DX
-	LEAQ         63(SP), BX
-	ANDQ         $-64, BX
-	MOVQ         dst+0(FP), SI
+	MOVQ         syms+16(FP), AX
+	MOVQ         base+40(FP), CX
+	MOVQ         dst+8(FP), CX
 	VMOVDQU      all800000<>+0(SB), Y2
 	VPSRLVD      Y0, Y2, Y2
 	VPSUBD       all3b800000<>+0(SB), Y1, Y1
-	LEAQ         iota<>+0(SB), DI
-	MOVQ         n+40(FP), R8
+	MOVQ         work+0(FP), DX
+	MOVQ         n+48(FP), BX
 
-loop:
-	VPMOVZXBD    (AX), Y3
-	VPCMPGTD     allfd<>+0(SB), Y3, Y4
-	VPSUBD       all7e<>+0(SB), Y3, Y3
-	VPSRAD       $0x1f, Y3, Y5
-	VPXOR        Y5, Y3, Y5
-	VPMINSD      Y2, Y5, Y6
-	VCVTDQ2PS    Y6, Y7
-	VPMAXSD      all3b800000<>+0(SB), Y7, Y7
-	VMOVDQU      all96<>+0(SB), Y8
-	VPSRLD       $0x17, Y7, Y9
-	VPSUBD       Y9, Y8, Y8
-	VPMINSD      all1a<>+0(SB), Y8, Y8
-	VPANDN       Y8, Y4, Y8
-	VPADDD       Y1, Y7, Y7
-	VPSUBD       Y6, Y5, Y5
-	VPSLLVD      Y0, Y5, Y5
-	VPADDD       Y5, Y7, Y5
-	VPAND        all80000000<>+0(SB), Y3, Y3
-	VPXOR        Y3, Y5, Y3
-	VPSLLDQ      $0x04, Y8, Y5
-	VPADDD       Y5, Y8, Y5
-	VPSLLDQ      $0x08, Y5, Y6
-	VPADDD       Y6, Y5, Y5
-	VPSHUFD      $0xff, Y5, Y6
-	VPERM2I128   $0x08, Y6, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	VMOVDQU      Y5, (BX)
-	MOVQ         DX, R9
-	MOVQ         DX, R10
-	SHRQ         $0x03, R9
-	ANDL         $0x07, R10
-	MOVWLZX      28(BX), R11
-	ADDQ         R11, DX
-	VPBROADCASTD (DI)(R10*4), Y6
-	VPSUBD       Y8, Y6, Y6
-	VPADDD       Y6, Y5, Y5
-	VPSRLD       $0x05, Y5, Y6
-	VPAND        all1f<>+0(SB), Y5, Y5
-	VPERMD       (CX)(R9*1), Y6, Y7
-	VPSRLVD      Y5, Y7, Y7
-	VPERMD       4(CX)(R9*1), Y6, Y6
-	VMOVDQU      all20<>+0(SB), Y9
-	VPSUBD       Y5, Y9, Y5
-	VPSLLVD      Y5, Y6, Y5
-	VPOR         Y5, Y7, Y5
-	VMOVDQU      allffffffff<>+0(SB), Y6
-	VPSLLVD      Y8, Y6, Y6
-	VPANDN       Y5, Y6, Y5
-	VPADDD       Y5, Y3, Y3
-	VPANDN       Y3, Y4, Y3
-	VMOVDQU      Y3, (SI)
-	ADDQ         $+32, SI
-	ADDQ         $+8, AX
-	SUBQ         $0x08, R8
-	JG           loop
-	MOVQ         DX, end+72(FP)
+loop437:
+	VPMOVZXBD  (AX), Y3
+	VPCMPGTD   allfd<>+0(SB), Y3, Y4
+	VPSUBD     all7e<>+0(SB), Y3, Y3
+	VPSRAD     $0x1f, Y3, Y5
+	VPXOR      Y5, Y3, Y5
+	VPMINSD    Y2, Y5, Y6
+	VCVTDQ2PS  Y6, Y7
+	VPMAXSD    all3b800000<>+0(SB), Y7, Y7
+	VMOVDQU    all96<>+0(SB), Y8
+	VPSRLD     $0x17, Y7, Y9
+	VPSUBD     Y9, Y8, Y8
+	VPMINSD    all1a<>+0(SB), Y8, Y8
+	VPANDN     Y8, Y4, Y8
+	VPADDD     Y1, Y7, Y7
+	VPSUBD     Y6, Y5, Y5
+	VPSLLVD    Y0, Y5, Y5
+	VPADDD     Y5, Y7, Y5
+	VPAND      all80000000<>+0(SB), Y3, Y3
+	VPXOR      Y3, Y5, Y3
+	VPSLLDQ    $0x04, Y8, Y5
+	VPADDD     Y5, Y8, Y5
+	VPSLLDQ    $0x08, Y5, Y6
+	VPADDD     Y6, Y5, Y5
+	VPSHUFD    $0xff, Y5, Y6
+	VPERM2I128 $0x08, Y6, Y6, Y6
+	VPADDD     Y6, Y5, Y5
+	VMOVDQU    allffffffff<>+0(SB), Y6
+	VMOVDQU    allffffffff<>+0(SB), Y7
+	VPSLLVD    Y8, Y7, Y7
+	VPANDN     Y6, Y7, Y6
+	VPANDN     Y3, Y4, Y3
+	VMOVDQU    Y3, (CX)
+	VMOVDQU    Y5, (DX)
+	VMOVDQU    Y6, 32(DX)
+	ADDQ       $+32, CX
+	ADDQ       $+8, AX
+	ADDQ       $+64, DX
+	SUBQ       $0x08, BX
+	JG         loop437
+	MOVQ       raw+24(FP), AX
+	MOVQ       pos+32(FP), CX
+	MOVQ       dst+8(FP), DX
+	LEAQ       iota<>+0(SB), BX
+	MOVQ       work+0(FP), SI
+	MOVQ       n+48(FP), DI
+
+loop443:
+	MOVQ         CX, R8
+	MOVQ         CX, R9
+	SHRQ         $0x03, R8
+	ANDL         $0x07, R9
+	MOVWLZX      28(SI), R10
+	ADDQ         R10, CX
+	VMOVDQU      (SI), Y0
+	VPERM2I128   $0x08, Y0, Y0, Y1
+	VPALIGNR     $0x0c, Y1, Y0, Y1
+	VPBROADCASTD (BX)(R9*4), Y0
+	VPADDD       Y0, Y1, Y0
+	VPSRLD       $0x05, Y0, Y1
+	VPAND        all1f<>+0(SB), Y0, Y0
+	VPERMD       (AX)(R8*1), Y1, Y2
+	VPSRLVD      Y0, Y2, Y2
+	VPERMD       4(AX)(R8*1), Y1, Y1
+	VMOVDQU      all20<>+0(SB), Y3
+	VPSUBD       Y0, Y3, Y0
+	VPSLLVD      Y0, Y1, Y0
+	VPOR         Y0, Y2, Y0
+	VPAND        32(SI), Y0, Y0
+	VPADDD       (DX), Y0, Y0
+	VMOVDQU      Y0, (DX)
+	ADDQ         $+32, DX
+	ADDQ         $+64, SI
+	SUBQ         $0x08, DI
+	JG           loop443
+	MOVQ         CX, end+80(FP)
 	VZEROUPPER
 	RET
 
-// func splitDeltaF32(syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
+// func splitDeltaF32(work *byte, syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
 // Requires: AVX, AVX2, BMI2
-TEXT ·splitDeltaF32(SB), NOSPLIT, $128-96
-	MOVQ         pivot+48(FP), AX
+TEXT ·splitDeltaF32(SB), NOSPLIT, $0-104
+	MOVQ         pivot+56(FP), AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
-	MOVQ         drop+56(FP), AX
+	MOVQ         drop+64(FP), AX
 	VMOVD        AX, X1
 	VPBROADCASTD X1, Y1
-	MOVQ         floor+64(FP), AX
+	MOVQ         floor+72(FP), AX
 	VMOVD        AX, X2
 	VPBROADCASTD X2, Y2
-	MOVQ         syms+0(FP), AX
-	MOVQ         base+32(FP), CX
-	MOVQ         x+24(FP), DX
-	MOVQ         pos+16(FP), BX
-	MOVQ         pos+16(FP), DI
-	LEAQ         63(SP), R8
-	ANDQ         $-64, R8
-	SHRQ         $0x03, BX
-	MOVQ         raw+8(FP), SI
-	ADDQ         SI, BX
-	ANDQ         $0x07, DI
-	MOVBQZX      (BX), SI
-	BZHIQ        DI, SI, SI
-	MOVQ         origin+72(FP), R9
-	VMOVD        R9, X3
+	MOVQ         syms+8(FP), AX
+	MOVQ         base+40(FP), CX
+	MOVQ         x+32(FP), DX
+	MOVQ         origin+80(FP), BX
+	VMOVD        BX, X3
 	VPBROADCASTD X3, Y3
-	MOVQ         last+80(FP), R9
-	VMOVD        R9, X4
+	MOVQ         last+88(FP), BX
+	VMOVD        BX, X4
 	VPBROADCASTD X4, Y4
-	MOVQ         n+40(FP), R9
+	MOVQ         work+0(FP), BX
+	MOVQ         n+48(FP), SI
 
-loop:
+loop456:
 	VMOVDQU  (DX), Y5
 	VPAND    all7fffffff<>+0(SB), Y5, Y6
 	VPSRLD   $0x17, Y6, Y7
@@ -2374,157 +2502,193 @@ loop:
 	VPSRLQ   $0x20, Y5, Y5
 	VPSLLVQ  Y7, Y5, Y5
 	VPOR     Y5, Y8, Y5
-	VMOVDQU  Y5, (R8)
+	VMOVDQU  Y5, (BX)
 	VPSRLQ   $0x20, Y6, Y5
 	VPADDD   Y5, Y7, Y5
-	VMOVDQU  Y5, 32(R8)
-	SHLXQ    DI, (R8), R10
-	ORQ      R10, SI
-	ADDQ     32(R8), DI
-	MOVQ     SI, (BX)
-	MOVQ     DI, R10
-	ANDQ     $-8, R10
-	SHRXQ    R10, SI, SI
-	SHRQ     $0x03, R10
-	ADDQ     R10, BX
-	ANDQ     $0x07, DI
-	SHLXQ    DI, 8(R8), R10
-	ORQ      R10, SI
-	ADDQ     40(R8), DI
-	MOVQ     SI, (BX)
-	MOVQ     DI, R10
-	ANDQ     $-8, R10
-	SHRXQ    R10, SI, SI
-	SHRQ     $0x03, R10
-	ADDQ     R10, BX
-	ANDQ     $0x07, DI
-	SHLXQ    DI, 16(R8), R10
-	ORQ      R10, SI
-	ADDQ     48(R8), DI
-	MOVQ     SI, (BX)
-	MOVQ     DI, R10
-	ANDQ     $-8, R10
-	SHRXQ    R10, SI, SI
-	SHRQ     $0x03, R10
-	ADDQ     R10, BX
-	ANDQ     $0x07, DI
-	SHLXQ    DI, 24(R8), R10
-	ORQ      R10, SI
-	ADDQ     56(R8), DI
-	MOVQ     SI, (BX)
-	MOVQ     DI, R10
-	ANDQ     $-8, R10
-	SHRXQ    R10, SI, SI
-	SHRQ     $0x03, R10
-	ADDQ     R10, BX
-	ANDQ     $0x07, DI
+	VMOVDQU  Y5, 32(BX)
 	ADDQ     $+32, DX
 	ADDQ     $+16, AX
-	SUBQ     $0x08, R9
-	JG       loop
-	MOVQ     raw+8(FP), AX
-	SUBQ     AX, BX
-	LEAQ     (DI)(BX*8), AX
-	MOVQ     AX, end+88(FP)
+	ADDQ     $+64, BX
+	SUBQ     $0x08, SI
+	JG       loop456
+	MOVQ     raw+16(FP), AX
+	MOVQ     pos+24(FP), CX
+	MOVQ     pos+24(FP), BX
+	ANDL     $0x07, BX
+	MOVQ     CX, DX
+	SHRQ     $0x03, DX
+	MOVBQZX  (AX)(DX*1), DX
+	BZHIQ    BX, DX, DX
+	MOVQ     work+0(FP), SI
+	MOVQ     n+48(FP), DI
+
+loop463:
+	MOVQ  32(SI), R9
+	SHLXQ BX, (SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  40(SI), R9
+	SHLXQ BX, 8(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  48(SI), R9
+	SHLXQ BX, 16(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	MOVQ  56(SI), R9
+	SHLXQ BX, 24(SI), R8
+	ORQ   R8, DX
+	MOVQ  CX, R8
+	SHRQ  $0x03, R8
+	MOVQ  DX, (AX)(R8*1)
+	ADDQ  R9, CX
+	ADDL  BX, R9
+	ANDL  $0x38, R9
+	SHRXQ R9, DX, DX
+	MOVL  CX, BX
+	ANDL  $0x07, BX
+	ADDQ  $+64, SI
+	SUBQ  $0x08, DI
+	JG    loop463
+	MOVQ  CX, end+96(FP)
 	VZEROUPPER
 	RET
 
-// func joinDeltaF32(dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
+// func joinDeltaF32(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
 // Requires: AVX, AVX2
-TEXT ·joinDeltaF32(SB), NOSPLIT, $96-80
-	MOVQ         pivot+48(FP), AX
+TEXT ·joinDeltaF32(SB), NOSPLIT, $0-88
+	MOVQ         pivot+56(FP), AX
 	VMOVD        AX, X0
 	VPBROADCASTD X0, Y0
-	MOVQ         drop+56(FP), AX
+	MOVQ         drop+64(FP), AX
 	VMOVD        AX, X1
 	VPBROADCASTD X1, Y1
-	MOVQ         floor+64(FP), AX
+	MOVQ         floor+72(FP), AX
 	VMOVD        AX, X2
 	VPBROADCASTD X2, Y2
-	MOVQ         syms+8(FP), AX
-	MOVQ         base+32(FP), CX
-	MOVQ         raw+16(FP), DX
-	MOVQ         pos+24(FP), BX
-	LEAQ         63(SP), SI
-	ANDQ         $-64, SI
-	MOVQ         dst+0(FP), DI
+	MOVQ         syms+16(FP), AX
+	MOVQ         base+40(FP), CX
+	MOVQ         dst+8(FP), DX
 	VMOVDQU      all800000<>+0(SB), Y3
 	VPSRLVD      Y1, Y3, Y3
 	VPSUBD       all3b800000<>+0(SB), Y2, Y2
-	LEAQ         iota<>+0(SB), R8
-	MOVQ         n+40(FP), R9
+	MOVQ         work+0(FP), BX
+	MOVQ         n+48(FP), SI
 
-loop:
-	VPMOVZXBD    (AX), Y4
-	VPCMPGTD     allfd<>+0(SB), Y4, Y5
-	VPSUBD       all7e<>+0(SB), Y4, Y4
-	VMOVDQU      (CX), Y6
-	ADDQ         $+32, CX
-	VPAND        all7fffffff<>+0(SB), Y6, Y7
-	VPSRLD       $0x17, Y7, Y8
-	VPMINSD      Y0, Y8, Y8
-	VPSUBD       Y8, Y0, Y9
-	VPADDD       Y1, Y9, Y9
-	VPADDD       all800000<>+0(SB), Y7, Y7
-	VPSLLD       $0x17, Y8, Y8
-	VPSUBD       Y8, Y7, Y7
-	VPSRLVD      Y9, Y7, Y7
-	VPSRAD       $0x1f, Y6, Y8
-	VPXOR        Y8, Y7, Y7
-	VPADDD       Y7, Y4, Y4
-	VPSRAD       $0x1f, Y4, Y7
-	VPXOR        Y7, Y4, Y7
-	VPMINSD      Y3, Y7, Y8
-	VCVTDQ2PS    Y8, Y9
-	VPMAXSD      all3b800000<>+0(SB), Y9, Y9
-	VMOVDQU      all96<>+0(SB), Y10
-	VPSRLD       $0x17, Y9, Y11
-	VPSUBD       Y11, Y10, Y10
-	VPMINSD      all1a<>+0(SB), Y10, Y10
-	VPANDN       Y10, Y5, Y10
-	VPADDD       Y2, Y9, Y9
-	VPSUBD       Y8, Y7, Y7
-	VPSLLVD      Y1, Y7, Y7
-	VPADDD       Y7, Y9, Y7
-	VPAND        all80000000<>+0(SB), Y4, Y4
-	VPXOR        Y4, Y7, Y4
-	VPSLLDQ      $0x04, Y10, Y7
-	VPADDD       Y7, Y10, Y7
-	VPSLLDQ      $0x08, Y7, Y8
-	VPADDD       Y8, Y7, Y7
-	VPSHUFD      $0xff, Y7, Y8
-	VPERM2I128   $0x08, Y8, Y8, Y8
-	VPADDD       Y8, Y7, Y7
-	VMOVDQU      Y7, (SI)
-	MOVQ         BX, R10
-	MOVQ         BX, R11
-	SHRQ         $0x03, R10
-	ANDL         $0x07, R11
-	MOVWLZX      28(SI), R12
-	ADDQ         R12, BX
-	VPBROADCASTD (R8)(R11*4), Y8
-	VPSUBD       Y10, Y8, Y8
-	VPADDD       Y8, Y7, Y7
-	VPSRLD       $0x05, Y7, Y8
-	VPAND        all1f<>+0(SB), Y7, Y7
-	VPERMD       (DX)(R10*1), Y8, Y9
-	VPSRLVD      Y7, Y9, Y9
-	VPERMD       4(DX)(R10*1), Y8, Y8
-	VMOVDQU      all20<>+0(SB), Y11
-	VPSUBD       Y7, Y11, Y7
-	VPSLLVD      Y7, Y8, Y7
-	VPOR         Y7, Y9, Y7
-	VMOVDQU      allffffffff<>+0(SB), Y8
-	VPSLLVD      Y10, Y8, Y8
-	VPANDN       Y7, Y8, Y7
-	VPADDD       Y7, Y4, Y4
-	VPBLENDVB    Y5, Y6, Y4, Y4
-	VMOVDQU      Y4, (DI)
-	ADDQ         $+32, DI
-	ADDQ         $+8, AX
-	SUBQ         $0x08, R9
-	JG           loop
-	MOVQ         BX, end+72(FP)
+loop483:
+	VMOVDQU    (CX), Y4
+	ADDQ       $+32, CX
+	VPMOVZXBD  (AX), Y5
+	VPCMPGTD   allfd<>+0(SB), Y5, Y6
+	VPSUBD     all7e<>+0(SB), Y5, Y5
+	VPAND      all7fffffff<>+0(SB), Y4, Y7
+	VPSRLD     $0x17, Y7, Y8
+	VPMINSD    Y0, Y8, Y8
+	VPSUBD     Y8, Y0, Y9
+	VPADDD     Y1, Y9, Y9
+	VPADDD     all800000<>+0(SB), Y7, Y7
+	VPSLLD     $0x17, Y8, Y8
+	VPSUBD     Y8, Y7, Y7
+	VPSRLVD    Y9, Y7, Y7
+	VPSRAD     $0x1f, Y4, Y8
+	VPXOR      Y8, Y7, Y7
+	VPADDD     Y7, Y5, Y5
+	VPSRAD     $0x1f, Y5, Y7
+	VPXOR      Y7, Y5, Y7
+	VPMINSD    Y3, Y7, Y8
+	VCVTDQ2PS  Y8, Y9
+	VPMAXSD    all3b800000<>+0(SB), Y9, Y9
+	VMOVDQU    all96<>+0(SB), Y10
+	VPSRLD     $0x17, Y9, Y11
+	VPSUBD     Y11, Y10, Y10
+	VPMINSD    all1a<>+0(SB), Y10, Y10
+	VPANDN     Y10, Y6, Y10
+	VPADDD     Y2, Y9, Y9
+	VPSUBD     Y8, Y7, Y7
+	VPSLLVD    Y1, Y7, Y7
+	VPADDD     Y7, Y9, Y7
+	VPAND      all80000000<>+0(SB), Y5, Y5
+	VPXOR      Y5, Y7, Y5
+	VPSLLDQ    $0x04, Y10, Y7
+	VPADDD     Y7, Y10, Y7
+	VPSLLDQ    $0x08, Y7, Y8
+	VPADDD     Y8, Y7, Y7
+	VPSHUFD    $0xff, Y7, Y8
+	VPERM2I128 $0x08, Y8, Y8, Y8
+	VPADDD     Y8, Y7, Y7
+	VMOVDQU    allffffffff<>+0(SB), Y8
+	VMOVDQU    allffffffff<>+0(SB), Y9
+	VPSLLVD    Y10, Y9, Y9
+	VPANDN     Y8, Y9, Y8
+	VPBLENDVB  Y6, Y4, Y5, Y4
+	VMOVDQU    Y4, (DX)
+	VMOVDQU    Y7, (BX)
+	VMOVDQU    Y8, 32(BX)
+	ADDQ       $+32, DX
+	ADDQ       $+8, AX
+	ADDQ       $+64, BX
+	SUBQ       $0x08, SI
+	JG         loop483
+	MOVQ       raw+24(FP), AX
+	MOVQ       pos+32(FP), CX
+	MOVQ       dst+8(FP), DX
+	LEAQ       iota<>+0(SB), BX
+	MOVQ       work+0(FP), SI
+	MOVQ       n+48(FP), DI
+
+loop489:
+	MOVQ         CX, R8
+	MOVQ         CX, R9
+	SHRQ         $0x03, R8
+	ANDL         $0x07, R9
+	MOVWLZX      28(SI), R10
+	ADDQ         R10, CX
+	VMOVDQU      (SI), Y0
+	VPERM2I128   $0x08, Y0, Y0, Y1
+	VPALIGNR     $0x0c, Y1, Y0, Y1
+	VPBROADCASTD (BX)(R9*4), Y0
+	VPADDD       Y0, Y1, Y0
+	VPSRLD       $0x05, Y0, Y1
+	VPAND        all1f<>+0(SB), Y0, Y0
+	VPERMD       (AX)(R8*1), Y1, Y2
+	VPSRLVD      Y0, Y2, Y2
+	VPERMD       4(AX)(R8*1), Y1, Y1
+	VMOVDQU      all20<>+0(SB), Y3
+	VPSUBD       Y0, Y3, Y0
+	VPSLLVD      Y0, Y1, Y0
+	VPOR         Y0, Y2, Y0
+	VPAND        32(SI), Y0, Y0
+	VPADDD       (DX), Y0, Y0
+	VMOVDQU      Y0, (DX)
+	ADDQ         $+32, DX
+	ADDQ         $+64, SI
+	SUBQ         $0x08, DI
+	JG           loop489
+	MOVQ         CX, end+80(FP)
 	VZEROUPPER
 	RET
 
@@ -2541,7 +2705,7 @@ TEXT ·classifyF32(SB), NOSPLIT, $0-40
 	VPBROADCASTB X1, Y1
 	MOVQ         n+16(FP), DX
 
-loop:
+loop497:
 	VMOVDQU   (CX), Y2
 	VPADDD    Y2, Y2, Y2
 	VPSRLD    $0x18, Y2, Y2
@@ -2565,7 +2729,7 @@ loop:
 	ADDQ      $+128, CX
 	ADDQ      $+32, AX
 	SUBQ      $0x20, DX
-	JG        loop
+	JG        loop497
 	VZEROUPPER
 	RET
 
@@ -2596,7 +2760,7 @@ TEXT ·bandMasksF32(SB), NOSPLIT, $0-32
 	VPXOR        all80808080<>+0(SB), Y3, Y3
 	MOVQ         n+16(FP), DX
 
-loop:
+loop504:
 	VMOVDQU   (CX), Y4
 	VPADDD    Y4, Y4, Y4
 	VPSRLD    $0x18, Y4, Y4
@@ -2666,7 +2830,7 @@ loop:
 	ADDQ      $+256, CX
 	ADDQ      $+32, AX
 	SUBQ      $0x40, DX
-	JG        loop
+	JG        loop504
 	VZEROUPPER
 	RET
 
@@ -2677,7 +2841,7 @@ TEXT ·convertF32ToBF16(SB), NOSPLIT, $0-24
 	MOVQ src+8(FP), CX
 	MOVQ n+16(FP), DX
 
-loop:
+loop515:
 	VMOVDQU  (CX), Y0
 	VPAND    all7fffffff<>+0(SB), Y0, Y1
 	VPCMPGTD all7f800000<>+0(SB), Y1, Y1
@@ -2693,7 +2857,7 @@ loop:
 	ADDQ     $+32, CX
 	ADDQ     $+16, AX
 	SUBQ     $0x08, DX
-	JG       loop
+	JG       loop515
 	VZEROUPPER
 	RET
 
@@ -2704,13 +2868,13 @@ TEXT ·convertF32ToF16(SB), NOSPLIT, $0-24
 	MOVQ src+8(FP), CX
 	MOVQ n+16(FP), DX
 
-loop:
+loop518:
 	VMOVDQU   (CX), Y0
 	VCVTPS2PH $0x00, Y0, (AX)
 	ADDQ      $+32, CX
 	ADDQ      $+16, AX
 	SUBQ      $0x08, DX
-	JG        loop
+	JG        loop518
 	VZEROUPPER
 	RET
 
@@ -2725,7 +2889,7 @@ TEXT ·locateBMI2(SB), NOSPLIT, $0-64
 	MOVQ first+40(FP), DI
 	MOVQ n+48(FP), R8
 
-loop:
+loop525:
 	MOVQ    (SI), R9
 	MOVQ    (CX), R10
 	MOVQ    (BX), R11
@@ -2822,7 +2986,7 @@ list:
 	ADDQ   $+32, CX
 	ADDQ   $+8, SI
 	SUBQ   $0x40, R8
-	JG     loop
+	JG     loop525
 	MOVQ   out+0(FP), CX
 	SUBQ   CX, AX
 	SHRQ   $0x02, AX
@@ -2839,7 +3003,7 @@ TEXT ·differences16(SB), NOSPLIT, $0-48
 	MOVQ first+24(FP), BX
 	MOVQ n+32(FP), SI
 
-loop:
+loop558:
 	VMOVDQU   (CX), Y0
 	VPCMPEQW  (DX), Y0, Y0
 	VMOVDQU   32(CX), Y1
@@ -2884,7 +3048,7 @@ list:
 	ADDQ   $+128, CX
 	ADDQ   $+128, DX
 	SUBQ   $0x40, SI
-	JG     loop
+	JG     loop558
 	MOVQ   out+0(FP), CX
 	SUBQ   CX, AX
 	SHRQ   $0x02, AX
@@ -2901,7 +3065,7 @@ TEXT ·differences32(SB), NOSPLIT, $0-48
 	MOVQ first+24(FP), BX
 	MOVQ n+32(FP), SI
 
-loop:
+loop572:
 	VMOVDQU   (CX), Y0
 	VPCMPEQD  (DX), Y0, Y0
 	VPSRLD    $0x18, Y0, Y0
@@ -2968,7 +3132,7 @@ list:
 	ADDQ   $+256, CX
 	ADDQ   $+256, DX
 	SUBQ   $0x40, SI
-	JG     loop
+	JG     loop572
 	MOVQ   out+0(FP), CX
 	SUBQ   CX, AX
 	SHRQ   $0x02, AX
@@ -4660,24 +4824,6 @@ DATA all7000700<>+16(SB)/8, $0x0700070007000700
 DATA all7000700<>+24(SB)/8, $0x0700070007000700
 GLOBL all7000700<>(SB), RODATA|NOPTR, $32
 
-DATA firstBits<>+0(SB)/8, $0x0007000700070007
-DATA firstBits<>+8(SB)/8, $0x0007000700070007
-DATA firstBits<>+16(SB)/8, $0x0008000800080008
-DATA firstBits<>+24(SB)/8, $0x0008000800080008
-DATA firstBits<>+32(SB)/8, $0x0009000900090009
-DATA firstBits<>+40(SB)/8, $0x0009000900090009
-DATA firstBits<>+48(SB)/8, $0x000a000a000a000a
-DATA firstBits<>+56(SB)/8, $0x000a000a000a000a
-DATA firstBits<>+64(SB)/8, $0x000b000b000b000b
-DATA firstBits<>+72(SB)/8, $0x000b000b000b000b
-DATA firstBits<>+80(SB)/8, $0x000c000c000c000c
-DATA firstBits<>+88(SB)/8, $0x000c000c000c000c
-DATA firstBits<>+96(SB)/8, $0x000d000d000d000d
-DATA firstBits<>+104(SB)/8, $0x000d000d000d000d
-DATA firstBits<>+112(SB)/8, $0x000e000e000e000e
-DATA firstBits<>+120(SB)/8, $0x000e000e000e000e
-GLOBL firstBits<>(SB), RODATA|NOPTR, $128
-
 DATA allfd00fd<>+0(SB)/8, $0x00fd00fd00fd00fd
 DATA allfd00fd<>+8(SB)/8, $0x00fd00fd00fd00fd
 DATA allfd00fd<>+16(SB)/8, $0x00fd00fd00fd00fd
@@ -4708,17 +4854,35 @@ DATA normaliseBF16from4<>+16(SB)/8, $0x010101010202030e
 DATA normaliseBF16from4<>+24(SB)/8, $0x0000000000000000
 GLOBL normaliseBF16from4<>(SB), RODATA|NOPTR, $32
 
-DATA pow2Down<>+0(SB)/8, $0x0102040810204080
-DATA pow2Down<>+8(SB)/8, $0x0102040810204080
-DATA pow2Down<>+16(SB)/8, $0x0102040810204080
-DATA pow2Down<>+24(SB)/8, $0x0102040810204080
-GLOBL pow2Down<>(SB), RODATA|NOPTR, $32
-
 DATA all80008000<>+0(SB)/8, $0x8000800080008000
 DATA all80008000<>+8(SB)/8, $0x8000800080008000
 DATA all80008000<>+16(SB)/8, $0x8000800080008000
 DATA all80008000<>+24(SB)/8, $0x8000800080008000
 GLOBL all80008000<>(SB), RODATA|NOPTR, $32
+
+DATA firstBits<>+0(SB)/8, $0x0007000700070007
+DATA firstBits<>+8(SB)/8, $0x0007000700070007
+DATA firstBits<>+16(SB)/8, $0x0008000800080008
+DATA firstBits<>+24(SB)/8, $0x0008000800080008
+DATA firstBits<>+32(SB)/8, $0x0009000900090009
+DATA firstBits<>+40(SB)/8, $0x0009000900090009
+DATA firstBits<>+48(SB)/8, $0x000a000a000a000a
+DATA firstBits<>+56(SB)/8, $0x000a000a000a000a
+DATA firstBits<>+64(SB)/8, $0x000b000b000b000b
+DATA firstBits<>+72(SB)/8, $0x000b000b000b000b
+DATA firstBits<>+80(SB)/8, $0x000c000c000c000c
+DATA firstBits<>+88(SB)/8, $0x000c000c000c000c
+DATA firstBits<>+96(SB)/8, $0x000d000d000d000d
+DATA firstBits<>+104(SB)/8, $0x000d000d000d000d
+DATA firstBits<>+112(SB)/8, $0x000e000e000e000e
+DATA firstBits<>+120(SB)/8, $0x000e000e000e000e
+GLOBL firstBits<>(SB), RODATA|NOPTR, $128
+
+DATA pow2Down<>+0(SB)/8, $0x0102040810204080
+DATA pow2Down<>+8(SB)/8, $0x0102040810204080
+DATA pow2Down<>+16(SB)/8, $0x0102040810204080
+DATA pow2Down<>+24(SB)/8, $0x0102040810204080
+GLOBL pow2Down<>(SB), RODATA|NOPTR, $32
 
 DATA allfffefffe<>+0(SB)/8, $0xfffefffefffefffe
 DATA allfffefffe<>+8(SB)/8, $0xfffefffefffefffe
@@ -4828,12 +4992,6 @@ DATA all3b800000<>+16(SB)/8, $0x3b8000003b800000
 DATA all3b800000<>+24(SB)/8, $0x3b8000003b800000
 GLOBL all3b800000<>(SB), RODATA|NOPTR, $32
 
-DATA iota<>+0(SB)/8, $0x0000000100000000
-DATA iota<>+8(SB)/8, $0x0000000300000002
-DATA iota<>+16(SB)/8, $0x0000000500000004
-DATA iota<>+24(SB)/8, $0x0000000700000006
-GLOBL iota<>(SB), RODATA|NOPTR, $32
-
 DATA allfd<>+0(SB)/8, $0x000000fd000000fd
 DATA allfd<>+8(SB)/8, $0x000000fd000000fd
 DATA allfd<>+16(SB)/8, $0x000000fd000000fd
@@ -4851,6 +5009,12 @@ DATA all80000000<>+8(SB)/8, $0x8000000080000000
 DATA all80000000<>+16(SB)/8, $0x8000000080000000
 DATA all80000000<>+24(SB)/8, $0x8000000080000000
 GLOBL all80000000<>(SB), RODATA|NOPTR, $32
+
+DATA iota<>+0(SB)/8, $0x0000000100000000
+DATA iota<>+8(SB)/8, $0x0000000300000002
+DATA iota<>+16(SB)/8, $0x0000000500000004
+DATA iota<>+24(SB)/8, $0x0000000700000006
+GLOBL iota<>(SB), RODATA|NOPTR, $32
 
 DATA all20<>+0(SB)/8, $0x0000002000000020
 DATA all20<>+8(SB)/8, $0x0000002000000020

@@ -9,7 +9,7 @@ import (
 type plan struct {
 	grid
 	delta bool
-	high  int // the survey's
+	high  int // for a chunk alone, the exponent that nearly all values stay within
 	size  cost
 }
 

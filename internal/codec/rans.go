@@ -9,16 +9,15 @@ import (
 // states share one stream of 16-bit words, in the order that a decoder going
 // symbol by symbol needs them. A vector decoder therefore reads the same bytes.
 const (
-	stateLow = 1 << 15 // states lie in [stateLow, stateLow<<16)
-	minScale = 5
-	maxScale = 12
-	maxLanes = 32
-
-	// Every state costs about three bytes, so only long streams get the 32 that vectors need.
-	vectorStream = 4096
+	stateLow    = 1 << 15 // states lie in [stateLow, stateLow<<16)
+	minScale    = 5
+	maxScale    = 12
+	maxLanes    = 64
+	vectorLanes = 32 // the fewest that the kernels take
 )
 
-var laneCounts = [4]int{1, 4, maxLanes}
+// Every state costs about three bytes, so a stream gets as many as its length earns.
+var laneCounts = [4]struct{ lanes, from int }{{1, 0}, {4, 1 << 10}, {vectorLanes, 1 << 12}, {maxLanes, 1 << 17}}
 
 // A symbolEncoder turns symbols into a section of a payload.
 type symbolEncoder struct {
@@ -31,14 +30,12 @@ type symbolEncoder struct {
 // their place, since no symbol yields more than one. The section is head and then words.
 func (e *symbolEncoder) encode(v simd, syms []byte, h *histogram) (head, words []byte) {
 	n, tables := len(syms)/2, h.merge()
-	var laneCode int
-	switch {
-	case n >= vectorStream:
-		laneCode = 2
-	case n >= 1024:
-		laneCode = 1
+	laneCode := len(laneCounts) - 1
+	for n < laneCounts[laneCode].from {
+		laneCode--
 	}
-	// A short stream gets few slots, which are quick to fill, but one for every symbol.
+	// A short stream gets few slots, which are quick to fill, but one for every
+	// symbol. With vectorLanes the scale is at least 10, which the kernel's division needs.
 	scale := min(max(bits.Len(uint(n))-2, min(bits.Len(uint(n)), 9), minScale), maxScale)
 	if tables > 2 && n < 1<<16 {
 		scale = min(scale, 10)
@@ -59,16 +56,16 @@ func (e *symbolEncoder) encode(v simd, syms []byte, h *histogram) (head, words [
 		copy(e.table[256*k:][:256], e.table[256*(tables-1):])
 	}
 
-	states := e.states[:laneCounts[laneCode]]
+	states := e.states[:laneCounts[laneCode].lanes]
 	for i := range states {
 		states[i] = stateLow
 	}
 	at, whole := len(syms), 0
-	if v && len(states) == maxLanes {
-		whole = n &^ (maxLanes - 1)
+	if v && len(states) >= vectorLanes {
+		whole = n &^ (len(states) - 1)
 	}
 	at = e.put(syms, whole, n, at, len(states), scale)
-	words = syms[v.encodeSymbols(e, syms, whole, at, scale):]
+	words = syms[v.encodeSymbols(e, syms, whole, at, len(states), scale):]
 
 	e.head = out.finish()
 	for _, x := range states {
@@ -108,10 +105,7 @@ type symbolDecoder struct {
 // open reads the section at in and builds its tables.
 func (d *symbolDecoder) open(in *cursor) error {
 	shape := int(in.byte())
-	d.lanes, d.tables, d.scale = laneCounts[shape>>6], shape>>3&7+1, shape&7+minScale
-	if d.lanes == 0 {
-		return corrupt("unknown number of states")
-	}
+	d.lanes, d.tables, d.scale = laneCounts[shape>>6].lanes, shape>>3&7+1, shape&7+minScale
 
 	r := bitReader{buf: in.rest}
 	var buf [256]share
@@ -120,7 +114,7 @@ func (d *symbolDecoder) open(in *cursor) error {
 		if !w.read(&r) {
 			return corrupt("bad table")
 		}
-		shares, slots := w.shares(&buf, d.scale), d.table[k<<d.scale:]
+		shares, slots := w.shares(&buf, d.scale), d.table[k<<maxScale:]
 		if shares == nil {
 			return corrupt("table has more symbols than slots")
 		}
@@ -163,16 +157,28 @@ func (d *symbolDecoder) read(v simd, syms []byte) error {
 }
 
 // get is the portable part of read. It returns how many bytes of words it used.
-func (d *symbolDecoder) get(syms, words []byte) (at int) {
-	lane, scale := (d.lanes-1)&(maxLanes-1), d.scale&31
-	for i, class := range syms {
-		x := d.states[i&lane]
-		entry := d.table[(uint32(class)<<scale|x&(1<<scale-1))%uint32(len(d.table))]
-		x = (entry>>20+1)*(x>>scale) + entry>>8&0xfff
+func (d *symbolDecoder) get(syms, words []byte) int {
+	// The two loops take the lanes in step, and each is small enough for the registers.
+	at, scale := 0, d.scale&31
+	mask := uint32(1)<<scale - 1
+	for len(syms) > 0 {
+		states := d.states[:min(d.lanes, len(syms))]
+		round := syms[:len(states)]
+		for i, x := range states {
+			entry := d.table[uint32(round[i]%maxClasses)<<maxScale|x&mask&(1<<maxScale-1)]
+			states[i], round[i] = (entry>>20+1)*(x>>scale)+entry>>8&0xfff, byte(entry)
+		}
+		at, syms = refill(states, words, at), syms[len(states):]
+	}
+	return at
+}
+
+// refill gives the next words to the states that have run low.
+func refill(states []uint32, words []byte, at int) int {
+	for i, x := range states {
 		low := uint32(int32(x-stateLow) >> 31)
-		d.states[i&lane] = x + (x<<16-x+uint32(le.Uint16(words[at:at+2:at+2])))&low
+		states[i] = x ^ (x<<16^x^uint32(le.Uint16(words[at:at+2:at+2])))&low
 		at += int(low & 2)
-		syms[i] = byte(entry)
 	}
 	return at
 }

@@ -25,6 +25,16 @@ func first[T any](buf []T, n int) *T {
 	return unsafe.SliceData(buf)
 }
 
+// A workspace holds what split and join note down for each vector of a block.
+type workspace [2*4*blockLen + cacheLine]byte
+
+const cacheLine = 64
+
+// notes returns room, starting on a cache line, for the notes on size bytes of values.
+func (w *workspace) notes(size int) *byte {
+	return first(w[-uintptr(unsafe.Pointer(w))%cacheLine:], 2*size)
+}
+
 // whole returns how many of n values the kernels take, in steps of a power of two.
 func (v simd) whole(n, step int) int {
 	if !v {
@@ -33,47 +43,47 @@ func (v simd) whole(n, step int) int {
 	return n &^ (step - 1)
 }
 
-// encodeSymbols codes the first n symbols of buf, a multiple of maxLanes, as symbolEncoder.put does.
-func (v simd) encodeSymbols(e *symbolEncoder, buf []byte, n, at, scale int) int {
+// encodeSymbols codes the first n symbols of buf, a multiple of lanes, as symbolEncoder.put does.
+func (v simd) encodeSymbols(e *symbolEncoder, buf []byte, n, at, lanes, scale int) int {
 	if n == 0 {
 		return at
 	}
 	_ = buf[2*n : at]
-	return encodeSymbolsAVX2(&buf[0], n, at, &e.states, &e.table[0], scale)
+	return encodeSymbolsAVX2(&buf[0], n, at, &e.states, lanes, &e.table[0], scale)
 }
 
 func (v simd) decodeSymbols(d *symbolDecoder, syms, words []byte) (done, used int) {
-	n := v.whole(len(syms), maxLanes)
+	n := v.whole(len(syms), d.lanes)
 	switch {
-	case n == 0 || d.lanes != maxLanes:
+	case n == 0 || d.lanes < vectorLanes:
 		return 0, 0
 	case d.tables == 1:
-		return n, decodeSymbolsAVX2(&syms[0], n, &d.states, first(words, 2*n+16), &d.table[0], d.scale)
+		return n, decodeSymbolsAVX2(&syms[0], n, &d.states, d.lanes, first(words, 2*n+16), &d.table[0], d.scale)
 	}
-	return n, decodeClassedAVX2(&syms[0], n, &d.states, first(words, 2*n+16), &d.table[0], d.scale)
+	return n, decodeClassedAVX2(&syms[0], n, &d.states, d.lanes, first(words, 2*n+16), &d.table[0], d.scale)
 }
 
-func (v simd) split(g grid, syms, raw []byte, pos int, x, base []byte) (done, end int) {
+func (v simd) split(g grid, work *workspace, syms, raw []byte, pos int, x, base []byte) (done, end int) {
 	n := v.whole(len(x), 32) / g.t.Width()
 	if n == 0 {
 		return 0, pos
 	}
-	kernel := [...]func(_, _ *byte, _ int, _, _ *byte, _, _, _, _, _, _ int) int{
+	kernel := [...]func(_, _, _ *byte, _ int, _, _ *byte, _, _, _, _, _, _ int) int{
 		splitAloneBF16, splitAloneF16, splitAloneF32, splitDeltaBF16, splitDeltaF16, splitDeltaF32,
 	}[g.variant(base)]
-	return n, kernel(first(syms, 2*n), first(raw, pos/8+g.t.rawBytes(n)), pos, &x[0], first(base, n*g.t.Width()),
+	return n, kernel(work.notes(n*g.t.Width()), first(syms, 2*n), first(raw, pos/8+g.t.rawBytes(n)), pos, &x[0], first(base, n*g.t.Width()),
 		n, g.pivot, g.drop(), int(g.floor()), g.origin, g.last)
 }
 
-func (v simd) join(g grid, dst, syms, raw []byte, pos int, base []byte) (done, end int) {
+func (v simd) join(g grid, work *workspace, dst, syms, raw []byte, pos int, base []byte) (done, end int) {
 	n := v.whole(len(syms), 32/g.t.Width())
 	if n == 0 {
 		return 0, pos
 	}
-	kernel := [...]func(_, _, _ *byte, _ int, _ *byte, _, _, _, _ int) int{
+	kernel := [...]func(_, _, _, _ *byte, _ int, _ *byte, _, _, _, _ int) int{
 		joinAloneBF16, joinAloneF16, joinAloneF32, joinDeltaBF16, joinDeltaF16, joinDeltaF32,
 	}[g.variant(base)]
-	return n, kernel(first(dst, n*g.t.Width()), &syms[0], first(raw, pos/8+g.t.rawBytes(n)), pos, first(base, n*g.t.Width()),
+	return n, kernel(work.notes(n*g.t.Width()), first(dst, n*g.t.Width()), &syms[0], first(raw, pos/8+g.t.rawBytes(n)), pos, first(base, n*g.t.Width()),
 		n, g.pivot, g.drop(), int(g.floor()))
 }
 

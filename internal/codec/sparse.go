@@ -47,6 +47,7 @@ func (c *Coder) differences(t Type, x, base []byte, limit int) []uint32 {
 		done, more := c.simd().differences(size, at[found:], x[size*i:size*end], base[size*i:size*end], i)
 		found += more
 		for j := i + done; j < end; j++ {
+			// Eight equal bytes are passed at once.
 			if j%4 == 0 && j+4 <= end && le.Uint64(x[size*j:]) == le.Uint64(base[size*j:]) {
 				j += 8/size - 1
 			} else if t.load(x, j) != t.load(base, j) {

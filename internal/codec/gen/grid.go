@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	asm "github.com/mmcloughlin/avo/build"
-	"github.com/mmcloughlin/avo/operand"
 )
 
 // These mirror the constants of the same names in package codec.
@@ -48,92 +47,107 @@ func (g grid) nextBase() vec {
 	return base
 }
 
+// Both split and join run two loops, the first of which leaves a note in the
+// argument work for each vector. One loop would be a chain of dependent
+// instructions too long for the processor to overlap its rounds.
+const noteSize = 64
+
+func (f format) eachNote(body func(note mem)) {
+	work := param("work")
+	loop(32/f.size, func() {
+		body(at(work, 0))
+		advance(work, noteSize)
+	})
+}
+
 func (g *generator) split(f format, delta bool) {
-	grid := g.grid("split", "func(syms, raw *byte, pos int, x, base *byte, n, pivot, drop, floor, origin, last int) (end int)", f, delta)
+	grid := g.grid("split", "func(work, syms, raw *byte, pos int, x, base *byte, n, pivot, drop, floor, origin, last int) (end int)", f, delta)
 	step := grid.split32
 	if f.size == 2 {
 		step = grid.split16
 	}
-	xs, w, origin, last := param("x"), newBitWriter(), f.spread("origin"), f.spread("last")
-	loop(32/f.size, func() {
+	xs, origin, last := param("x"), f.spread("origin"), f.spread("last")
+	f.eachNote(func(note mem) {
+		// Eight fields of up to 26 bits become four of up to 52.
 		bits, width := step(load(at(xs, 0)), origin, last)
-		w.put(g, bits, width)
+		even := g.table("even", slices.Repeat(dwords(-1, 0), 4))
+		first := and(width, even)
+		asm.VMOVDQU(or(and(bits, even), apply(asm.VPSLLVQ, apply(asm.VPSRLQ, bits, imm(32)), first)), note)
+		asm.VMOVDQU(add(first, apply(asm.VPSRLQ, width, imm(32))), note.Offset(32))
 		advance(xs, 32)
 		advance(grid.syms, 64/f.size)
 	})
-	finish(w.position())
+
+	// acc has the bits of the byte that pos is in.
+	raw, pos, acc, held := param("raw"), param("pos"), asm.GP64(), param("pos")
+	byteOf := func() mem {
+		whole := clone(pos)
+		asm.SHRQ(imm(3), whole)
+		return indexed(raw, whole, 1)
+	}
+	asm.ANDL(imm(7), held.As32())
+	asm.MOVBQZX(byteOf(), acc)
+	asm.BZHIQ(held, acc, acc)
+	f.eachNote(func(note mem) {
+		for i := 0; i < 32; i += 8 {
+			bits, width := asm.GP64(), clone(note.Offset(32+i))
+			asm.SHLXQ(held, note.Offset(i), bits)
+			asm.ORQ(bits, acc)
+			asm.MOVQ(acc, byteOf())
+			asm.ADDQ(width, pos)
+			asm.ADDL(held.As32(), width.As32())
+			asm.ANDL(imm(56), width.As32())
+			asm.SHRXQ(width, acc, acc)
+			asm.MOVL(pos.As32(), held.As32())
+			asm.ANDL(imm(7), held.As32())
+		}
+	})
+	finish(pos)
 }
 
+// join first writes the lowest value of each cell, and notes a running sum of
+// the raw fields' widths, and their masks. Then it adds the fields. Eight of
+// them always lie within one load, so a shuffle does the work of a gather.
 func (g *generator) join(f format, delta bool) {
-	grid := g.grid("join", "func(dst, syms, raw *byte, pos int, base *byte, n, pivot, drop, floor int) (end int)", f, delta)
-	r := bitReader{param("raw"), param("pos"), scratch(32)}
-	prepare := grid.join32
+	grid := g.grid("join", "func(work, dst, syms, raw *byte, pos int, base *byte, n, pivot, drop, floor int) (end int)", f, delta)
+	cells, fields := grid.cells32, grid.fields32
 	if f.size == 2 {
-		prepare = grid.join16
+		cells, fields = grid.cells16, grid.fields16
 	}
-	dst, step := param("dst"), prepare(r)
-	loop(32/f.size, func() {
-		x, special, base := step()
+	dst, step := param("dst"), cells()
+	f.eachNote(func(note mem) {
+		var base vec
+		if delta {
+			base = grid.nextBase()
+		}
+		x, special, ends, masks := step(base)
 		if delta {
 			x = pick(special, base, x)
 		} else {
 			x = unless(special, x)
 		}
 		asm.VMOVDQU(x, at(dst, 0))
+		asm.VMOVDQU(ends, note)
+		asm.VMOVDQU(masks, note.Offset(32))
 		advance(dst, 32)
 		advance(grid.syms, 32/f.size)
+	})
+
+	r := bitReader{param("raw"), param("pos")}
+	dst, peek := param("dst"), fields(r)
+	f.eachNote(func(note mem) {
+		sum := add
+		if f.size == 2 {
+			sum = add16
+		}
+		asm.VMOVDQU(sum(and(peek(note), note.Offset(32)), at(dst, 0)), at(dst, 0))
+		advance(dst, 32)
 	})
 	finish(r.pos)
 }
 
-// A bitWriter appends to the argument raw, from bit pos on.
-type bitWriter struct {
-	out, acc, held gpr
-	fields         mem
-}
-
-func newBitWriter() bitWriter {
-	w := bitWriter{out: param("pos"), acc: asm.GP64(), held: param("pos"), fields: scratch(64)}
-	asm.SHRQ(imm(3), w.out)
-	asm.ADDQ(param("raw"), w.out)
-	asm.ANDQ(imm(7), w.held)
-	asm.MOVBQZX(at(w.out, 0), w.acc)
-	asm.BZHIQ(w.held, w.acc, w.acc)
-	return w
-}
-
-// put writes eight fields of up to 26 bits. It joins them in pairs, and writes those one by one.
-func (w bitWriter) put(g *generator, bits, width vec) {
-	even := g.table("even", slices.Repeat(dwords(-1, 0), 4))
-	first := and(width, even)
-	asm.VMOVDQU(or(and(bits, even), apply(asm.VPSLLVQ, apply(asm.VPSRLQ, bits, imm(32)), first)), w.fields)
-	asm.VMOVDQU(add(first, apply(asm.VPSRLQ, width, imm(32))), w.fields.Offset(32))
-	for i := 0; i < 32; i += 8 {
-		t := asm.GP64()
-		asm.SHLXQ(w.held, w.fields.Offset(i), t)
-		asm.ORQ(t, w.acc)
-		asm.ADDQ(w.fields.Offset(32+i), w.held)
-		asm.MOVQ(w.acc, at(w.out, 0))
-		whole := clone(w.held)
-		asm.ANDQ(operand.I8(-8), whole)
-		asm.SHRXQ(whole, w.acc, w.acc)
-		asm.SHRQ(imm(3), whole)
-		asm.ADDQ(whole, w.out)
-		asm.ANDQ(imm(7), w.held)
-	}
-}
-
-func (w bitWriter) position() gpr {
-	asm.SUBQ(param("raw"), w.out)
-	return addressOf(indexed(w.held, w.out, 8))
-}
-
-// A bitReader reads the argument raw, from bit pos on. Eight fields always lie
-// within one load, so a running sum of their widths and a shuffle do the work of a gather.
-type bitReader struct {
-	raw, pos gpr
-	ends     mem
-}
+// A bitReader reads raw from bit pos on.
+type bitReader struct{ raw, pos gpr }
 
 // skip returns the byte and the bit that the reader is at, and then moves on by the 16-bit number at total.
 func (r bitReader) skip(total mem) (from mem, bit gpr) {

@@ -110,59 +110,57 @@ func (g grid) normalise(u vec) (shift vec) {
 	return shift
 }
 
-// join16 returns the loop's step, which gives the values, those that are special, and their bases.
-func (g grid) join16(r bitReader) func() (x, special, base vec) {
+// cells16 returns the step of join's first loop. Each half of the vector sums its own widths.
+func (g grid) cells16() func(base vec) (x, special, ends, masks vec) {
 	bias := add16(g.floor, g.all16((g.mant+nearOctaves-1)<<g.mant))
-	var offsets []byte
-	for bit := range 8 {
-		offsets = append(offsets, slices.Repeat([]byte{byte(bit + 7), 0}, 8)...)
-	}
-	firsts := addressOf(g.table("firstBits", offsets))
-
-	return func() (x, special, base vec) {
+	return func(base vec) (x, special, ends, masks vec) {
 		sym := unary(asm.VPMOVZXBW, at(g.syms, 0))
 		special = greater16(sym, g.all16(symSame-1))
 		cell := sub16(sym, g.all16(symOrigin))
 		if g.delta {
-			base = g.nextBase()
 			from, _, _ := g.place16(base)
 			cell = add16(cell, from)
 		}
 		u := xor(cell, sign16(cell))
 		shift := apply(asm.VPMAXUW, g.normalise(u), g.drop)
 		width := unless(special, least16(shift, g.all16(g.mant+nearBits)))
-		inside := g.peek16(r, firsts, width)
 		span := g.pow2(width)
 		x = add16(sub16(bias, shl16(shift, g.mant)), xor(mul16(u, span), and(cell, g.all16(0x8000))))
-		return add16(x, and(inside, add16(span, g.all(-1)))), special, base
+
+		ends = add16(width, shlBytes(width, 2))
+		ends = add16(ends, shlBytes(ends, 4))
+		return x, special, add16(ends, shlBytes(ends, 8)), add16(span, g.all(-1))
 	}
 }
 
-// peek16 returns each lane's field, with other bits above it. The halves of the
-// vector load their own bytes. A field is the two bytes from its first byte
+// fields16 returns the step of join's second loop, which gives each lane's field
+// with other bits above it. A field is the two bytes from its first byte
 // boundary on, shifted up, and the top of the byte before them.
-func (g grid) peek16(r bitReader, firsts gpr, width vec) vec {
-	end := add16(width, shlBytes(width, 2))
-	end = add16(end, shlBytes(end, 4))
-	end = add16(end, shlBytes(end, 8))
-	asm.VMOVDQU(end, r.ends)
-	data, first := asm.YMM(), asm.YMM()
-	for half := range 2 {
-		from, bit := r.skip(r.ends.Offset(16*half + 14))
-		asm.SHLL(imm(4), bit.As32())
-		if half == 0 {
-			asm.VBROADCASTI128(from, data)
-			asm.VBROADCASTI128(indexed(firsts, bit, 1), first)
-		} else {
-			asm.VINSERTI128(imm(1), from, data, data)
-			asm.VINSERTI128(imm(1), indexed(firsts, bit, 1), first, first)
-		}
+func (g grid) fields16(r bitReader) func(ends mem) vec {
+	var offsets []byte
+	for bit := range 8 {
+		offsets = append(offsets, slices.Repeat([]byte{byte(bit + 7), 0}, 8)...)
 	}
-	rounded := add16(sub16(end, width), first) // the field's first bit, plus 7
-	up := g.lookup("pow2Down", func(i int) int { return 0x80 >> (i % 8) })
-	up = shuffle(up, or(rounded, g.all16(0x8000)))
-	boundary := g.twice(shr16(rounded, 3))
-	after := shuffle(data, apply(asm.VPADDB, boundary, g.all16(0x0100)))
-	before := shuffle(data, apply(asm.VPADDB, boundary, g.all16(0xfffe)))
-	return or(mul16(after, up), mulHigh16(before, up))
+	firsts := addressOf(g.table("firstBits", offsets))
+	powers := g.lookup("pow2Down", func(i int) int { return 0x80 >> (i % 8) })
+	return func(ends mem) vec {
+		data, first := asm.YMM(), asm.YMM()
+		for half := range 2 {
+			from, bit := r.skip(ends.Offset(16*half + 14))
+			asm.SHLL(imm(4), bit.As32())
+			if half == 0 {
+				asm.VBROADCASTI128(from, data)
+				asm.VBROADCASTI128(indexed(firsts, bit, 1), first)
+			} else {
+				asm.VINSERTI128(imm(1), from, data, data)
+				asm.VINSERTI128(imm(1), indexed(firsts, bit, 1), first, first)
+			}
+		}
+		rounded := add16(shlBytes(load(ends), 2), first) // the field's first bit, plus 7
+		up := shuffle(powers, or(rounded, g.all16(0x8000)))
+		boundary := g.twice(shr16(rounded, 3))
+		after := shuffle(data, apply(asm.VPADDB, boundary, g.all16(0x0100)))
+		before := shuffle(data, apply(asm.VPADDB, boundary, g.all16(0xfffe)))
+		return or(mul16(after, up), mulHigh16(before, up))
+	}
 }

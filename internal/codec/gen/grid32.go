@@ -41,18 +41,15 @@ func (g grid) split32(x, origin, last vec) (bits, width vec) {
 	return g.lowBits(sub(x, g.floor), width), width
 }
 
-// join32 returns the loop's step, which gives the values, those that are special, and their bases.
-func (g grid) join32(r bitReader) func() (x, special, base vec) {
+// cells32 returns the step of join's first loop.
+func (g grid) cells32() func(base vec) (x, special, ends, masks vec) {
 	const nearZero = (127 - nearOctaves) << 23
 	linear, bias := shrBy(load(g.all(1<<g.mant)), g.drop), sub(g.floor, g.all(nearZero))
-	bits := addressOf(g.table("iota", dwords(0, 1, 2, 3, 4, 5, 6, 7)))
-
-	return func() (x, special, base vec) {
+	return func(base vec) (x, special, ends, masks vec) {
 		sym := unary(asm.VPMOVZXBD, at(g.syms, 0))
 		special = greater(sym, g.all(symSame-1))
 		cell := sub(sym, g.all(symOrigin))
 		if g.delta {
-			base = g.nextBase()
 			from, _, _ := g.place32(base)
 			cell = add(cell, from)
 		}
@@ -63,16 +60,24 @@ func (g grid) join32(r bitReader) func() (x, special, base vec) {
 		width := unless(special, least(sub(load(g.all(127+g.mant)), shr(norm, 23)), g.all(g.mant+nearBits)))
 		x = xor(add(add(norm, bias), shlBy(sub(u, low), g.drop)), and(cell, g.all(1<<31)))
 
-		end := add(width, shlBytes(width, 4))
-		end = add(end, shlBytes(end, 8))
-		carry := apply(asm.VPSHUFD, end, imm(0xff))
+		ends = add(width, shlBytes(width, 4))
+		ends = add(ends, shlBytes(ends, 8))
+		carry := apply(asm.VPSHUFD, ends, imm(0xff))
 		asm.VPERM2I128(imm(0x08), carry, carry, carry)
-		end = add(end, carry)
-		asm.VMOVDQU(end, r.ends)
-		from, first := r.skip(r.ends.Offset(28))
-		start := add(end, sub(unary(asm.VPBROADCASTD, indexed(bits, first, 4)), width))
+		return x, special, add(ends, carry), g.lowBits(load(g.all(-1)), width)
+	}
+}
+
+// fields32 returns the step of join's second loop, which gives each lane's field with other bits above it.
+func (g grid) fields32(r bitReader) func(ends mem) vec {
+	bits := addressOf(g.table("iota", dwords(0, 1, 2, 3, 4, 5, 6, 7)))
+	return func(ends mem) vec {
+		from, first := r.skip(ends.Offset(28))
+		end, lower := load(ends), asm.YMM()
+		asm.VPERM2I128(imm(0x08), end, end, lower)
+		asm.VPALIGNR(imm(12), lower, end, lower)
+		start := add(lower, unary(asm.VPBROADCASTD, indexed(bits, first, 4)))
 		word, bit := shr(start, 5), and(start, g.all(31))
-		inside := or(shrBy(permute(from, word), bit), shlBy(permute(from.Offset(4), word), sub(load(g.all(32)), bit)))
-		return add(x, g.lowBits(inside, width)), special, base
+		return or(shrBy(permute(from, word), bit), shlBy(permute(from.Offset(4), word), sub(load(g.all(32)), bit)))
 	}
 }

@@ -6,22 +6,30 @@ import (
 	asm "github.com/mmcloughlin/avo/build"
 )
 
-// The 32 states fill four vectors. Each step is written for all four in turn,
-// so that their long latencies overlap.
+const maxScale = 12 // each class has room for this many bits of slots
 
-func loadStates() (x [4]vec) {
-	p := param("states")
-	for k := range x {
-		x[k] = load(at(p, 32*k))
+// eachRound runs body on 32 states at a time, in four vectors, starting with the
+// first or the last of the argument lanes. With 64 lanes the two halves take
+// turns, so that one's long latencies pass while the other works.
+func eachRound(fromLast bool, body func(x [4]vec)) {
+	states, other := param("states"), param("lanes")
+	advance(other, -32)
+	asm.SHLQ(imm(2), other)
+	half := clone(other)
+	if !fromLast {
+		asm.XORQ(half, half)
 	}
-	return x
-}
-
-func storeStates(x [4]vec) {
-	p := param("states")
-	for k := range x {
-		asm.VMOVDQU(x[k], at(p, 32*k))
-	}
+	loop(32, func() {
+		var x [4]vec
+		for k := range x {
+			x[k] = load(indexed(states, half, 1).Offset(32 * k))
+		}
+		body(x)
+		for k := range x {
+			asm.VMOVDQU(x[k], indexed(states, half, 1).Offset(32*k))
+		}
+		asm.XORQ(other, half)
+	})
 }
 
 // gather looks up eight table entries; index loads lane i's index into r.
@@ -79,17 +87,17 @@ func spillShuffles() (b []byte) {
 }
 
 func (g *generator) decodeSymbols(name string, classed bool) {
-	kernel(name, "func(syms *byte, n int, states *[32]uint32, words *byte, table *uint32, scale int) (used int)")
+	kernel(name, "func(syms *byte, n int, states *[64]uint32, lanes int, words *byte, table *uint32, scale int) (used int)")
 	syms, words, table := param("syms"), param("words"), param("table")
 	shuffles := addressOf(g.table("refill", refillShuffles()))
-	x, scale, slots := loadStates(), spread("scale"), scratch(128)
+	scale, slots := spread("scale"), scratch(128)
 	high := shlBy(load(g.all(-1)), scale)
 
-	loop(32, func() {
+	eachRound(false, func(x [4]vec) {
 		for k := range x {
 			slot := unless(high, x[k])
 			if classed {
-				slot = or(slot, shlBy(unary(asm.VPMOVZXBD, at(syms, 8*k)), scale))
+				slot = or(slot, shl(unary(asm.VPMOVZXBD, at(syms, 8*k)), maxScale))
 			}
 			asm.VMOVDQU(slot, slots.Offset(32*k))
 		}
@@ -112,20 +120,19 @@ func (g *generator) decodeSymbols(name string, classed bool) {
 		}
 		advance(syms, 32)
 	})
-	storeStates(x)
 	asm.SUBQ(param("words"), words)
 	finish(words)
 }
 
 func (g *generator) encodeSymbols() {
-	kernel("encodeSymbolsAVX2", "func(buf *byte, n, out int, states *[32]uint32, table *uint32, scale int) (start int)")
+	kernel("encodeSymbolsAVX2", "func(buf *byte, n, out int, states *[64]uint32, lanes int, table *uint32, scale int) (start int)")
 	buf, table, out := param("buf"), param("table"), param("out")
 	syms := addressOf(indexed(buf, param("n"), 2))
 	shuffles := addressOf(g.table("spill", spillShuffles()))
-	x, scale := loadStates(), spread("scale")
+	scale := spread("scale")
 	total, headroom := shlBy(load(g.all(1)), scale), sub(load(g.all(31)), scale)
 
-	loop(32, func() {
+	eachRound(true, func(x [4]vec) {
 		advance(syms, -64)
 		// The words overwrite the symbols, so all of these are read first.
 		var entry [4]vec
@@ -154,6 +161,5 @@ func (g *generator) encodeSymbols() {
 			asm.VPADDD(add(shlBy(guess, scale), and(entry[k], g.all(0xffff))), add(rest, carry), x[k])
 		}
 	})
-	storeStates(x)
 	finish(out)
 }

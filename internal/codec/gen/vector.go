@@ -138,10 +138,11 @@ func kernel(name, signature string) {
 // loop runs body once for every step of the argument n, a positive multiple of step.
 func loop(step int, body func()) {
 	n := param("n")
-	asm.Label("loop")
+	label := fmt.Sprint("loop", n.ID().Index()) // unique, since the register is
+	asm.Label(label)
 	body()
 	asm.SUBQ(imm(step), n)
-	asm.JG(operand.LabelRef("loop"))
+	asm.JG(operand.LabelRef(label))
 }
 
 func finish(results ...gpr) {
