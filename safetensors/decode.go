@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 )
 
@@ -23,7 +24,7 @@ type decoder struct {
 // decode fills in h, with offsets that are relative to the data and unchecked.
 func (h *Header) decode(r *io.SectionReader) error {
 	d := decoder{scanner: newScanner(bufio.NewReaderSize(r, int(min(r.Size(), readAhead))))}
-	position := make(map[string]int)
+	position, repeated := make(map[string]int), make(map[string]bool)
 	sawMetadata := false
 	for d.expect('{', "a JSON object"); d.more('}'); {
 		name := string(d.text())
@@ -36,7 +37,7 @@ func (h *Header) decode(r *io.SectionReader) error {
 		}
 		t := d.tensor(name)
 		if i, ok := position[name]; ok {
-			h.Tensors[i] = t
+			h.Tensors[i], repeated[name] = t, true
 			continue
 		}
 		position[name] = len(h.Tensors)
@@ -45,6 +46,7 @@ func (h *Header) decode(r *io.SectionReader) error {
 		}
 		h.Tensors = append(h.Tensors, t)
 	}
+	h.Repeated = slices.Sorted(maps.Keys(repeated))
 	return d.finish("header")
 }
 

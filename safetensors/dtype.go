@@ -27,6 +27,9 @@ func dtypeBits(dtype string) uint64 {
 	return 0
 }
 
+// KnownDType reports whether dtype is one of the 22 that version 0.8 of the format defines.
+func KnownDType(dtype string) bool { return dtypeBits(dtype) != 0 }
+
 // checkDType tells a dtype of the future from a misspelt one of today.
 func checkDType(dtype string) error {
 	if dtype == "" {

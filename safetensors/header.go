@@ -34,6 +34,9 @@ type Header struct {
 	// file from DataOffset to its end, without gaps or overlaps. Where the header
 	// repeats a name, only its last entry is here.
 	Tensors []Tensor
+	// Repeated lists, sorted, the names that the header gives more than once. The
+	// format forbids that, though the reference reader allows it.
+	Repeated []string
 	// Metadata holds the __metadata__ entry, and is nil when that is absent or null.
 	Metadata map[string]string
 	// DataOffset is where the header ends and the data begins.

@@ -20,6 +20,8 @@ type Index struct {
 	// the index's folder. The file names are as written: check them before
 	// opening them.
 	WeightMap map[string]string
+	// Repeated lists, sorted, the names that weight_map gives more than once.
+	Repeated []string
 }
 
 // ReadIndex parses a shard index of at most 256 MiB: a JSON object whose
@@ -41,7 +43,7 @@ func ReadIndex(r io.Reader) (*Index, error) {
 	s := newScanner(buffered)
 	for s.expect('{', "a JSON object"); s.more('}'); {
 		if string(s.text()) == "weight_map" {
-			index.WeightMap = readWeightMap(s)
+			index = readWeightMap(s)
 		} else {
 			s.skip()
 		}
@@ -57,17 +59,20 @@ func ReadIndex(r io.Reader) (*Index, error) {
 	return &index, nil
 }
 
-func readWeightMap(s *scanner) map[string]string {
-	weights := make(map[string]string)
+func readWeightMap(s *scanner) Index {
+	weights, repeated := make(map[string]string), make(map[string]bool)
 	var shard string // shared by neighbours, which mostly name the same file
 	for s.expect('{', "weight_map to be an object"); s.more('}'); {
 		name := string(s.text())
 		if text := s.text(); string(text) != shard {
 			shard = string(text)
 		}
+		if _, ok := weights[name]; ok {
+			repeated[name] = true
+		}
 		weights[name] = shard
 	}
-	return weights
+	return Index{weights, slices.Sorted(maps.Keys(repeated))}
 }
 
 // Shards returns the distinct files that the index names, sorted.

@@ -41,6 +41,13 @@ type Added struct {
 // Once it has returned nil the version survives a crash. If it fails, the store
 // names nothing new.
 func (s *Store) Add(ctx context.Context, path, ref string, opts AddOptions) (*Added, error) {
+	return s.add(ctx, ref, opts, func(listOpts folder.ListOptions) (*folder.Listing, error) {
+		return folder.List(ctx, path, listOpts)
+	})
+}
+
+// add is [Store.Add] for files from anywhere. It calls list once the arguments have proved sound.
+func (s *Store) add(ctx context.Context, ref string, opts AddOptions, list func(folder.ListOptions) (*folder.Listing, error)) (*Added, error) {
 	target, err := catalog.ParseTarget(ref)
 	if err != nil {
 		return nil, err
@@ -56,7 +63,7 @@ func (s *Store) Add(ctx context.Context, path, ref string, opts AddOptions) (*Ad
 	}
 	listOpts := opts.list()
 	listOpts.Store = s.repo().Location()
-	listing, err := folder.List(ctx, path, listOpts)
+	listing, err := list(listOpts)
 	if err != nil {
 		return nil, err
 	}

@@ -77,26 +77,10 @@ type Report struct {
 // excluded, which may be nil, says whether a path was left out on purpose, so
 // that an index that lists it is no damage. It is called from one goroutine.
 func Inspect(ctx context.Context, inputs []Input, excluded func(path string) bool) (Report, error) {
-	entries := make([]entry, len(inputs))
-	sorted := make([]*entry, len(inputs))
-	for i, in := range inputs {
-		entries[i].Input = in
-		sorted[i] = &entries[i]
-	}
-	slices.SortFunc(sorted, func(a, b *entry) int { return cmp.Compare(a.Path, b.Path) })
-
-	// Indexes come first, since being listed in one raises what is expected of a file.
-	indexes := slices.DeleteFunc(slices.Clone(sorted), func(e *entry) bool { return !namedLikeIndex(e.Path) })
-	if err := readEach(ctx, indexes, (*entry).readIndex); err != nil {
+	entries, _, err := inspect(ctx, inputs, excluded)
+	if err != nil {
 		return Report{}, err
 	}
-	linkShards(sorted)
-	if err := readEach(ctx, sorted, (*entry).readTensors); err != nil {
-		return Report{}, err
-	}
-	assignSets(sorted)
-	reportMissingShards(sorted, excluded)
-
 	report := Report{Files: make([]File, len(entries))}
 	for i, e := range entries {
 		report.Files[i] = e.file
@@ -107,6 +91,30 @@ func Inspect(ctx context.Context, inputs []Input, excluded func(path string) boo
 	return report, nil
 }
 
+// inspect returns the entries in the inputs' order, and sorted by path.
+func inspect(ctx context.Context, inputs []Input, excluded func(string) bool) (entries []entry, sorted []*entry, err error) {
+	entries = make([]entry, len(inputs))
+	sorted = make([]*entry, len(inputs))
+	for i, in := range inputs {
+		entries[i].Input = in
+		sorted[i] = &entries[i]
+	}
+	slices.SortFunc(sorted, func(a, b *entry) int { return cmp.Compare(a.Path, b.Path) })
+
+	// Indexes come first, since being listed in one raises what is expected of a file.
+	indexes := slices.DeleteFunc(slices.Clone(sorted), func(e *entry) bool { return !namedLikeIndex(e.Path) })
+	if err := readEach(ctx, indexes, (*entry).readIndex); err != nil {
+		return nil, nil, err
+	}
+	linkShards(sorted)
+	if err := readEach(ctx, sorted, (*entry).readTensors); err != nil {
+		return nil, nil, err
+	}
+	assignSets(sorted)
+	reportMissingShards(sorted, excluded)
+	return entries, sorted, nil
+}
+
 // entry is an input and what is known of it so far.
 type entry struct {
 	Input
@@ -114,6 +122,7 @@ type entry struct {
 	damage   *Damage
 	index    *index // set if this file is an index
 	listedBy *entry // the first index that lists this file
+	flaws    []Flaw // found by Strict
 }
 
 // plain gives up on the file's tensors.

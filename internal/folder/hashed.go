@@ -34,13 +34,13 @@ func NewHashed() *Hashed {
 	return &Hashed{sketch.NewTable(), merkle.NodeMap{}, map[merkle.ID]extent{}}
 }
 
-// Add hashes the files of l. It must not run beside any other method.
+// Add hashes the files of l, which must be on disk. It must not run beside any other method.
 func (h *Hashed) Add(ctx context.Context, l *Listing, progress work.Progress) (*merkle.Version, error) {
 	var mu sync.Mutex
 	scanned, err := l.Scan(ctx, Visitor{Piece: func(_ *source.Scratch, p *Piece) error {
 		mu.Lock()
 		defer mu.Unlock()
-		h.chunks[p.ID] = extent{p.path, p.offset, len(p.Data), p.Type}
+		h.chunks[p.ID] = extent{p.path, p.Offset, len(p.Data), p.Type}
 		return nil
 	}}, progress.Start("hashing", l.Size()))
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -24,27 +25,16 @@ type ListOptions struct {
 	AllowDamaged bool   // take damaged weights as plain bytes instead of refusing them
 	Lenient      bool   // for reusing what is there: pass over unreadable files, and let files change
 	Store        string // a store's folder, which is left out if it lies inside
-}
-
-// A Listing is the files of a path, with the tensors that they hold.
-type Listing struct {
-	Notes []string // for the user: what was left out, or is taken as plain bytes
-
-	path    string
-	files   []input
-	lenient bool
-}
-
-type input struct {
-	name string // relative, with slashes
-	path string // to open
-	info fs.FileInfo
-	container.File
+	// Beside are files about the version, such as its manifest or signature. They
+	// are left out if they lie inside.
+	Beside []fs.FileInfo
+	// Expected are the names of files that ought to be there. An Include may match just these.
+	Expected []string
 }
 
 // List walks a file or folder, following links, and parses the headers of what it finds.
 func List(ctx context.Context, top string, opts ListOptions) (*Listing, error) {
-	w := walker{ctx: ctx, opts: opts, Listing: Listing{path: top, lenient: opts.Lenient}}
+	w := walker{ctx: ctx, opts: opts, Listing: Listing{origin: top, filter: opts.Filter, lenient: opts.Lenient}}
 	w.store, _ = os.Stat(opts.Store)
 	info, err := stat(top)
 	if err != nil {
@@ -52,44 +42,14 @@ func List(ctx context.Context, top string, opts ListOptions) (*Listing, error) {
 	}
 	name := "."
 	if !info.IsDir() {
-		name = filepath.Base(top)
+		name, w.Lone = filepath.Base(top), true
 	} else if os.SameFile(info, w.store) {
 		return nil, fault.Errorf(fault.ErrUsage, "%s is the store itself", top)
 	}
 	if err := w.visit(name, top, info, nil); err != nil {
 		return nil, err
 	}
-	if err := opts.check(w.seen); err != nil {
-		return nil, err
-	}
-	slices.SortFunc(w.files, func(a, b input) int { return strings.Compare(a.name, b.name) })
-	return &w.Listing, w.inspect()
-}
-
-// Size returns the total size of the files.
-func (l *Listing) Size() (size int64) {
-	for _, f := range l.files {
-		size += f.info.Size()
-	}
-	return size
-}
-
-// CheckNotEmpty refuses a listing with no files, which is nearly always a wrong path.
-func (l *Listing) CheckNotEmpty() error {
-	if len(l.files) == 0 {
-		return fault.WithHint(fmt.Errorf("%s has no files to take", l.path), "check the path and the filters")
-	}
-	return nil
-}
-
-// Executables returns the paths of the files that their owner may run.
-func (l *Listing) Executables() (paths []string) {
-	for _, f := range l.files {
-		if f.info.Mode()&0o100 != 0 {
-			paths = append(paths, f.name)
-		}
-	}
-	return paths
+	return &w.Listing, w.inspect(ctx, w.seen, opts)
 }
 
 type walker struct {
@@ -140,7 +100,7 @@ func (w *walker) visit(name, p string, info fs.FileInfo, ancestors []fs.FileInfo
 			return unreadable(p, err)
 		}
 		defer file.Close()
-		w.files = append(w.files, input{name: name, path: p, info: info})
+		w.files = append(w.files, onDisk(name, p, info))
 		return nil
 	}
 	if slices.ContainsFunc(ancestors, func(a fs.FileInfo) bool { return os.SameFile(a, info) }) {
@@ -160,16 +120,13 @@ func (w *walker) visit(name, p string, info fs.FileInfo, ancestors []fs.FileInfo
 
 func (w *walker) visitEntry(name, p string, ancestors []fs.FileInfo) error {
 	info, err := stat(p)
-	why := ""
+	why := NeverTaken(name)
 	switch {
-	case strings.EqualFold(path.Base(name), ".git"):
-		why = "git's own data"
-	case strings.HasSuffix("/"+name, "/.cache/huggingface"):
-		why = "a download's own records"
-	case isPartial(name):
-		why = "an unfinished download"
+	case why != "":
 	case err == nil && os.SameFile(info, w.store):
 		why = "the store itself"
+	case err == nil && slices.ContainsFunc(w.opts.Beside, func(b fs.FileInfo) bool { return os.SameFile(b, info) }):
+		why = "it is about the other files"
 	case err != nil && !w.opts.selects(name):
 		return nil
 	case err != nil:
@@ -184,39 +141,32 @@ func (w *walker) visitEntry(name, p string, ancestors []fs.FileInfo) error {
 	return nil
 }
 
-func (w *walker) inspect() error {
-	inputs := make([]container.Input, len(w.files))
-	for i, f := range w.files {
-		inputs[i] = container.Input{Path: f.name, Size: f.info.Size(), Open: func() (container.ReaderAtCloser, error) {
-			file, err := os.Open(f.path)
-			if err != nil {
-				return nil, unreadable(f.path, err)
-			}
-			return file, nil
-		}}
-	}
-	// A lone file is taken on its own merits: nothing else was asked for.
-	lone := len(w.files) == 1 && w.files[0].path == w.path
-	report, err := container.Inspect(w.ctx, inputs, func(name string) bool { return lone || !w.opts.selects(name) })
-	if err != nil {
-		return err
-	}
-	var refusals []error
-	for _, d := range report.Damage {
-		w.Notes = append(w.Notes, fmt.Sprintf("%q is damaged, and taken byte for byte: %s", d.Path, d.Cause))
-		p := w.path
-		if !lone {
-			p = filepath.Join(p, d.Path)
-		}
-		refusals = append(refusals, fault.Errorf(fault.ErrCorrupt, "%s: %s", p, d.Cause))
-	}
-	if len(refusals) > 0 && !w.opts.AllowDamaged && !w.lenient {
-		return fault.WithHint(errors.Join(refusals...), report.Damage[0].Advice+"; or take it as it is with --allow-damaged")
-	}
-	for i, f := range report.Files {
-		if w.files[i].File = f; f.Note != "" {
-			w.Notes = append(w.Notes, fmt.Sprintf("%q is taken as plain bytes: %s", w.files[i].name, f.Note))
+// NeverTaken says why List passes over a file or folder of this name, if it does.
+func NeverTaken(name string) (why string) {
+	for ; name != "." && name != "/"; name = path.Dir(name) {
+		switch {
+		case strings.EqualFold(path.Base(name), ".git"):
+			return "git's own data"
+		case strings.HasSuffix("/"+name, "/.cache/huggingface"):
+			return "a download's own records"
+		case isPartial(name):
+			return "an unfinished download"
 		}
 	}
-	return nil
+	return ""
+}
+
+func onDisk(name, p string, info fs.FileInfo) input {
+	open := func() (*os.File, error) {
+		file, err := os.Open(p)
+		if err != nil {
+			return nil, unreadable(p, err)
+		}
+		return file, nil
+	}
+	return input{info: info, Input: Input{
+		Name: name, Where: p, Size: info.Size(), Executable: info.Mode()&0o100 != 0,
+		OpenAt: func(context.Context) (container.ReaderAtCloser, error) { return open() },
+		Open:   func(context.Context) (io.ReadCloser, error) { return open() },
+	}}
 }

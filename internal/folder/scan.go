@@ -35,10 +35,32 @@ type Piece struct {
 	ID     merkle.ID
 	Tensor *Tensor // nil for other bytes
 	Index  int     // within the tensor
+	File   string  // the Input's name
+	Offset int64   // within the file
 
-	path   string
-	offset int64
-	slot   *merkle.Chunk // where the tree wants its ID
+	path string
+	slot *merkle.Chunk // where the tree wants its ID
+	turn turn
+}
+
+// A turn is a piece's place in the order of its file.
+type turn struct {
+	ctx   context.Context
+	after <-chan struct{} // nil for the first piece
+	done  chan struct{}
+}
+
+// take runs fn once the piece before has had its turn. That piece left the
+// queue first, so some worker has it.
+func (t turn) take(fn func()) error {
+	if t.after != nil {
+		if _, err := work.Receive(t.ctx, t.after); err != nil {
+			return err
+		}
+	}
+	fn()
+	close(t.done)
+	return nil
 }
 
 // A Tensor is what is known of a tensor while its chunks are being hashed.
@@ -62,8 +84,11 @@ type Scanned struct {
 type Visitor struct {
 	// Tensor, if set, is called before any of the tensor's pieces is.
 	Tensor func(*Tensor)
-	// Piece is called from many goroutines, each with its own Scratch. It must not keep the Piece.
+	// Piece, if set, is called from many goroutines, each with its own Scratch. It must not keep the Piece.
 	Piece func(*source.Scratch, *Piece) error
+	// InOrder, if set, is given each file's pieces one at a time and in order, beside
+	// the reading rather than in its way. Calls for different files may overlap.
+	InOrder func(*Piece)
 }
 
 // Scan reads every file once, and builds their tree. It fails if a file changes meanwhile.
@@ -72,7 +97,7 @@ func (l *Listing) Scan(ctx context.Context, visit Visitor, meter *work.Meter) (*
 	produce := func(ctx context.Context, feed work.Feed[Piece]) error {
 		// A file's own SHA-256 is serial, and keeps about three workers busy.
 		return work.EachOn(ctx, work.Workers()/3+1, len(files), func(r *reader, i int) error {
-			files[i] = fileScan{input: &l.files[i], feed: feed, visit: visit, reader: r}
+			files[i] = fileScan{ctx: ctx, lenient: l.lenient, input: &l.files[i], feed: feed, visit: visit, reader: r}
 			return files[i].run()
 		})
 	}
@@ -80,6 +105,14 @@ func (l *Listing) Scan(ctx context.Context, visit Visitor, meter *work.Meter) (*
 		p.ID = merkle.Sum(p.Data)
 		*p.slot = merkle.Chunk{ID: p.ID, Size: len(p.Data)}
 		defer meter.Add(int64(len(p.Data)))
+		if visit.InOrder != nil {
+			if err := p.turn.take(func() { visit.InOrder(p) }); err != nil {
+				return err
+			}
+		}
+		if visit.Piece == nil {
+			return nil
+		}
 		return visit.Piece(s, p)
 	})
 	if err != nil {
@@ -87,7 +120,7 @@ func (l *Listing) Scan(ctx context.Context, visit Visitor, meter *work.Meter) (*
 	}
 	// Only now: a checkpoint that is still being saved may rewrite a file that has been read.
 	for _, f := range l.files {
-		if err := f.checkUnchanged(os.Stat(f.path)); err != nil && !l.lenient {
+		if err := f.checkUnchanged(); err != nil && !l.lenient {
 			return nil, err
 		}
 	}
@@ -98,7 +131,7 @@ func assemble(files []fileScan) (*Scanned, error) {
 	out := &Scanned{Version: &merkle.Version{}, Sketches: map[merkle.ID]*sketch.Sketch{}}
 	sets := map[string]int{}
 	for _, f := range files {
-		file := merkle.File{Path: f.name, Size: f.info.Size(), SHA256: f.sum}
+		file := merkle.File{Path: f.Name, Size: f.Size, SHA256: f.sum}
 		for _, p := range f.layout {
 			file.Layout = append(file.Layout, *p)
 		}
@@ -127,9 +160,13 @@ func assemble(files []fileScan) (*Scanned, error) {
 	return out, nil
 }
 
-func (f *input) checkUnchanged(now os.FileInfo, err error) error {
+func (f *input) checkUnchanged() error {
+	if f.info == nil {
+		return nil
+	}
+	now, err := os.Stat(f.Where)
 	if err != nil || !os.SameFile(now, f.info) || now.Size() != f.info.Size() || !now.ModTime().Equal(f.info.ModTime()) {
-		return changed(f.path)
+		return changed(f.Where)
 	}
 	return nil
 }
@@ -147,9 +184,12 @@ type reader struct {
 type fileScan struct {
 	*input
 	*reader
-	feed  work.Feed[Piece]
-	visit Visitor
+	ctx     context.Context
+	feed    work.Feed[Piece]
+	visit   Visitor
+	lenient bool
 
+	turn    turn // of the last piece
 	hash    hash.Hash
 	offset  int64
 	layout  []*merkle.Piece // pointers, since workers fill them in while this grows
@@ -158,9 +198,9 @@ type fileScan struct {
 }
 
 func (f *fileScan) run() error {
-	file, err := os.Open(f.path)
+	file, err := f.Open(f.ctx)
 	if err != nil {
-		return unreadable(f.path, err)
+		return err
 	}
 	defer file.Close()
 	if f.buffered == nil {
@@ -180,24 +220,38 @@ func (f *fileScan) run() error {
 			return err
 		}
 	}
-	if err := f.otherBytes(f.info.Size() - f.offset); err != nil {
+	if err := f.otherBytes(f.Size - f.offset); err != nil {
 		return err
 	}
 	f.hash.Sum(f.sum[:0])
-	return nil
+	switch _, err := f.buffered.ReadByte(); {
+	case errors.Is(err, io.EOF), f.lenient:
+		return nil
+	case err == nil:
+		return changed(f.Where)
+	default:
+		return f.readError(err)
+	}
 }
 
 func (f *fileScan) readError(err error) error {
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return changed(f.path)
+	switch {
+	case f.info == nil:
+		return fmt.Errorf("read %s: %w", f.Where, err)
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return changed(f.Where)
 	}
-	return unreadable(f.path, err)
+	return unreadable(f.Where, err)
 }
 
 // emit queues the next piece of the file, whose bytes and type fill provides.
 func (f *fileScan) emit(slot *merkle.Chunk, fill func(*Piece) error) error {
 	return f.feed.Next(func(p *Piece) error {
-		*p = Piece{Chunk: codec.Chunk{Data: p.Data}, path: f.path, offset: f.offset, slot: slot}
+		*p = Piece{Chunk: codec.Chunk{Data: p.Data}, File: f.Name, Offset: f.offset, path: f.Where, slot: slot}
+		if f.visit.InOrder != nil {
+			f.turn = turn{f.ctx, f.turn.done, make(chan struct{})}
+			p.turn = f.turn
+		}
 		if err := fill(p); err != nil {
 			return err
 		}
