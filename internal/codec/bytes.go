@@ -93,7 +93,7 @@ func (c *Coder) decompress(dst, frame []byte) error {
 	}
 	plain, err := c.bytes.decoder.DecodeAll(frame, dst[:0:len(dst)])
 	if err != nil {
-		return fmt.Errorf("%v: %w", err, ErrCorrupt)
+		return fmt.Errorf("%w: %w", err, ErrCorrupt)
 	}
 	if len(plain) != len(dst) {
 		return corrupt("frame has the wrong length")

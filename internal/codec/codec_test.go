@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"math"
+	"runtime/debug"
 	"slices"
 	"testing"
 )
@@ -180,6 +181,9 @@ func TestWideChunksCostNoMoreThanNarrowOnes(t *testing.T) {
 }
 
 func TestNoAllocationInSteadyState(t *testing.T) {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("the race detector makes pools drop what they hold")
+	}
 	var c Coder
 	for _, e := range examples(1 << 14) {
 		payload, plain := make([]byte, 0, MaxEncodedLen(len(e.plain.Data))), make([]byte, len(e.plain.Data))
