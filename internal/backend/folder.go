@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -10,7 +11,11 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync"
+	"syscall"
+
+	"mstore/internal/stamp"
 )
 
 // TempDir is where a Folder keeps files until they are published.
@@ -20,8 +25,9 @@ const TempDir = "tmp"
 // permissions of the top folder, whatever the umask, so a store that a group
 // may write stays so.
 type Folder struct {
-	dir     string
-	durable sync.Map // folders whose own entry this process has synced
+	dir       string
+	intercept Interceptor
+	durable   sync.Map // folders whose own entry this process has synced
 }
 
 // NewFolder returns the backend in dir, which the first Create makes.
@@ -41,22 +47,44 @@ func (f *Folder) Create(_ context.Context, name string) (Upload, error) {
 	if err != nil {
 		return nil, err
 	}
-	mode := top.Mode() & (fs.ModePerm | fs.ModeSetgid)
-	if err := mkdir(f.path(TempDir), mode); err != nil {
+	if err := f.mkdir(TempDir, top); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(f.path(TempDir+"/"+path.Base(name)+"."+rand.Text()[:8]), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	u := &folderUpload{folder: f, name: name, top: top, temp: TempDir + "/" + rand.Text()[:12] + "." + stamp.Now().String()}
+	err = f.step(Step{Kind: StepCreate, Name: u.temp}, func() (err error) {
+		u.file, err = os.OpenFile(f.path(u.temp), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
-	_ = file.Chmod(mode & 0o666) // some file systems have no modes
-	return &folderUpload{folder: f, file: file, name: name, mode: mode}, nil
+	Share(u.file.Name(), top, 0o666)
+	return u, nil
 }
 
-func mkdir(dir string, mode fs.FileMode) error {
-	err := os.Mkdir(dir, mode)
+// TempStamp returns who began a file in TempDir. It is zero, and so long past, for a name that does not say.
+func TempStamp(file string) stamp.Stamp {
+	_, text, _ := strings.Cut(file, ".")
+	if s, ok := stamp.Parse(text); ok {
+		return s
+	}
+	return stamp.Stamp{}
+}
+
+// Share gives something new the group of the folder top, and those of its
+// permissions that are in mask. Some file systems have neither, so it cannot fail.
+func Share(path string, top fs.FileInfo, mask fs.FileMode) {
+	joinGroup(path, top)
+	_ = os.Chmod(path, top.Mode()&mask)
+}
+
+func (f *Folder) mkdir(dir string, top fs.FileInfo) error {
+	if _, err := os.Stat(f.path(dir)); err == nil {
+		return nil
+	}
+	err := f.step(Step{Kind: StepMkdir, Name: dir}, func() error { return os.Mkdir(f.path(dir), top.Mode().Perm()) })
 	if err == nil {
-		_ = os.Chmod(dir, mode) // some file systems have no modes
+		Share(f.path(dir), top, fs.ModePerm|fs.ModeSetgid)
 	} else if errors.Is(err, fs.ErrExist) {
 		return nil
 	}
@@ -65,27 +93,45 @@ func mkdir(dir string, mode fs.FileMode) error {
 
 // ensure makes dir, and syncs the entries that lead to it. One that exists may
 // be the work of a process that died before it could sync.
-func (f *Folder) ensure(dir string, mode fs.FileMode) error {
+func (f *Folder) ensure(dir string, top fs.FileInfo) error {
 	if _, ok := f.durable.Load(dir); ok {
-		return nil
+		if _, err := os.Stat(f.path(dir)); err == nil {
+			return nil
+		}
 	}
 	if dir == "." {
 		// The store's parent may be closed to us; then we did not make the store either.
-		if err := SyncDir(filepath.Join(f.dir, "..")); err != nil && !errors.Is(err, fs.ErrPermission) {
+		if err := f.syncDir(".."); err != nil && !errors.Is(err, fs.ErrPermission) {
 			return err
 		}
 	} else {
-		if err := f.ensure(path.Dir(dir), mode); err != nil {
+		if err := f.ensure(path.Dir(dir), top); err != nil {
 			return err
 		}
-		if err := mkdir(f.path(dir), mode); err != nil {
+		if err := f.mkdir(dir, top); err != nil {
 			return err
 		}
-		if err := SyncDir(f.path(path.Dir(dir))); err != nil {
+		if err := f.syncDir(path.Dir(dir)); err != nil {
 			return err
 		}
 	}
 	f.durable.Store(dir, true)
+	return nil
+}
+
+func (f *Folder) syncDir(dir string) error {
+	return f.step(Step{Kind: StepSyncDir, Name: dir}, func() error { return SyncDir(f.path(dir)) })
+}
+
+// Settle makes the files that can be seen in dir durable. A process that was
+// killed may have published one without syncing the folder, so whoever is about
+// to build on another's files settles them first.
+func Settle(b Backend, dir string) error {
+	if f, ok := b.(*Folder); ok {
+		if err := f.syncDir(dir); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -98,61 +144,88 @@ func SyncDir(dir string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(d.Sync(), d.Close())
+	if err = d.Sync(); errors.Is(err, syscall.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
+		err = nil // SMB and some FUSE file systems have no such call
+	}
+	return errors.Join(err, d.Close())
 }
 
 type folderUpload struct {
-	folder  *Folder
-	file    *os.File
-	name    string
-	mode    fs.FileMode
-	flushed bool
+	folder     *Folder
+	file       *os.File
+	name, temp string
+	top        fs.FileInfo
+	flushed    bool
+	published  bool
+	failure    error // a second fsync may succeed although the first lost the data
 }
 
-func (u *folderUpload) Write(p []byte) (int, error) { return u.file.Write(p) }
+func (u *folderUpload) Write(p []byte) (n int, err error) {
+	err = u.folder.step(Step{Kind: StepWrite, Name: u.temp, Data: p}, func() (err error) {
+		n, err = u.file.Write(p)
+		return err
+	})
+	u.failure = cmp.Or(u.failure, err)
+	return n, err
+}
 
 func (u *folderUpload) Flush() error {
-	if u.flushed {
-		return nil
+	if !u.flushed && u.failure == nil {
+		u.flushed = true
+		u.failure = errors.Join(u.folder.step(Step{Kind: StepSync, Name: u.temp}, u.file.Sync), u.file.Close())
 	}
-	if err := u.file.Sync(); err != nil {
-		return err
-	}
-	u.flushed = true
-	return u.file.Close()
+	return u.failure
 }
 
 // Publish syncs the bytes before the name, so that a crash never leaves a name
 // over missing bytes.
 func (u *folderUpload) Publish() error {
-	dir := path.Dir(u.name)
+	f, dir := u.folder, path.Dir(u.name)
 	if err := u.Flush(); err != nil {
 		return err
 	}
-	if err := u.folder.ensure(dir, u.mode); err != nil {
+	if err := f.ensure(dir, u.top); err != nil {
 		return err
 	}
-	if err := renameIfAbsent(u.file.Name(), u.folder.path(u.name)); err != nil {
+	err := f.step(Step{Kind: StepRename, Name: u.temp, To: u.name}, func() error { return renameIfAbsent(u.file.Name(), f.path(u.name)) })
+	if err != nil {
 		return err
 	}
-	return SyncDir(u.folder.path(dir))
+	u.published = true
+	return f.syncDir(dir)
 }
 
 func (u *folderUpload) Abort() {
-	_ = u.file.Close()
-	_ = os.Remove(u.file.Name())
+	if !u.published {
+		_ = u.file.Close()
+		_ = u.folder.remove(u.temp)
+	}
+}
+
+func (f *Folder) remove(name string) error {
+	return f.step(Step{Kind: StepRemove, Name: name}, func() error { return os.Remove(f.path(name)) })
 }
 
 // linkIfAbsent renames through a hard link, which is atomic on NFS too.
 func linkIfAbsent(from, to string) error {
 	if err := os.Link(from, to); err != nil {
-		return err
+		// NFS repeats a call whose reply was lost, and then finds its own link in the way.
+		a, errFrom := os.Stat(from)
+		b, errTo := os.Stat(to)
+		if errFrom != nil || errTo != nil || !os.SameFile(a, b) {
+			return err
+		}
 	}
-	return os.Remove(from)
+	_ = os.Remove(from) // the file is published, and gc clears what stays behind
+	return nil
 }
 
 // ReadAt implements [Backend].
 func (f *Folder) ReadAt(_ context.Context, name string, p []byte, offset int64) error {
+	return f.step(Step{Kind: StepRead, Name: name}, func() error { return f.readAt(name, p, offset) })
+}
+
+func (f *Folder) readAt(name string, p []byte, offset int64) error {
 	file, err := os.Open(f.path(name))
 	if err != nil {
 		return err
@@ -165,7 +238,15 @@ func (f *Folder) ReadAt(_ context.Context, name string, p []byte, offset int64) 
 }
 
 // ReadAll implements [Backend].
-func (f *Folder) ReadAll(_ context.Context, name string) ([]byte, error) {
+func (f *Folder) ReadAll(_ context.Context, name string) (data []byte, err error) {
+	err = f.step(Step{Kind: StepRead, Name: name}, func() (err error) {
+		data, err = f.readAll(name)
+		return err
+	})
+	return data, err
+}
+
+func (f *Folder) readAll(name string) ([]byte, error) {
 	file, err := os.Open(f.path(name))
 	if err != nil {
 		return nil, err
@@ -180,7 +261,11 @@ func (f *Folder) ReadAll(_ context.Context, name string) ([]byte, error) {
 
 // List implements [Backend].
 func (f *Folder) List(_ context.Context, dir string) ([]Info, error) {
-	entries, err := os.ReadDir(f.path(dir))
+	var entries []fs.DirEntry
+	err := f.step(Step{Kind: StepList, Name: dir}, func() (err error) {
+		entries, err = os.ReadDir(f.path(dir))
+		return err
+	})
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -201,10 +286,10 @@ func (f *Folder) List(_ context.Context, dir string) ([]Info, error) {
 
 // Delete implements [Backend].
 func (f *Folder) Delete(_ context.Context, name string) error {
-	if err := os.Remove(f.path(name)); errors.Is(err, fs.ErrNotExist) {
+	if err := f.remove(name); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	return SyncDir(f.path(path.Dir(name)))
+	return f.syncDir(path.Dir(name))
 }

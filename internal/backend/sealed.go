@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 
 	"mstore/internal/fault"
 	"mstore/merkle"
@@ -26,15 +28,61 @@ func PutSealed[T any](ctx context.Context, b Backend, name string, v T) error {
 	return Put(ctx, b, name, seal(name, line))
 }
 
-// ReadSealed reads what PutSealed wrote.
+// MendedSuffix ends the name of a file that stands in for a damaged sealed file.
+// The original stays, so that its name is never free for another writer to take.
+const MendedSuffix = ".mended"
+
+// ReadSealed reads what PutSealed wrote or, if that is damaged, what Mend wrote.
 func ReadSealed[T any](ctx context.Context, b Backend, name string) (v T, err error) {
-	data, err := b.ReadAll(ctx, name)
-	if err != nil {
-		return v, err
+	for _, file := range []string{name, name + MendedSuffix} {
+		data, err := b.ReadAll(ctx, file)
+		if file != name && errors.Is(err, fs.ErrNotExist) {
+			break
+		} else if err != nil {
+			return v, err
+		}
+		if v, ok := unseal[T](file, data); ok {
+			return v, nil
+		}
 	}
+	return v, fault.WithHint(fault.Errorf(fault.ErrCorrupt, "the store's file %s is damaged", name), "run `mstore repair`")
+}
+
+func unseal[T any](name string, data []byte) (v T, ok bool) {
 	line, _, _ := bytes.Cut(data, []byte("\n"))
-	if !bytes.Equal(data, seal(name, line)) || json.Unmarshal(line, &v) != nil {
-		return v, fault.Errorf(fault.ErrCorrupt, "the store's file %s is damaged", name)
+	ok = bytes.Equal(data, seal(name, line)) && json.Unmarshal(line, &v) == nil
+	return v, ok
+}
+
+// Recover returns the content of a damaged sealed file if only one bit of it is
+// wrong, and reports whether that was so. It tries every bit of a small file.
+func Recover[T any](ctx context.Context, b Backend, name string) (v T, ok bool, err error) {
+	const maxSize = 16 << 10
+	data, err := b.ReadAll(ctx, name)
+	if errors.Is(err, fs.ErrNotExist) || len(data) > maxSize {
+		return v, false, nil
 	}
-	return v, nil
+	for bit := 0; err == nil && !ok && bit < 8*len(data); bit++ {
+		data[bit/8] ^= 1 << (bit % 8)
+		v, ok = unseal[T](name, data)
+		data[bit/8] ^= 1 << (bit % 8)
+	}
+	return v, ok, err
+}
+
+// Mend makes a sealed file that is missing or damaged read as v.
+func Mend[T any](ctx context.Context, b Backend, name string, v T) error {
+	_, err := ReadSealed[T](ctx, b, name)
+	if errors.Is(err, fault.ErrCorrupt) {
+		name += MendedSuffix
+		err = b.Delete(ctx, name)
+	} else if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	} else {
+		return err
+	}
+	if err != nil {
+		return err
+	}
+	return PutSealed(ctx, b, name, v)
 }

@@ -123,30 +123,49 @@ func (c *Catalog) entriesAfter(ctx context.Context, m *Model) (entries []Entry, 
 		}
 		entries = append(entries, e)
 	}
-	infos, err := c.backend.List(ctx, logPath(m.Name))
+	last, err := c.length(ctx, m.Name)
 	if err != nil {
 		return nil, err
 	}
 	seen := m.Entries + len(entries)
-	last := seen
+	rest := make([]Entry, max(0, last-seen))
+	err = work.EachOn(ctx, parallelReads, len(rest), func(_ *struct{}, i int) (err error) {
+		rest[i], err = c.entry(ctx, m.Name, seen+1+i)
+		return err
+	})
+	return append(entries, rest...), err
+}
+
+// length returns the number of a log's last entry.
+func (c *Catalog) length(ctx context.Context, name string) (last int, err error) {
+	infos, err := c.backend.List(ctx, logPath(name))
 	for _, info := range infos {
-		if n, err := strconv.Atoi(info.Name); err == nil && entryPath(m.Name, n) == logPath(m.Name)+"/"+info.Name {
+		if n, err := strconv.Atoi(info.Name); err == nil && entryPath(name, n) == logPath(name)+"/"+info.Name {
 			last = max(last, n)
 		}
 	}
 	// A listing may miss entries that appear during it, but hardly this many.
 	if last > len(infos)+1000 {
-		return nil, fault.Errorf(fault.ErrCorrupt, "the log of %s ends at entry %d but has only %d", m.Name, last, len(infos))
+		return 0, fault.Errorf(fault.ErrCorrupt, "the log of %s ends at entry %d but has only %d", name, last, len(infos))
 	}
-	rest := make([]Entry, last-seen)
-	err = work.EachOn(ctx, parallelReads, len(rest), func(_ *struct{}, i int) (err error) {
-		path := entryPath(m.Name, seen+1+i)
-		if rest[i], err = backend.ReadSealed[Entry](ctx, c.backend, path); errors.Is(err, fs.ErrNotExist) {
-			return fault.Errorf(fault.ErrCorrupt, "the store's file %s is missing", path)
-		}
-		return err
-	})
-	return append(entries, rest...), err
+	return last, err
+}
+
+// entry reads an entry that must exist.
+func (c *Catalog) entry(ctx context.Context, name string, number int) (Entry, error) {
+	e, err := backend.ReadSealed[Entry](ctx, c.backend, entryPath(name, number))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fault.WithHint(fault.Errorf(fault.ErrCorrupt, "the store's file %s is missing", entryPath(name, number)), "run `mstore repair`")
+	}
+	return e, err
+}
+
+// Settle makes all of a log that has been read so far durable.
+func (c *Catalog) Settle(m *Model) error {
+	if m.Entries == 0 {
+		return nil
+	}
+	return backend.Settle(c.backend, logPath(m.Name))
 }
 
 // Append adds the entry that decide makes from the model's present state, or
@@ -155,6 +174,10 @@ func (c *Catalog) Append(ctx context.Context, name string, decide func(*Model) (
 	for ctx.Err() == nil {
 		m, err := c.Model(ctx, name)
 		if err != nil {
+			return err
+		}
+		// A power cut must neither leave a hole before the new entry, nor undo what made it needless.
+		if err := c.Settle(m); err != nil {
 			return err
 		}
 		e, err := decide(m)

@@ -18,17 +18,20 @@ type Op string
 const (
 	OpAdd    Op = "add"    // make Root the newest version, with Record and Tags
 	OpTag    Op = "tag"    // point Tags at Root
-	OpUntag  Op = "untag"  // remove Tags
-	OpRemove Op = "remove" // remove the version and its tags
+	OpRemove Op = "remove" // remove Tags, and the versions in Roots with all of theirs
+	OpFence  Op = "fence"  // refuse all later entries of the writer Owner
+	OpLost   Op = "lost"   // do nothing, in place of an entry that could not be repaired
 )
 
 // An Entry is one step in a model's log.
 type Entry struct {
-	Op     Op        `json:"op"`
-	Root   merkle.ID `json:"root"`
-	Record string    `json:"record,omitempty"`
-	Tags   []string  `json:"tags,omitempty"`
-	Time   time.Time `json:"time"` // for people; the log's order decides everything
+	Op     Op          `json:"op"`
+	Root   merkle.ID   `json:"root,omitzero"`
+	Roots  []merkle.ID `json:"roots,omitempty"`
+	Owner  string      `json:"owner,omitempty"`
+	Record string      `json:"record,omitempty"`
+	Tags   []string    `json:"tags,omitempty"`
+	Time   time.Time   `json:"time"` // for people; the log's order decides everything
 }
 
 // A Version is one root under one model name.
@@ -36,6 +39,7 @@ type Version struct {
 	Root   merkle.ID
 	Record string
 	Added  time.Time
+	Number int // 1 for the first version that the model ever had, and so on
 }
 
 // A Model is the outcome of a log. One that was never written to is empty.
@@ -45,35 +49,59 @@ type Model struct {
 	Tags     map[string]merkle.ID
 	Entries  int       // the length of the log
 	Changed  time.Time // of its last entry
+
+	Numbered int      // the highest Number so far
+	Retired  []string // records that were cited once, and no longer are
+	Fenced   []string // the owners of fence entries
 }
 
 func (m *Model) clone() *Model {
-	return &Model{m.Name, slices.Clone(m.Versions), maps.Clone(m.Tags), m.Entries, m.Changed}
+	c := *m
+	c.Versions, c.Tags, c.Retired, c.Fenced = slices.Clone(m.Versions), maps.Clone(m.Tags), slices.Clip(m.Retired), slices.Clip(m.Fenced)
+	return &c
+}
+
+// retire takes versions off the list, and leaves their tags.
+func (m *Model) retire(gone func(merkle.ID) bool) {
+	m.Versions = slices.DeleteFunc(m.Versions, func(v Version) bool {
+		if gone(v.Root) {
+			m.Retired = append(m.Retired, v.Record)
+		}
+		return gone(v.Root)
+	})
 }
 
 func (m *Model) apply(e Entry) error {
 	m.Entries, m.Changed = m.Entries+1, e.Time
-	isRoot := func(v Version) bool { return v.Root == e.Root }
 	switch e.Op {
 	case OpAdd:
-		m.Versions = append(slices.DeleteFunc(m.Versions, isRoot), Version{e.Root, e.Record, e.Time})
+		added := Version{e.Root, e.Record, e.Time, m.Numbered + 1}
+		if known := m.Version(e.Root); known != nil {
+			added.Number = known.Number
+			m.retire(func(root merkle.ID) bool { return root == e.Root })
+		}
+		m.Versions, m.Numbered = append(m.Versions, added), max(m.Numbered, added.Number)
 		fallthrough
 	case OpTag:
 		for _, tag := range e.Tags {
 			m.Tags[tag] = e.Root
 		}
-	case OpUntag:
-		for _, tag := range e.Tags {
-			delete(m.Tags, tag)
-		}
 	case OpRemove:
-		m.Versions = slices.DeleteFunc(m.Versions, isRoot)
-		maps.DeleteFunc(m.Tags, func(_ string, root merkle.ID) bool { return root == e.Root })
+		gone := map[merkle.ID]bool{}
+		for _, root := range e.Roots {
+			gone[root] = true
+		}
+		m.retire(func(root merkle.ID) bool { return gone[root] })
+		maps.DeleteFunc(m.Tags, func(tag string, root merkle.ID) bool { return gone[root] || slices.Contains(e.Tags, tag) })
+	case OpFence:
+		m.Fenced = append(m.Fenced, e.Owner)
+	case OpLost:
 	default:
 		return fault.WithHint(fmt.Errorf("the log of %s has an entry of the unknown kind %q", m.Name, e.Op), "upgrade mstore")
 	}
-	if _, ok := m.Tags[Latest]; !ok && len(m.Versions) > 0 {
-		m.Tags[Latest] = m.Versions[len(m.Versions)-1].Root
+	// Only a lost entry can leave latest on a version that the model lacks.
+	if n := len(m.Versions); n > 0 && m.Tags[Latest] != m.Versions[n-1].Root && m.Version(m.Tags[Latest]) == nil {
+		m.Tags[Latest] = m.Versions[n-1].Root
 	}
 	return nil
 }

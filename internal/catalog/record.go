@@ -2,10 +2,12 @@ package catalog
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"io/fs"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -60,6 +62,10 @@ type Record struct {
 	Root merkle.ID `json:"root"`
 	Size int64     `json:"size"` // of its files
 	About
+	// What the log entry was to say, so that repair can write it again.
+	Name      string   `json:"name,omitempty"`
+	Entry     int      `json:"entry,omitempty"`
+	EntryTags []string `json:"tags,omitempty"`
 	// These packs, with their sizes, held all that the version needed when the
 	// record was written. They are a hint: gc moves data without rewriting records.
 	Packs     map[pack.Name]int64 `json:"packs"`                // its own nodes and chunks
@@ -68,15 +74,25 @@ type Record struct {
 
 // PutRecord publishes a record, and returns the file name for a log entry to cite.
 func (c *Catalog) PutRecord(ctx context.Context, owner pack.Owner, r *Record) (string, error) {
-	file := r.Root.String() + "." + owner.String()
+	file := r.Root.String() + "." + owner.String() + "." + rand.Text()[:8]
 	return file, backend.PutSealed(ctx, c.backend, RecordDir+"/"+file, r)
+}
+
+// ParseRecordName returns the root and the writer that a record's file name gives, and whether it is one.
+func ParseRecordName(file string) (root merkle.ID, owner string, ok bool) {
+	parts := strings.Split(file, ".")
+	root, err := merkle.ParseID(parts[0])
+	if err != nil || len(parts) < 2 || strings.HasSuffix(file, backend.MendedSuffix) {
+		return root, "", false
+	}
+	return root, parts[1], true
 }
 
 // Record reads the record of a version.
 func (c *Catalog) Record(ctx context.Context, v *Version) (*Record, error) {
 	r, err := backend.ReadSealed[Record](ctx, c.backend, RecordDir+"/"+v.Record)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fault.Errorf(fault.ErrCorrupt, "the record of version %s is missing", v.Root.Short())
+		return nil, fault.WithHint(fault.Errorf(fault.ErrCorrupt, "the record of version %s is missing", v.Root.Short()), "run `mstore repair`")
 	}
 	return &r, err
 }

@@ -21,6 +21,8 @@ import (
 	"github.com/gofrs/flock"
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+
+	"mstore/internal/backend"
 )
 
 var (
@@ -78,6 +80,15 @@ func (x *Index) endLease() {
 		_ = x.reader.Close() // nothing was written
 		x.reader = nil
 	}
+}
+
+// Size returns the size of the file, or 0 if there is none.
+func (x *Index) Size() int64 {
+	info, err := os.Stat(x.path)
+	if err != nil {
+		return 0
+	}
+	return info.Size()
 }
 
 // Reset empties the index, whatever state its file is in.
@@ -202,7 +213,7 @@ func (x *Index) openFile(path string, flag int) (*os.File, error) {
 		return nil, err
 	}
 	if file, err = os.OpenFile(path, flag, 0o666); err == nil {
-		_ = file.Chmod(dir.Mode() & 0o666) // some file systems have no modes
+		backend.Share(path, dir, 0o666)
 	}
 	return file, err
 }

@@ -147,3 +147,11 @@ func tableChecksum(name Name, table []byte) uint32 {
 func corrupt(name Name, why string) error {
 	return fault.Errorf(fault.ErrCorrupt, "pack %s %s", name, why)
 }
+
+// Footprint returns what the copy adds to a pack, with its entry in the table.
+func (e *Entry) Footprint() int64 {
+	return int64(e.Stored + len(e.AppendFields(e.appendTo(make([]byte, 0, 128)))))
+}
+
+// Overhead is the size of a pack with nothing in it.
+const Overhead = int64(len(header) + footerSize)

@@ -1,0 +1,16 @@
+//go:build unix
+
+package backend
+
+import (
+	"io/fs"
+	"os"
+	"syscall"
+)
+
+// joinGroup gives path the group of top, if that group has rights that others lack.
+func joinGroup(path string, top fs.FileInfo) {
+	if stat, ok := top.Sys().(*syscall.Stat_t); ok && top.Mode()>>3&7&^top.Mode() != 0 && top.Mode()&fs.ModeSetgid == 0 {
+		_ = os.Chown(path, -1, int(stat.Gid))
+	}
+}
