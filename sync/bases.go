@@ -27,7 +27,7 @@ const minBased = 512
 // tries the cheap ways first, and exchanges sketches only for what is left.
 func (t *transfer) chooseBases(ctx context.Context, p *plan) (map[merkle.ID]source.Base, error) {
 	all := p.needyTensors()
-	if len(all) == 0 {
+	if len(all) == 0 || t.from.isDirect() {
 		return nil, nil
 	}
 	req := surveyRequest{Roots: p.Roots}

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"mstore/internal/source"
 	"mstore/internal/wire"
 	"mstore/merkle"
 )
@@ -15,14 +16,34 @@ import (
 type endpoint struct {
 	local  *peer
 	remote *Remote
+	nearby source.Source // with S3: the client's own chunks, which need not be read from there
+}
+
+func (e endpoint) isDirect() bool { return e.remote != nil && e.remote.direct != nil }
+
+// inProcess returns the peer that answers without a wire, or nil.
+func (e endpoint) inProcess(ctx context.Context) (*peer, error) {
+	if !e.isDirect() {
+		return e.local, nil
+	}
+	p, err := e.remote.direct.peer(ctx)
+	if err == nil {
+		p.nearby = e.nearby
+		p.view.SetNearby(e.nearby)
+	}
+	return p, err
 }
 
 // ask makes one request of the endpoint.
 func (o op[Request, Reply]) ask(ctx context.Context, e endpoint, req Request) (reply Reply, err error) {
-	if e.local != nil {
-		return o.answer(e.local, ctx, req)
+	if e.remote != nil {
+		e.remote.trips.Add(1)
 	}
-	e.remote.trips.Add(1)
+	if p, err := e.inProcess(ctx); err != nil {
+		return reply, err
+	} else if p != nil {
+		return o.answer(p, ctx, req)
+	}
 	err = e.remote.call(ctx, o.name, func(w *wire.Writer) error { return wire.Send(w, req) }, func(r *wire.Reader) (err error) {
 		reply, err = wire.Receive[Reply](r)
 		return err
@@ -63,7 +84,7 @@ func (e endpoint) streams(wants []want) int {
 	for _, w := range wants {
 		size += w.Size
 	}
-	if e.local != nil {
+	if e.local != nil || e.isDirect() {
 		return 1
 	}
 	return min(e.remote.transport.Streams(), size/worthwhile+1)
@@ -71,10 +92,12 @@ func (e endpoint) streams(wants []want) int {
 
 // send returns the stream of the wanted chunks.
 func (e endpoint) send(req sendRequest) chunkStream {
-	if e.local != nil {
-		return e.local.send(req)
-	}
 	return func(ctx context.Context, emit func(*chunk) error) error {
+		if p, err := e.inProcess(ctx); err != nil {
+			return err
+		} else if p != nil {
+			return p.send(req)(ctx, emit)
+		}
 		return e.remote.call(ctx, opSend, func(w *wire.Writer) error { return wire.Send(w, req) },
 			func(r *wire.Reader) error { return readChunks(r)(ctx, emit) })
 	}
@@ -109,8 +132,10 @@ func (endpoint) prepare(context.Context, *merkle.Version) (func(merkle.ID) bool,
 }
 
 func (e endpoint) receive(ctx context.Context, root merkle.ID, streams []chunkStream) (rejected []merkle.ID, err error) {
-	if e.local != nil {
-		reply, err := e.local.receive(ctx, receiveRequest{root}, merge(streams))
+	if p, err := e.inProcess(ctx); err != nil {
+		return nil, err
+	} else if p != nil {
+		reply, err := p.receive(ctx, receiveRequest{root}, merge(streams))
 		return reply.IDs, err
 	}
 	var mu gosync.Mutex

@@ -39,6 +39,9 @@ func (p *peer) measure(ctx context.Context, req sendRequest) (t tally, err error
 	if err := req.check(); err != nil {
 		return t, err
 	}
+	if p.nearby != nil {
+		return p.measureRouted(req)
+	}
 	var rest []*sized
 	for _, w := range req.Wants {
 		c, err := p.stored(w, req.Methods)

@@ -129,7 +129,14 @@ type commitRequest struct {
 }
 
 type commitReply struct {
-	Incomplete bool `cbor:"1,keyasint,omitempty"` // nothing was named: ask about the whole tree, and try again
+	Incomplete bool     `cbor:"1,keyasint,omitempty"` // nothing was named: ask about the whole tree, and try again
+	Warnings   []string `cbor:"2,keyasint,omitempty"`
+}
+
+type waitRequest struct {
+	Ref     string    `cbor:"1,keyasint"`
+	Have    merkle.ID `cbor:"2,keyasint,omitzero"`
+	Patient bool      `cbor:"3,keyasint,omitempty"` // if not, answer at once
 }
 
 type listRequest struct {

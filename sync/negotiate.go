@@ -26,7 +26,11 @@ type plan struct {
 // the receiver holds to stand for all beneath it; the commit does not.
 func (t *transfer) negotiate(ctx context.Context, thorough bool) (*plan, error) {
 	o := t.offer
-	greeting, err := opGreet.ask(ctx, t.to, greetRequest{o.Root, o.Name, o.Tags, t.force, t.hint})
+	greet := opOffer
+	if t.dry {
+		greet = opGreet
+	}
+	greeting, err := greet.ask(ctx, t.to, greetRequest{o.Root, o.Name, o.Tags, t.force, t.hint})
 	if err != nil {
 		return nil, err
 	}

@@ -19,6 +19,8 @@ type op[Request, Reply any] struct {
 var (
 	opResolve  = op[resolveRequest, offer]{"resolve", mayRead, (*peer).resolve}
 	opGreet    = op[greetRequest, greetReply]{"greet", mayRead, (*peer).greet}
+	opOffer    = op[greetRequest, greetReply]{"offer", mayWrite, (*peer).greet} // greet, from one who means to write
+	opWait     = op[waitRequest, offer]{"wait", mayRead, (*peer).wait}
 	opNodes    = op[idList, blobList]{"nodes", mayRead, (*peer).nodes}
 	opHolds    = op[holdsRequest, holdsReply]{"holds", mayRead, (*peer).holds}
 	opSurvey   = op[surveyRequest, surveyReply]{"survey", mayRead, (*peer).survey}
@@ -55,7 +57,7 @@ type routed interface{ route() (string, route) }
 func routes() map[string]route {
 	all := map[string]route{opSend: {mayRead, (*peer).serveSend}, opReceive: {mayWrite, (*peer).serveReceive}}
 	for _, o := range append([]routed{
-		opResolve, opGreet, opNodes, opHolds, opSurvey, opSketches, opMatch, opMeasure, opCommit, opModels, opVersions,
+		opResolve, opGreet, opOffer, opWait, opNodes, opHolds, opSurvey, opSketches, opMatch, opMeasure, opCommit, opModels, opVersions,
 	}, careOps()...) {
 		name, r := o.route()
 		all[name] = r

@@ -23,6 +23,8 @@ type peer struct {
 	repo  *repo.Repo  // if the peer is a store
 	roots []merkle.ID // otherwise, the versions in src
 	pool  source.Pool
+
+	nearby source.Source // see endpoint
 }
 
 func storePeer(ctx context.Context, r *repo.Repo, pool source.Pool) *peer {
@@ -108,8 +110,13 @@ func (p *peer) nodes(_ context.Context, req idList) (reply blobList, err error) 
 	return reply, nil
 }
 
-func (p *peer) holds(_ context.Context, req holdsRequest) (reply holdsReply, err error) {
-	if p.repo != nil {
+func (p *peer) holds(ctx context.Context, req holdsRequest) (reply holdsReply, err error) {
+	if p.repo != nil && len(req.Files) > 0 {
+		if err := p.repo.Refresh(ctx); err != nil {
+			return reply, err
+		}
+	}
+	if p.repo != nil && len(req.Chunks) > 0 {
 		if err := p.view.AvoidDoomed(); err != nil {
 			return reply, err
 		}

@@ -19,7 +19,7 @@ func (r *Remote) Pull(ctx context.Context, s *store.Store, ref string, opts Opti
 	}
 	to := endpoint{local: storePeer(ctx, (*repo.Repo)(s), r.pool)}
 	t := &transfer{from: r.endpoint(), to: to, sink: to, offer: o}
-	return t.report(ctx, r, since, opts)
+	return t.report(ctx, r.usage, since, opts)
 }
 
 // resolve asks what ref names, and holds the answer to the question.

@@ -2,8 +2,6 @@ package sync
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"maps"
 	"os"
 	"slices"
@@ -47,7 +45,7 @@ func (r *Remote) pullInto(ctx context.Context, o offer, dir string, since usage,
 	}
 	s.write.Restorable = r.restorable(ctx, s.write.Known)
 	s.transfer = &transfer{from: r.endpoint(), to: endpoint{local: s.peer}, sink: s, offer: o}
-	return s.transfer.report(ctx, r, since, opts.Options)
+	return s.transfer.report(ctx, r.usage, since, opts.Options)
 }
 
 // restorable asks the remote, at most once, which of the known files it could bring back.
@@ -72,31 +70,41 @@ type folderSink struct {
 	target   *folder.Target
 }
 
-func (s *folderSink) hash(ctx context.Context, seeds []string, pool source.Pool) error {
-	hashed := folder.NewHashed()
-	s.peer = &peer{src: hashed, pool: pool}
-	for i, path := range append([]string{s.dir}, seeds...) {
-		if info, err := os.Stat(path); i == 0 && (errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir()) {
-			continue
-		}
+// hashSeeds returns what the paths hold, and the version that each is.
+func hashSeeds(ctx context.Context, paths []string, progress work.Progress) (*folder.Hashed, []*merkle.Version, error) {
+	hashed, versions := folder.NewHashed(), make([]*merkle.Version, len(paths))
+	for i, path := range paths {
 		listing, err := folder.List(ctx, path, folder.ListOptions{Lenient: true})
-		if err != nil {
-			return err
+		if err == nil {
+			versions[i], err = hashed.Add(ctx, listing, progress)
 		}
-		v, err := hashed.Add(ctx, listing, s.progress)
 		if err != nil {
-			return err
+			return nil, nil, err
 		}
+	}
+	return hashed, versions, nil
+}
+
+// hash makes the receiving peer out of the folder and the seeds.
+func (s *folderSink) hash(ctx context.Context, seeds []string, pool source.Pool) error {
+	info, err := os.Stat(s.dir)
+	exists := err == nil && info.IsDir()
+	if exists {
+		seeds = append([]string{s.dir}, seeds...)
+	}
+	hashed, versions, err := hashSeeds(ctx, seeds, s.progress)
+	s.peer = &peer{src: hashed, pool: pool}
+	for i, v := range versions {
 		if len(v.Files) > 0 {
 			s.roots = append(s.roots, v.Root)
 		}
 		for _, f := range v.Files {
-			if i == 0 {
+			if i == 0 && exists {
 				s.write.Known[f.Path] = f.SHA256
 			}
 		}
 	}
-	return nil
+	return err
 }
 
 func (s *folderSink) prepare(ctx context.Context, tree *merkle.Version) (func(merkle.ID) bool, error) {

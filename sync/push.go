@@ -31,7 +31,7 @@ func (r *Remote) Push(ctx context.Context, v *store.Version, opts PushOptions) (
 		return nil, err
 	}
 	t.to, t.sink = r.endpoint(), r.endpoint()
-	return t.report(ctx, r, r.usage(), opts.Options)
+	return t.report(ctx, r.usage, r.usage(), opts.Options)
 }
 
 // sending returns the sender's half of a transfer of v.

@@ -3,6 +3,8 @@ package sync
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	gosync "sync"
 
 	"mstore/internal/catalog"
@@ -61,6 +63,7 @@ func (p *peer) receive(ctx context.Context, req receiveRequest, stream chunkStre
 		return idList{}, err
 	}
 	defer w.Close()
+	w.SetNearby(p.nearby)
 	rejected, err := p.accept(ctx, stream, func(s *source.Scratch, c *chunk) error {
 		plain, err := w.PutEncoded(s, &c.Encoded)
 		if err != nil || c.first.tensor.IsZero() {
@@ -89,6 +92,7 @@ func (p *peer) commit(ctx context.Context, req commitRequest) (commitReply, erro
 		return commitReply{}, err
 	}
 	defer w.Close()
+	w.SetNearby(p.nearby)
 	tree, nodes, err := merkle.Check(overlay{sent, w}, o.Root)
 	if errors.Is(err, merkle.ErrInvalid) {
 		return commitReply{}, wire.Violation("%w", err)
@@ -98,7 +102,14 @@ func (p *peer) commit(ctx context.Context, req commitRequest) (commitReply, erro
 	if incomplete := (*repo.IncompleteError)(nil); errors.As(err, &incomplete) || errors.Is(err, errAbsent) {
 		return commitReply{Incomplete: true}, nil
 	}
-	return commitReply{}, err
+	return commitReply{Warnings: p.repo.Warnings()}, err
+}
+
+func encodeNodes(nodes merkle.NodeMap) (blobs [][]byte) {
+	for _, id := range slices.SortedFunc(maps.Keys(nodes), merkle.ID.Compare) {
+		blobs = append(blobs, nodes[id].Encode())
+	}
+	return blobs
 }
 
 func decodeNodes(blobs [][]byte) (merkle.NodeMap, error) {

@@ -8,6 +8,7 @@ package sync
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -33,17 +34,20 @@ var (
 
 // RemoteOptions say how a remote is reached.
 type RemoteOptions struct {
-	RSH       string        // the ssh command, with any options; "ssh" if empty
-	RemoteBin string        // the path of mstore on an ssh host; "mstore" if empty
-	BWLimit   int64         // bytes a second, both ways together; 0 for no limit
-	Timeout   time.Duration // for a link that carries nothing; a minute if 0
+	RSH       string         // the ssh command, with any options; "ssh" if empty
+	RemoteBin string         // the path of mstore on an ssh host; "mstore" if empty
+	Token     string         // for an HTTP server
+	RootCAs   *x509.CertPool // to check a TLS certificate against; the system's if nil
+	BWLimit   int64          // bytes a second, both ways together; 0 for no limit
+	Timeout   time.Duration  // for a link that carries nothing; a minute if 0
 }
 
 // A Remote is another store. It connects when it is first used. Reports are
 // only accurate if it is used for one transfer at a time.
 type Remote struct {
 	name      string
-	transport transport.Transport
+	transport transport.Transport // nil for S3
+	direct    *lazyStore          // for S3, where the client does both sides' work
 	stall     time.Duration
 	gauge     *link.Gauge
 	trips     atomic.Int64
@@ -52,14 +56,20 @@ type Remote struct {
 }
 
 // Open returns the remote at location: a store's folder (starting with . or /),
-// [user@]host:path or ssh://[user@]host[:port]/path.
+// [user@]host:path, or an ssh://, http://, https:// or s3:// URL.
 func Open(location string, opts RemoteOptions) (*Remote, error) {
 	addr, err := address.Parse(location)
 	if err != nil {
 		return nil, err
 	}
 	r := newRemote(addr.String(), opts)
+	via := link.Dialer{Gauge: r.gauge, Stall: r.stall, RootCAs: opts.RootCAs}
 	switch addr.Kind {
+	case address.HTTP:
+		r.transport = transport.HTTP(location, opts.Token, via)
+	case address.S3:
+		r.direct = &lazyStore{location: location, via: via, pool: r.pool}
+		r.close = r.direct.close
 	case address.Folder:
 		s := &lazyStore{location: addr.Path, pool: source.NewPool()}
 		r.transport, r.close = transport.Local(handler(s.peer), r.gauge), s.close
@@ -80,7 +90,12 @@ func newRemote(name string, opts RemoteOptions) *Remote {
 }
 
 // Close hangs up.
-func (r *Remote) Close() error { return errors.Join(r.transport.Close(), r.close()) }
+func (r *Remote) Close() error {
+	if r.transport == nil {
+		return r.close()
+	}
+	return errors.Join(r.transport.Close(), r.close())
+}
 
 func (r *Remote) usage() usage { return usage{r.gauge.Bytes(), r.trips.Load()} }
 

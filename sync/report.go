@@ -62,9 +62,21 @@ type Options struct {
 // A usage is how much a Remote has been used.
 type usage struct{ bytes, trips int64 }
 
-// report runs or estimates the transfer. since is the Remote's usage before it began.
-func (t *transfer) report(ctx context.Context, remote *Remote, since usage, opts Options) (r *Report, err error) {
-	t.force, t.progress = opts.Force, opts.Progress
+func newReport(o offer, sum tally) *Report {
+	return &Report{
+		Root: o.Root, FullSyncBytes: o.Size, Exact: !sum.Sampled, IdenticalBytes: max(0, o.Size-sum.DeltaPlain-sum.AlonePlain),
+		DeltaBytes: sum.DeltaPlain, DeltaSentBytes: sum.DeltaSent, NewBytes: sum.AlonePlain, NewSentBytes: sum.AloneSent,
+	}
+}
+
+// report runs or estimates the transfer. since is what used returned before it began.
+func (t *transfer) report(ctx context.Context, used func() usage, since usage, opts Options) (r *Report, err error) {
+	t.force, t.dry, t.progress = opts.Force, opts.Estimate, opts.Progress
+	for _, e := range []*endpoint{&t.from, &t.to} {
+		if e.isDirect() {
+			e.nearby = t.own()
+		}
+	}
 	var sum tally
 	var unsent int64
 	if opts.Estimate {
@@ -76,13 +88,9 @@ func (t *transfer) report(ctx context.Context, remote *Remote, since usage, opts
 	if err != nil {
 		return nil, err
 	}
-	now := remote.usage()
-	r = &Report{
-		Root: t.offer.Root, FullSyncBytes: t.offer.Size, IncrementalSyncBytes: now.bytes - since.bytes + unsent,
-		RoundTrips: int(now.trips - since.trips), Exact: !sum.Sampled, Notes: t.notes,
-		IdenticalBytes: max(0, t.offer.Size-sum.DeltaPlain-sum.AlonePlain),
-		DeltaBytes:     sum.DeltaPlain, DeltaSentBytes: sum.DeltaSent, NewBytes: sum.AlonePlain, NewSentBytes: sum.AloneSent,
-	}
+	r = newReport(t.offer, sum)
+	now := used()
+	r.IncrementalSyncBytes, r.RoundTrips, r.Notes = now.bytes-since.bytes+unsent, int(now.trips-since.trips), t.notes
 	r.derive()
 	return r, nil
 }

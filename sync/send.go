@@ -25,6 +25,9 @@ func (req *sendRequest) check() error {
 
 // send encodes the wanted chunks on every core, and emits them in order.
 func (p *peer) send(req sendRequest) chunkStream {
+	if p.nearby != nil {
+		return p.sendRouted(req)
+	}
 	return func(ctx context.Context, emit func(*chunk) error) error {
 		if err := req.check(); err != nil {
 			return err

@@ -3,7 +3,6 @@ package sync
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	gosync "sync"
 	"time"
@@ -18,12 +17,12 @@ import (
 
 // A transfer moves one version. The client drives it, whichever way the data goes.
 type transfer struct {
-	from, to endpoint // at least one is local
-	sink     sink
-	offer    offer
-	hint     merkle.ID // a version that the user named as a base
-	force    bool
-	progress work.Progress
+	from, to   endpoint // at least one is local
+	sink       sink
+	offer      offer
+	hint       merkle.ID // a version that the user named as a base
+	force, dry bool
+	progress   work.Progress
 
 	notes []string
 	mu    gosync.Mutex
@@ -95,20 +94,17 @@ func (t *transfer) round(ctx context.Context, thorough bool) (done bool, err err
 		}
 		for i := range wants {
 			if try > 0 {
-				wants[i].Base = merkle.ID{}
+				wants[i].Base, t.from.nearby = merkle.ID{}, nil
 			}
 		}
 	}
 	reply, err := t.sink.commit(ctx, t.commitRequest(p))
+	t.notes = append(t.notes, reply.Warnings...)
 	return !reply.Incomplete, err
 }
 
 func (t *transfer) commitRequest(p *plan) commitRequest {
-	req := commitRequest{Offer: t.offer, Force: t.force}
-	for _, id := range slices.SortedFunc(maps.Keys(p.nodes), merkle.ID.Compare) {
-		req.Nodes = append(req.Nodes, p.nodes[id].Encode())
-	}
-	return req
+	return commitRequest{t.offer, encodeNodes(p.nodes), t.force}
 }
 
 // move sends the wants in one round trip, over as many connections as help, and returns those rejected.

@@ -63,7 +63,7 @@ Exit codes: 0 success, 1 failure, 2 wrong usage, 3 no such model or version,
 		SilenceUsage:  true,
 	}
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.storeFlag, "store", "", "the store's `folder` (default $MSTORE_DIR, else mstore in your data folder)")
+	flags.StringVar(&a.storeFlag, "store", "", "the store's `folder`, or s3://bucket/prefix (default $MSTORE_DIR, else mstore in your data folder)")
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
 	flags.BoolVarP(&a.quiet, "quiet", "q", false, "print only the root")
 	for _, group := range []struct {
@@ -72,7 +72,7 @@ Exit codes: 0 success, 1 failure, 2 wrong usage, 3 no such model or version,
 	}{
 		{"Keep models:", []*cobra.Command{a.add(), a.checkout(), a.tag()}},
 		{"Look at them:", []*cobra.Command{a.ls(), a.show(), a.cat(), a.diff()}},
-		{"Move them:", []*cobra.Command{a.estimate(), a.push(), a.pull(), a.remote()}},
+		{"Move them:", []*cobra.Command{a.estimate(), a.push(), a.pull(), a.remote(), a.serve(), a.save(), a.load()}},
 		{"Look after the store:", a.careCommands()},
 		{"Vouch for them:", a.attestCommands()},
 	} {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"os"
 	"strings"
 	"time"
 
@@ -41,6 +42,8 @@ type remoteFlags struct {
 func (f *remoteFlags) registerSaved(flags *pflag.FlagSet) {
 	flags.StringVarP(&f.RSH, "rsh", "e", "", "the ssh `command`, with any options")
 	flags.StringVar(&f.RemoteBin, "remote-bin", "", "the `path` of mstore on the ssh host")
+	flags.StringVar(&f.TokenFile, "token-file", "", "the `file` with the server's token (default $MSTORE_TOKEN)")
+	flags.StringVar(&f.CAFile, "ca-file", "", "also trust the CA in this PEM `file`")
 	flags.StringVar(&f.BWLimit, "bwlimit", "", "move at most this `rate` of bytes a second, such as 50M")
 }
 
@@ -67,17 +70,30 @@ func (a *app) openRemote(arg string, f *remoteFlags) (*sync.Remote, error) {
 		}
 		saved = cmp.Or(book.Find(arg), saved)
 	}
-	limit, err := parseSize("bwlimit", cmp.Or(f.BWLimit, saved.BWLimit))
+	opts, err := f.options(saved)
 	if err != nil {
 		return nil, err
 	}
-	r, err := sync.Open(saved.Location, sync.RemoteOptions{
-		RSH: cmp.Or(f.RSH, saved.RSH), RemoteBin: cmp.Or(f.RemoteBin, saved.RemoteBin), BWLimit: limit, Timeout: f.timeout,
-	})
+	r, err := sync.Open(saved.Location, opts)
 	if err == nil {
 		a.closers = append(a.closers, r)
 	}
 	return r, err
+}
+
+func (f *remoteFlags) options(saved *address.Named) (opts sync.RemoteOptions, err error) {
+	opts = sync.RemoteOptions{RSH: cmp.Or(f.RSH, saved.RSH), RemoteBin: cmp.Or(f.RemoteBin, saved.RemoteBin), Timeout: f.timeout}
+	if opts.BWLimit, err = parseSize("bwlimit", cmp.Or(f.BWLimit, saved.BWLimit)); err != nil {
+		return opts, err
+	}
+	if opts.RootCAs, err = readCAs(cmp.Or(f.CAFile, saved.CAFile)); err != nil {
+		return opts, err
+	}
+	opts.Token, err = readToken(cmp.Or(f.TokenFile, saved.TokenFile))
+	if env := os.Getenv("MSTORE_TOKEN"); err == nil && opts.Token == "" && env != "" {
+		opts.Token, err = checkToken("MSTORE_TOKEN", env)
+	}
+	return opts, err
 }
 
 // completeRefs offers the store's refs, and lets the shell offer paths.

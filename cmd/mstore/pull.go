@@ -12,8 +12,10 @@ import (
 
 type pullOptions struct {
 	sync.FolderOptions
-	reach remoteFlags
-	dir   string
+	reach     remoteFlags
+	dir, exec string
+	follow    bool
+	keep      int
 }
 
 func (a *app) pull() *cobra.Command {
@@ -25,10 +27,15 @@ func (a *app) pull() *cobra.Command {
 deltas against whatever relative both sides hold. Running it again resumes.
 
 With -o the files go straight into DIR and no store is written. What DIR and the
-seeds hold is reused, and serves as the base for deltas.`,
+seeds hold is reused, and serves as the base for deltas.
+
+With --follow, DIR is kept at the newest version until the command is stopped. It
+is a symlink that is switched atomically, and then --exec runs with MSTORE_PATH,
+MSTORE_ROOT and MSTORE_REF set. A hook that fails is reported, and following goes on.`,
 		Example: `  mstore pull gpu1:models smol:instruct
   mstore pull gpu1:models run -o /srv/model
-  mstore pull gpu1:models smol:instruct -o ./instruct --seed ./SmolLM2-135M`,
+  mstore pull gpu1:models smol:instruct -o ./instruct --seed ./SmolLM2-135M
+  mstore pull trainer:models run -o /srv/current --follow --exec ./reload.sh`,
 		Args:              takes(2, -1),
 		ValidArgsFunction: a.completeRemote,
 		RunE:              a.run(func(ctx context.Context, args []string) error { return a.runPull(ctx, args[0], args[1:], opts) }),
@@ -37,6 +44,9 @@ seeds hold is reused, and serves as the base for deltas.`,
 	flags.StringVarP(&opts.dir, "output", "o", "", "write the files into this `folder` instead of the store")
 	flags.StringArrayVar(&opts.Seeds, "seed", nil, "with -o, reuse what this `path` holds (repeatable)")
 	flags.BoolVar(&opts.Force, "force", false, "move tags that name other content; with -o, replace files in the way")
+	flags.BoolVar(&opts.follow, "follow", false, "keep DIR at the newest version")
+	flags.IntVar(&opts.keep, "keep", 2, "with --follow, keep the folders of this `many` versions")
+	flags.StringVar(&opts.exec, "exec", "", "with --follow, run this shell `command` after each switch")
 	atomicFlag(flags, &opts.Atomic)
 	dryRunFlags(flags, &opts.Options)
 	filterFlags(flags, &opts.Filter)
@@ -46,8 +56,12 @@ seeds hold is reused, and serves as the base for deltas.`,
 
 func (a *app) runPull(ctx context.Context, remote string, refs []string, opts pullOptions) error {
 	switch {
-	case opts.dir == "" && (len(opts.Seeds) > 0 || opts.Atomic || filtered(opts.Filter)):
-		return fault.Errorf(store.ErrUsage, "--seed, --atomic and the filters need -o DIR")
+	case opts.dir == "" && (len(opts.Seeds) > 0 || opts.Atomic || opts.follow || filtered(opts.Filter)):
+		return fault.Errorf(store.ErrUsage, "--seed, --atomic, --follow and the filters need -o DIR")
+	case !opts.follow && opts.exec != "":
+		return fault.Errorf(store.ErrUsage, "--exec needs --follow")
+	case opts.follow && (opts.keep < 1 || opts.Estimate):
+		return fault.Errorf(store.ErrUsage, "--follow keeps at least 1 version, and has no dry run")
 	case opts.dir != "" && len(refs) > 1:
 		return fault.Errorf(store.ErrUsage, "a folder takes one version, and %d were given", len(refs))
 	}
@@ -55,7 +69,9 @@ func (a *app) runPull(ctx context.Context, remote string, refs []string, opts pu
 	if err != nil {
 		return err
 	}
-	opts.Progress = a.report()
+	if opts.Progress = a.report(); opts.follow {
+		return a.follow(ctx, r, refs[0], opts)
+	}
 	return a.transferEach(verb("pull", opts.Options), refs, opts.Options, func(ref string) (*sync.Report, error) {
 		if opts.dir != "" {
 			return r.PullInto(ctx, ref, opts.dir, opts.FolderOptions)

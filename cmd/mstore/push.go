@@ -29,8 +29,8 @@ against whatever relative both sides hold. Running it again resumes.
 
 A PATH needs no local store, and makes deltas against --base.
 
-A REMOTE is a store's folder (starting with . or /), [user@]host:path, an ssh://
-URL, or a name from "mstore remote".`,
+A REMOTE is a store's folder (starting with . or /), [user@]host:path, an ssh://,
+http(s):// or s3:// URL, or a name from "mstore remote".`,
 		Example: `  mstore push gpu1:models smol:instruct
   mstore push /mnt/backup/store run:step-100 run:step-200
   mstore push gpu1:models ./step-200 --as run:step-200 --base ./step-100`,

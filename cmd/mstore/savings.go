@@ -37,6 +37,9 @@ func (a *app) transferEach(verb string, refs []string, opts sync.Options, transf
 
 func (a *app) printSavings(r *sync.Report, estimate bool) {
 	moved, how := "  moved", "in "+text.Count(r.RoundTrips, "round trip")
+	if r.RoundTrips == 0 {
+		moved, how = "  bundle", "in files"
+	}
 	if estimate {
 		if moved, how = "  to move", "exact"; !r.Exact {
 			how = "from a sample; --exact encodes every chunk"

@@ -17,6 +17,8 @@ type Kind int
 const (
 	Folder Kind = iota
 	SSH
+	HTTP
+	S3
 )
 
 // An Address is a parsed location.
@@ -62,7 +64,14 @@ func parseURL(location string) (Address, error) {
 	if _, ok := u.User.Password(); ok || u.RawQuery != "" || u.Fragment != "" {
 		return Address{}, fault.Errorf(fault.ErrUsage, "a remote's URL takes no password, query or fragment")
 	}
+	if u.User != nil && u.Scheme != "ssh" {
+		return Address{}, fault.WithHint(fault.Errorf(fault.ErrUsage, "a remote's URL takes no user or token"), "give a token with --token-file or MSTORE_TOKEN")
+	}
 	switch u.Scheme {
+	case "http", "https":
+		return Address{Kind: HTTP, text: location}, nil
+	case "s3":
+		return Address{Kind: S3, Path: location, text: location}, nil
 	case "ssh":
 		a := Address{Kind: SSH, Host: u.Hostname(), Port: u.Port(), Path: u.Path, text: location}
 		if u.User != nil {

@@ -20,6 +20,8 @@ type Named struct {
 	Location  string `json:"location"`
 	RSH       string `json:"rsh,omitempty"`
 	RemoteBin string `json:"remote_bin,omitempty"`
+	CAFile    string `json:"ca_file,omitempty"`
+	TokenFile string `json:"token_file,omitempty"`
 	BWLimit   string `json:"bwlimit,omitempty"`
 }
 
@@ -57,7 +59,7 @@ func (b *Book) Find(name string) *Named {
 	return nil
 }
 
-// Add saves a new remote. A folder is saved as an absolute path.
+// Add saves a new remote. Local paths are saved as absolute ones.
 func (b *Book) Add(n Named) error {
 	if !IsName(n.Name) {
 		return fault.Errorf(fault.ErrUsage, "%q is not a name for a remote: use letters, digits, '_', '.' and '-'", n.Name)
@@ -66,11 +68,19 @@ func (b *Book) Add(n Named) error {
 		return fault.WithHint(fault.Errorf(fault.ErrConflict, "there is a remote called %s already", n.Name), "remove it first: mstore remote rm "+n.Name)
 	}
 	addr, err := Parse(n.Location)
-	if err == nil && addr.Kind == Folder {
-		n.Location, err = filepath.Abs(n.Location)
-	}
 	if err != nil {
 		return err
+	}
+	paths := []*string{&n.CAFile, &n.TokenFile}
+	if addr.Kind == Folder {
+		paths = append(paths, &n.Location)
+	}
+	for _, path := range paths {
+		if *path != "" {
+			if *path, err = filepath.Abs(*path); err != nil {
+				return err
+			}
+		}
 	}
 	b.Remotes = append(b.Remotes, n)
 	slices.SortFunc(b.Remotes, func(x, y Named) int { return strings.Compare(x.Name, y.Name) })

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"mstore/sync"
+)
+
+type serveOptions struct {
+	sync.ServerOptions
+	listen, tokenFile, readTokenFile, cert, key string
+}
+
+func (a *app) serve() *cobra.Command {
+	var opts serveOptions
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Offer the store over HTTP",
+		Long: `Offer the store over HTTP, for push and pull. Other commands keep working on the
+store meanwhile, and several servers may share one.
+
+It listens on loopback unless told otherwise, and takes another address only with
+a token or --allow-anonymous. /healthz and /metrics are for monitoring. The log is
+JSON lines on standard error. Ctrl-C or SIGTERM lets requests in progress finish.`,
+		Example: `  mstore serve
+  mstore serve --listen :7733 --token-file write.token --read-token-file read.token \
+      --tls-cert server.crt --tls-key server.key
+  mstore serve --store s3://models/store --read-only`,
+		Args: takes(0, 0),
+		RunE: a.run(func(ctx context.Context, _ []string) error { return a.runServe(ctx, opts) }),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&opts.listen, "listen", "127.0.0.1:7733", "the `address` to listen on; port 0 picks one")
+	flags.StringVar(&opts.tokenFile, "token-file", "", "the `file` with the token that allows reading and writing")
+	flags.StringVar(&opts.readTokenFile, "read-token-file", "", "the `file` with a token that allows only reading")
+	flags.BoolVar(&opts.ReadOnly, "read-only", false, "refuse every write")
+	flags.BoolVar(&opts.AllowAnonymous, "allow-anonymous", false, "with no token, listen beyond loopback; with --token-file alone, let anyone read")
+	flags.StringVar(&opts.cert, "tls-cert", "", "serve HTTPS with the certificate in this PEM `file`")
+	flags.StringVar(&opts.key, "tls-key", "", "the PEM `file` with the certificate's key")
+	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	return cmd
+}
+
+func (a *app) runServe(ctx context.Context, opts serveOptions) (err error) {
+	if opts.WriteToken, err = readToken(opts.tokenFile); err != nil {
+		return err
+	}
+	if opts.ReadToken, err = readToken(opts.readTokenFile); err != nil {
+		return err
+	}
+	s, err := a.store(ctx)
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", opts.listen)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	url := "http://" + listener.Addr().String()
+	if opts.cert != "" {
+		cert, err := tls.LoadX509KeyPair(opts.cert, opts.key)
+		if err != nil {
+			return fmt.Errorf("%s and %s: %w", opts.cert, opts.key, err)
+		}
+		listener, url = tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{cert}}), "https://"+listener.Addr().String()
+	}
+	opts.Log = slog.New(slog.NewJSONHandler(os.Stderr, nil))
+	server, err := sync.NewServer(ctx, s, listener, opts.ServerOptions)
+	if err != nil {
+		return err
+	}
+	err = result(a, struct {
+		URL string `json:"url"`
+	}{url}, []string{url}, func() { a.printf("serving %s at %s", a.storeLocation(), url) })
+	if err != nil {
+		return err
+	}
+	return server.Serve(ctx)
+}

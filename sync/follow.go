@@ -1,0 +1,123 @@
+package sync
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"mstore/internal/catalog"
+	"mstore/internal/fault"
+	"mstore/internal/work"
+	"mstore/merkle"
+)
+
+// FollowOptions adjust [Remote.Follow]. The folder is always switched atomically.
+type FollowOptions struct {
+	FolderOptions
+	Keep int // how many versions' folders remain, the current one included; 0 means 2
+	// Failed, if set, hears of each failure that Follow will try to outlast.
+	Failed func(error)
+}
+
+// An Update is a version that a followed folder has been switched to.
+type Update struct {
+	Ref  string `json:"ref"`  // by a lasting tag if it has one, else by its root
+	Path string `json:"path"` // the folder that the link now points to
+	*Report
+}
+
+// Follow keeps dir at whatever version ref, NAME or NAME:TAG, names on the
+// remote, and calls switched after each change. It skips versions that it has
+// been too slow for, follows rollbacks, and waits for a model that is not there
+// yet. It returns when ctx ends, when switched fails, or at an error that waiting cannot cure.
+func (r *Remote) Follow(ctx context.Context, ref, dir string, opts FollowOptions, switched func(Update) error) error {
+	if _, err := catalog.ParseTarget(ref); err != nil {
+		return err
+	}
+	opts.Atomic = true
+	pause := backoff.NewExponentialBackOff()
+	pause.MaxInterval = 15 * time.Second
+	var current merkle.ID
+	// The first question is answered at once, so that a wrong address or token ends the command.
+	for patient := false; ; patient = true {
+		o, err := opWait.insist(ctx, r, waitRequest{ref, current, patient})
+		if err != nil && !patient {
+			return err
+		}
+		if err == nil && !o.Root.IsZero() && o.Root != current {
+			var u Update
+			if u, err = r.update(ctx, o, dir, opts); err == nil {
+				current = o.Root
+				if err := switched(u); err != nil {
+					return err
+				}
+			}
+		}
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case err == nil:
+			pause.Reset()
+			continue
+		case errors.Is(err, ErrDenied) || errors.Is(err, fault.ErrUsage) || errors.Is(err, fault.ErrConflict):
+			return err
+		case opts.Failed != nil:
+			opts.Failed(err)
+		}
+		if _, err := work.Receive(ctx, time.After(pause.NextBackOff())); err != nil {
+			return err
+		}
+	}
+}
+
+func (r *Remote) update(ctx context.Context, o offer, dir string, opts FollowOptions) (u Update, err error) {
+	ref := catalog.Ref{Name: o.Name, Root: o.Root.String()}
+	if i := slices.IndexFunc(o.Tags, func(tag string) bool { return tag != catalog.Latest }); i >= 0 {
+		ref = catalog.Ref{Name: o.Name, Tag: o.Tags[i]}
+	}
+	u.Ref = ref.String()
+	if u.Report, err = r.pullInto(ctx, o, dir, r.usage(), opts.FolderOptions, opts.Keep); err != nil {
+		return u, err
+	}
+	if u.Path, err = filepath.Abs(dir); err != nil {
+		return u, err
+	}
+	u.Path, err = filepath.EvalSymlinks(u.Path)
+	return u, err
+}
+
+// wait answers once ref names something other than what the client has, or after
+// a while. The offer is empty if it does not.
+func (p *peer) wait(ctx context.Context, req waitRequest) (offer, error) {
+	ref, err := catalog.ParseTarget(req.Ref)
+	if err != nil {
+		return offer{}, err
+	}
+	// Only the log is shared by all the processes that may add a version, so it is polled.
+	interval := 50 * time.Millisecond
+	if p.repo.Distant() {
+		interval = 500 * time.Millisecond
+	}
+	for end := time.Now().Add(25 * time.Second); ; {
+		m, err := p.repo.Model(ctx, ref.Name)
+		var v *catalog.Version
+		if err == nil {
+			v, err = m.Resolve(ref)
+		}
+		switch {
+		case err == nil && v.Root != req.Have:
+			return p.resolve(ctx, resolveRequest{req.Ref})
+		case err != nil && !errors.Is(err, fault.ErrNotFound):
+			return offer{}, err
+		case !req.Patient || time.Now().After(end):
+			return offer{}, nil
+		}
+		if _, err := work.Receive(ctx, time.After(interval)); err != nil {
+			return offer{}, err
+		}
+	}
+}

@@ -1,0 +1,236 @@
+package sync
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"mstore/internal/codec"
+	"mstore/internal/fault"
+	"mstore/internal/folder"
+	"mstore/internal/parts"
+	"mstore/internal/repo"
+	"mstore/internal/source"
+	"mstore/internal/wire"
+	"mstore/internal/work"
+	"mstore/merkle"
+	"mstore/store"
+)
+
+// LoadOptions adjust [Load].
+type LoadOptions struct {
+	Seeds    []string    // files or folders that stand in for versions which the bundle takes for granted
+	Expect   []merkle.ID // if there are any, the bundle must hold them, and only they are named
+	Force    bool        // move tags that name other content
+	Progress store.Progress
+}
+
+// Load adds the versions of the bundle in dir to s. It only reads dir, and
+// writes nothing before it has checked every part and found every base.
+func Load(ctx context.Context, s *store.Store, dir string, opts LoadOptions) (*Report, error) {
+	b, err := readBundle(dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, root := range opts.Expect {
+		if !slices.ContainsFunc(b.Versions, func(v bundledRoot) bool { return v.Root == root }) {
+			return nil, fault.WithHint(fault.Errorf(fault.ErrCorrupt, "the bundle in %s does not hold %s", dir, root), "check that it is the bundle that you meant")
+		}
+	}
+	l := &loader{bundle: b, dir: dir, opts: opts, to: storePeer(ctx, (*repo.Repo)(s), source.NewPool())}
+	l.nodes, l.coming = merkle.NodeMap{}, map[merkle.ID]bool{}
+	if l.seeds, _, err = hashSeeds(ctx, opts.Seeds, opts.Progress); err != nil {
+		return nil, err
+	}
+	if err := l.to.repo.Refresh(ctx); err != nil {
+		return nil, err
+	}
+	for _, pass := range []struct {
+		phase string
+		each  func(context.Context, int, chunkStream, func() (commitRequest, error)) error
+	}{{"checking", l.check}, {"loading", l.load}} {
+		if err := l.read(ctx, work.Progress(opts.Progress).Start(pass.phase, b.size()), pass.each); err != nil {
+			return nil, err
+		}
+	}
+	l.total.IncrementalSyncBytes = b.size()
+	l.total.derive()
+	return &l.total, nil
+}
+
+type loader struct {
+	*bundle
+	dir   string
+	opts  LoadOptions
+	to    *peer
+	seeds *folder.Hashed
+
+	nodes  merkle.NodeMap     // all that the bundle has
+	coming map[merkle.ID]bool // chunks that the store will have by this point in the bundle
+	plans  []loadPlan
+	total  Report
+}
+
+// A loadPlan is what checking has learned about one version.
+type loadPlan struct {
+	seeded []want // to be stored from the seeds first
+	nodes  merkle.NodeMap
+	tally  tally
+}
+
+// read goes through the bundle once. each takes a version's chunks, and then its commit.
+func (l *loader) read(ctx context.Context, meter *work.Meter, each func(context.Context, int, chunkStream, func() (commitRequest, error)) error) error {
+	files, err := parts.Open(l.dir, l.Parts)
+	if err != nil {
+		return err
+	}
+	defer files.Close()
+	in := bufio.NewReaderSize(files, 64<<10)
+	for i := 0; i < len(l.Versions) && err == nil; i++ {
+		chunks := func(ctx context.Context, emit func(*chunk) error) error {
+			return readChunks(wire.NewReader(in))(ctx, func(c *chunk) error {
+				meter.Add(c.frameSize())
+				return cmp.Or(context.Cause(ctx), emit(c))
+			})
+		}
+		err = each(ctx, i, chunks, func() (commitRequest, error) {
+			r := wire.NewReader(in)
+			req, err := wire.Receive[commitRequest](r)
+			if err == nil && req.Offer.Root != l.Versions[i].Root {
+				err = wire.Broken(errors.New("it holds another version than its index says"))
+			}
+			return req, cmp.Or(err, r.Drain())
+		})
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	// A damaged part explains whatever else went wrong.
+	if damage := files.Check(); damage != nil {
+		return damage
+	} else if errors.Is(err, wire.ErrBroken) {
+		return fault.Errorf(fault.ErrCorrupt, "the bundle in %s is malformed: %v", l.dir, strings.TrimPrefix(err.Error(), wire.ErrBroken.Error()+": "))
+	}
+	return err
+}
+
+func (l *loader) check(ctx context.Context, i int, chunks chunkStream, commit func() (commitRequest, error)) error {
+	var p loadPlan
+	var arriving []merkle.ID
+	err := chunks(ctx, func(c *chunk) error {
+		p.tally.add(float64(c.Size), float64(c.frameSize()), !c.Base.IsZero())
+		if arriving = append(arriving, c.ID); c.Base.IsZero() {
+			return nil
+		}
+		return l.need(i, &p, c.Base)
+	})
+	if err != nil {
+		return err
+	}
+	for _, id := range arriving {
+		l.coming[id] = true
+	}
+	req, err := commit()
+	if err != nil {
+		return err
+	}
+	sent, err := decodeNodes(req.Nodes)
+	if err != nil {
+		return err
+	}
+	maps.Copy(l.nodes, sent)
+	if _, p.nodes, err = merkle.Check(overlay{l.nodes, source.Union{l.seeds, l.to.src}}, req.Offer.Root); errors.Is(err, errAbsent) {
+		return l.noBase(i)
+	} else if err != nil {
+		return err
+	}
+	for _, n := range p.nodes {
+		for _, e := range n.Entries {
+			if e.Kind != merkle.KindChunk {
+				continue
+			}
+			if err := l.need(i, &p, e.ID); err != nil {
+				return err
+			}
+		}
+	}
+	if l.plans = append(l.plans, p); l.named(i) {
+		_, err = l.to.greet(ctx, greetRequest{Root: req.Offer.Root, Name: req.Offer.Name, Tags: req.Offer.Tags, Force: l.opts.Force})
+	}
+	return err
+}
+
+// need makes sure that the store will have a chunk.
+func (l *loader) need(i int, p *loadPlan, id merkle.ID) error {
+	if l.coming[id] {
+		return nil
+	}
+	l.coming[id] = true
+	if held, err := l.to.src.Holds(merkle.KindChunk, id); held || err != nil {
+		return err
+	}
+	var c codec.Chunk
+	if held, _ := l.seeds.Holds(merkle.KindChunk, id); !held {
+		return l.noBase(i)
+	}
+	err := l.to.pool.With(func(s *source.Scratch) (err error) {
+		c, err = l.seeds.Read(s, id, s.Plain)
+		s.Plain = c.Data
+		return err
+	})
+	p.seeded = append(p.seeded, want{ID: id, Size: len(c.Data), Type: c.Type})
+	return err
+}
+
+func (l *loader) noBase(i int) error {
+	var names []string
+	for _, v := range l.Since {
+		names = append(names, fmt.Sprintf("%s (%s)", v.Ref, v.Root.Short()))
+	}
+	if len(names) == 0 {
+		return wire.Broken(errors.New("it lacks part of " + l.Versions[i].Ref))
+	}
+	err := fault.Errorf(fault.ErrNotFound, "%s in this bundle builds on %s, which the store lacks", l.Versions[i].Ref, strings.Join(names, " and "))
+	return fault.WithHint(err, "load or add that first, or give its files with --seed")
+}
+
+func (l *loader) named(i int) bool {
+	return len(l.opts.Expect) == 0 || slices.Contains(l.opts.Expect, l.Versions[i].Root)
+}
+
+func (l *loader) load(ctx context.Context, i int, chunks chunkStream, commit func() (commitRequest, error)) error {
+	p, v := l.plans[i], l.Versions[i]
+	streams := []chunkStream{chunks}
+	if len(p.seeded) > 0 {
+		seeds := &peer{src: l.seeds, pool: l.to.pool}
+		streams = []chunkStream{seeds.send(sendRequest{Wants: p.seeded}), chunks}
+	}
+	for _, stream := range streams {
+		if rejected, err := l.to.receive(ctx, receiveRequest{v.Root}, stream); err != nil {
+			return err
+		} else if len(rejected.IDs) > 0 {
+			return fault.Errorf(fault.ErrCorrupt, "chunk %s of %s does not decode: the bundle is wrong, or its base in the store is damaged", rejected.IDs[0].Short(), v.Ref)
+		}
+	}
+	req, err := commit()
+	if err != nil {
+		return err
+	}
+	if !l.named(i) {
+		l.total.Notes = append(l.total.Notes, fmt.Sprintf("left out %s, which was not expected", v.Ref))
+		return nil
+	}
+	req.Nodes, req.Force = encodeNodes(p.nodes), l.opts.Force
+	if reply, err := l.to.commit(ctx, req); err != nil {
+		return err
+	} else if reply.Incomplete {
+		return fault.WithHint(fmt.Errorf("gc took a base of %s away during the load", v.Ref), "run the command again")
+	}
+	l.total.Add(newReport(req.Offer, p.tally))
+	return nil
+}
