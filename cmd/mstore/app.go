@@ -70,10 +70,10 @@ Exit codes: 0 success, 1 failure, 2 wrong usage, 3 no such model or version,
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Keep models:", []*cobra.Command{a.add(), a.checkout(), a.tag()}},
+		{"Keep models:", []*cobra.Command{a.add(), a.importHub(), a.checkout(), a.tag()}},
 		{"Look at them:", []*cobra.Command{a.ls(), a.show(), a.cat(), a.diff()}},
 		{"Move them:", []*cobra.Command{a.estimate(), a.push(), a.pull(), a.remote(), a.serve(), a.save(), a.load()}},
-		{"Look after the store:", a.careCommands()},
+		{"Look after the store:", append(a.careCommands(), a.optimize())},
 		{"Vouch for them:", a.attestCommands()},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

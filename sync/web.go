@@ -1,0 +1,5 @@
+package sync
+
+import "net/http"
+
+func (s *Server) routeWeb(*http.ServeMux) {}
