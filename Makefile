@@ -1,0 +1,67 @@
+export CGO_ENABLED := 0
+export AWS_EC2_METADATA_DISABLED := true
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+TOOLS := $(CURDIR)/.tools
+PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+PYTHON_LINTERS := ruff==0.17.8 mypy==2.5.0
+PYTHON_FILES = $(shell find . -name '*.py' -not -path './.*')
+
+.PHONY: build install test race noasm arm64 lint check cross interop soak demo generate clean
+
+build:
+	go build -trimpath -o bin/ ./cmd/mstore
+
+# Into GOBIN, or else GOPATH/bin.
+install:
+	go install -trimpath ./cmd/mstore
+
+test:
+	go test ./...
+
+# The race detector itself needs a C compiler.
+race:
+	CGO_ENABLED=1 go test -race -timeout 30m ./...
+
+noasm:
+	go test -tags noasm ./...
+
+# The frozen vectors on another processor. It needs qemu-user.
+arm64:
+	GOARCH=arm64 go test -exec qemu-aarch64 -run Frozen ./internal/codec ./internal/lowrank
+
+lint: $(TOOLS)/golangci-lint $(TOOLS)/lint/bin/ruff
+	@unformatted=$$(gofmt -l $$(go list -tags interop,soak -f '{{.Dir}}' ./...)); test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }
+	$(TOOLS)/golangci-lint run --timeout 20m ./...
+	$(TOOLS)/lint/bin/ruff check --no-cache $(PYTHON_FILES)
+	$(TOOLS)/lint/bin/mypy --strict --ignore-missing-imports --cache-dir $(TOOLS)/mypy $(PYTHON_FILES)
+
+check: lint race
+
+cross:
+	for p in $(PLATFORMS); do GOOS=$${p%/*} GOARCH=$${p#*/} go build -trimpath -o bin/$$p/ ./cmd/mstore || exit 1; done
+
+interop:
+	interop/install.sh $(TOOLS)
+	PATH="$(TOOLS)/seaweedfs/bin:$$PATH" MSTORE_INTEROP_PYTHON=$(TOOLS)/python/bin/python MSTORE_INTEROP_OLD_HUB=$(TOOLS)/old-hub \
+		go test -count 1 -timeout 40m -tags interop ./interop
+
+soak:
+	go test -count 1 -timeout 0 -v -tags soak ./soak
+
+demo: build
+	docs/demo.sh
+
+generate:
+	go generate ./...
+
+clean:
+	rm -rf bin dist .demo .tools
+
+$(TOOLS)/golangci-lint:
+	GOBIN=$(TOOLS) go install $(GOLANGCI_LINT)
+
+$(TOOLS)/lint/bin/ruff:
+	python3 -m venv $(TOOLS)/lint
+	$(TOOLS)/lint/bin/pip install -q $(PYTHON_LINTERS)

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Installs the outside programs that the interop tests run: system packages with
+# apt, and the rest under the given folder.
+set -euo pipefail
+tools=$1
+here=$(dirname "$0")
+PATH=$PATH:/usr/sbin
+
+missing=()
+for pair in sshd:openssh-server ssh:openssh-client chromium:chromium qemu-aarch64:qemu-user; do
+	command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
+done
+if ((${#missing[@]})); then
+	command -v apt-get >/dev/null || { echo "install these, then run this again: ${missing[*]}" >&2; exit 1; }
+	as_root=(env DEBIAN_FRONTEND=noninteractive)
+	((EUID == 0)) || as_root=(sudo "${as_root[@]}")
+	"${as_root[@]}" apt-get update -qq
+	"${as_root[@]}" apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+fi
+
+if [[ ! -x $tools/seaweedfs/bin/weed ]] && ! command -v weed >/dev/null; then
+	command -v micromamba >/dev/null || { echo "install SeaweedFS, or micromamba to fetch it with, then run this again" >&2; exit 1; }
+	micromamba create -q -y -p "$tools/seaweedfs" -c conda-forge seaweedfs >/dev/null
+fi
+
+[[ -x $tools/python/bin/pip ]] || python3 -m venv "$tools/python"
+requirements=()
+for file in "$here"/requirements*.txt; do
+	requirements+=(-r "$file")
+done
+"$tools/python/bin/pip" install -q --no-compile "${requirements[@]}"
+if [[ -f $here/old-hub.txt && ! -d $tools/old-hub ]]; then
+	"$tools/python/bin/pip" install -q --target "$tools/old-hub" -r "$here/old-hub.txt"
+fi
