@@ -1,0 +1,32 @@
+package hub
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// FindToken looks for the user's token where the Hub's own client does. It
+// returns the name of the variable that has it, or else the file that may.
+func FindToken() (variable, file string) {
+	if slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(os.Getenv("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) {
+		return "", ""
+	}
+	for _, name := range []string{"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"} {
+		if strings.TrimSpace(os.Getenv(name)) != "" {
+			return name, ""
+		}
+	}
+	home := cmp.Or(os.Getenv("HF_HOME"), filepath.Join(cmp.Or(os.Getenv("XDG_CACHE_HOME"), "~/.cache"), "huggingface"))
+	file = cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token"))
+	if rest, ok := strings.CutPrefix(filepath.ToSlash(file), "~/"); ok {
+		dir, err := os.UserHomeDir()
+		if err != nil {
+			return "", ""
+		}
+		file = filepath.Join(dir, rest)
+	}
+	return "", file
+}

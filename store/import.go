@@ -1,0 +1,222 @@
+package store
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"time"
+
+	"mstore/internal/catalog"
+	"mstore/internal/folder"
+	"mstore/internal/hub"
+	"mstore/internal/link"
+	"mstore/internal/repo"
+	"mstore/internal/source"
+	"mstore/internal/userdir"
+	"mstore/internal/work"
+	"mstore/merkle"
+)
+
+// ImportOptions adjust [Store.Import].
+type ImportOptions struct {
+	AddOptions
+	Endpoint string           // the hub's URL; empty for https://huggingface.co
+	Token    string           // goes to Endpoint's scheme, host and port, and nowhere else
+	RootCAs  *x509.CertPool   // nil for the system's
+	BWLimit  int64            // bytes a second; 0 for no limit
+	Timeout  time.Duration    // how long a connection may carry nothing before it is tried anew; 0 for a minute
+	Waiting  func(why string) // if set, is told of each pause for the hub's rate limit, from any goroutine
+}
+
+// Imported describes a version that came from a hub.
+type Imported struct {
+	Added
+	Ref             string `json:"ref"`
+	Commit          string `json:"commit"`           // the hub's
+	DownloadedBytes int64  `json:"downloaded_bytes"` // of files, by this call
+}
+
+// Import is [Store.Add] for the repository hf://ORG/NAME[@REV] on a Hugging Face
+// hub. An empty ref stands for ORG/NAME, with REV as the tag if it can be one.
+// Labels record the origin.
+//
+// All files come from one commit, and must have the hashes that the hub lists.
+// Bytes that the store has, from another version or an earlier call that failed,
+// are read from there and checked in the same way.
+func (s *Store) Import(ctx context.Context, from, ref string, opts ImportOptions) (_ *Imported, err error) {
+	address, err := hub.ParseAddress(from)
+	if err != nil {
+		return nil, err
+	}
+	if ref == "" {
+		ref = defaultRef(address)
+	}
+	target, err := catalog.ParseTarget(ref)
+	if err != nil {
+		return nil, err
+	}
+	im := importer{store: s, opts: opts.AddOptions, from: address.String(), files: map[string]*hubFile{}}
+	im.as = repo.Naming{Name: target.Name, Tags: target.Tags(), Force: opts.Force}
+	im.as.About = catalog.About{Created: time.Now().UTC(), Message: opts.Message, Labels: opts.Labels}
+	if err := im.as.About.Check(); err != nil {
+		return nil, err
+	}
+	if im.hints, err = s.hints(ctx, target.Name, opts.Base); err != nil {
+		return nil, err
+	}
+	via := link.Dialer{Gauge: link.NewGauge(opts.BWLimit), Stall: opts.Timeout, RootCAs: opts.RootCAs}
+	client, err := hub.NewClient(hub.Options{Endpoint: opts.Endpoint, Token: opts.Token, Via: via, Waiting: opts.Waiting})
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	if im.snapshot, err = client.Snapshot(ctx, address); err != nil {
+		return nil, err
+	}
+	im.as.About.Labels = map[string]string{
+		hub.EndpointLabel: client.Endpoint(), hub.RepoLabel: address.Repo, hub.RevisionLabel: address.Revision, hub.CommitLabel: im.snapshot.Commit,
+	}
+	maps.Copy(im.as.About.Labels, opts.Labels)
+
+	// The key leaves the commit out, so that unchanged files resume after a branch has moved.
+	im.key = merkle.Sum([]byte("import\x00" + s.repo().Location() + "\x00" + address.Repo))
+	im.journal = hub.OpenJournal(userdir.Cache("imports", im.key.String()))
+	err = im.run(ctx)
+	if lost := im.journal.Close(err == nil); lost != nil {
+		err = errors.Join(err, fmt.Errorf("the next import cannot resume this one: %s", lost.Error()))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &Imported{im.added, ref, im.snapshot.Commit, client.Received()}, nil
+}
+
+func defaultRef(a hub.Address) string {
+	tagged := a.Repo + ":" + a.Revision
+	if _, err := catalog.ParseTarget(tagged); err != nil || a.Revision == hub.DefaultRevision {
+		return a.Repo
+	}
+	return tagged
+}
+
+type importer struct {
+	store    *Store
+	opts     AddOptions
+	from     string
+	as       repo.Naming
+	hints    []merkle.ID
+	snapshot *hub.Snapshot
+	key      merkle.ID // stands for the root, which is not known yet, in the transfer's claim
+	journal  *hub.Journal
+	files    map[string]*hubFile
+	added    Added
+}
+
+// A doubt is an error that another attempt may not meet.
+type doubt struct{ error }
+
+func (d doubt) Unwrap() error { return d.error }
+
+func (im *importer) run(ctx context.Context) error {
+	const attempts = 3
+	for attempt := 1; ; attempt++ {
+		err := im.attempt(ctx)
+		if attempt == attempts || !errors.As(err, new(doubt)) && !errors.As(err, new(*repo.IncompleteError)) {
+			return err
+		}
+	}
+}
+
+func (im *importer) attempt(ctx context.Context) error {
+	// The Writer outlives ctx, to keep what has arrived when the import is interrupted.
+	w, err := im.store.repo().NewTransfer(context.WithoutCancel(ctx), im.key)
+	if err != nil {
+		return err
+	}
+	defer w.Close()
+	listing, notes, err := im.list(ctx, w.View)
+	if err != nil {
+		return err
+	}
+	a := adder{Writer: w, hints: im.hints}
+	scanned, err := listing.Scan(ctx, folder.Visitor{Tensor: a.tensor, Piece: func(s *source.Scratch, p *folder.Piece) error {
+		im.journal.Note(im.files[p.File].File, p.Offset, merkle.Chunk{ID: p.ID, Size: len(p.Data)})
+		return a.piece(s, p)
+	}}, work.Progress(im.opts.Progress).Start("importing", listing.Size()))
+	if sealErr := w.Seal(); err == nil {
+		err = sealErr
+	}
+	if err == nil {
+		err = im.check(ctx, w, listing, scanned.Version)
+	}
+	if err == nil {
+		err = w.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, im.as)
+	}
+	sum := &im.added
+	sum.StoredBytes, sum.DeltaBytes, sum.NewBytes = sum.StoredBytes+w.StoredBytes(), sum.DeltaBytes+a.delta.Load(), sum.NewBytes+a.alone.Load()
+	if err != nil {
+		return err
+	}
+	w.EndTransfer()
+	sum.Root, sum.LogicalBytes, sum.IdenticalBytes = scanned.Root, listing.Size(), max(0, listing.Size()-sum.DeltaBytes-sum.NewBytes)
+	sum.Notes = append(append(notes, listing.Notes...), im.store.repo().Warnings()...)
+	return nil
+}
+
+func (im *importer) list(ctx context.Context, view *repo.View) (_ *folder.Listing, notes []string, err error) {
+	var inputs []folder.Input
+	held := &holdings{view, im.journal, im.hints}
+	for _, f := range im.snapshot.Files {
+		if why := folder.NeverTaken(f.Path); why != "" {
+			notes = append(notes, fmt.Sprintf("left out %q: %s", f.Path, why))
+			continue
+		}
+		if im.files[f.Path] == nil {
+			im.files[f.Path] = &hubFile{File: f}
+		}
+		inputs = append(inputs, im.files[f.Path].input(held))
+	}
+	listing, err := folder.ListInputs(ctx, im.from, inputs, im.opts.list())
+	if errors.Is(err, ErrCorrupt) && listing != nil {
+		for _, f := range im.files {
+			if listing.Damage(f.Path) != "" {
+				err = f.distrust(err)
+			}
+		}
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return listing, notes, listing.CheckNotEmpty()
+}
+
+// check holds the tree to the hub's hashes. Those cover the bytes that were
+// stored but not the headers, which were read apart, so it parses these again.
+func (im *importer) check(ctx context.Context, w *repo.Writer, listing *folder.Listing, tree *merkle.Version) error {
+	var wrong []error
+	for _, stored := range tree.Files {
+		if err := im.files[stored.Path].check(stored.SHA256); err != nil {
+			wrong = append(wrong, fmt.Errorf("%s/%s: %w", im.from, stored.Path, err))
+		}
+	}
+	if len(wrong) > 0 {
+		return errors.Join(wrong...)
+	}
+	again, err := folder.ListInputs(ctx, im.from, folder.InputsOf(w, tree, nil), folder.ListOptions{AllowDamaged: true})
+	if errors.Is(err, ErrCorrupt) {
+		return doubt{err} // a chunk that the store claimed to have; now it knows better
+	} else if err != nil {
+		return err
+	}
+	for _, stored := range tree.Files {
+		_, first, _ := listing.Find(stored.Path)
+		if _, second, _ := again.Find(stored.Path); first.Set != second.Set || !reflect.DeepEqual(first.Tensors, second.Tensors) {
+			im.files[stored.Path].Forget()
+			return doubt{hub.Mismatch(fmt.Errorf("%s/%s: its header read differently at different times", im.from, stored.Path))}
+		}
+	}
+	return nil
+}
