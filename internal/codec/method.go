@@ -19,6 +19,9 @@ const (
 	methodGrid
 	methodXOR
 	methodGrown
+	// LowRank belongs to package lowrank, and needs factors as well as a base.
+	// A Coder neither chooses nor decodes it.
+	LowRank
 	numMethods
 
 	methodBits = 6
@@ -26,10 +29,10 @@ const (
 )
 
 var methodNames = [numMethods]string{
-	"raw", "repeat", "zstd", "entropy", "planes", "floats", "same", "patch", "sparse", "grid", "xor", "grown",
+	"raw", "repeat", "zstd", "entropy", "planes", "floats", "same", "patch", "sparse", "grid", "xor", "grown", "lowrank",
 }
 
-// Methods returns every method that this build decodes.
+// Methods returns every method that this build decodes, here or in package lowrank.
 func Methods() []Method {
 	all := make([]Method, numMethods)
 	for m := range numMethods {
@@ -55,7 +58,7 @@ func (m Method) String() string {
 }
 
 // UsesBase reports whether decoding needs the base that Encode was given.
-func (m Method) UsesBase() bool { return m >= methodSame && m <= methodGrown }
+func (m Method) UsesBase() bool { return m >= methodSame && m <= LowRank }
 
 // InPlace reports whether Decode accepts one slice as both dst and base, given
 // that chunk and base have the same type and length. These methods touch only

@@ -1,9 +1,11 @@
 package repo
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"math"
+	"slices"
 
 	"mstore/internal/codec"
 	"mstore/internal/fault"
@@ -15,7 +17,8 @@ import (
 )
 
 // chain returns the copies that decode to a chunk: its own first, and last one
-// that is coded alone. If there is no such chain, the error is ErrCorrupt.
+// that is coded alone. The factors of its low-rank links are here too, though not
+// in the list. If there is no such chain, the error is ErrCorrupt.
 func (v *View) chain(id merkle.ID) ([]index.Copy, error) {
 	return v.chainBelow(id, math.MaxUint8+1, nil)
 }
@@ -25,6 +28,7 @@ func (v *View) chainBelow(id merkle.ID, depth int, chain []index.Copy) ([]index.
 	if err != nil {
 		return nil, err
 	}
+	slices.SortStableFunc(copies, func(a, b index.Copy) int { return cmp.Or(cmp.Compare(a.Depth, b.Depth), a.Stored-b.Stored) })
 	err = missing{pack.Chunk, id}
 	for _, c := range copies {
 		if int(c.Depth) >= depth {
@@ -32,6 +36,11 @@ func (v *View) chainBelow(id merkle.ID, depth int, chain []index.Copy) ([]index.
 		}
 		if c.Depth == 0 {
 			return append(chain, c), nil
+		}
+		if _, err = v.FactorsCopy(&c.Entry); errors.Is(err, fault.ErrCorrupt) {
+			continue
+		} else if err != nil {
+			return nil, err
 		}
 		var whole []index.Copy
 		if whole, err = v.chainBelow(c.Base(), int(c.Depth), append(chain, c)); !errors.Is(err, fault.ErrCorrupt) {
@@ -83,7 +92,10 @@ func (v *View) decode(s *source.Scratch, chain []index.Copy, buf []byte) (codec.
 func (v *View) apply(s *source.Scratch, chain []index.Copy, c codec.Chunk) (codec.Chunk, error) {
 	for i := len(chain) - 1; i >= 0; i-- {
 		link := &chain[i]
-		var err error
+		factors, err := v.factors(s, FactorsOf(&link.Entry))
+		if err != nil {
+			return c, err
+		}
 		if s.Stored, err = v.readCopy(link, s.Stored); err != nil {
 			return c, err
 		}
@@ -95,7 +107,7 @@ func (v *View) apply(s *source.Scratch, chain []index.Copy, c codec.Chunk) (code
 			c.Data, s.Spare = work.Sized(s.Spare, link.Size), c.Data
 		}
 		c.Type = link.Type
-		if err := s.Coder.Decode(c.Data, s.Stored, base); err != nil {
+		if err := s.Expand(c.Data, s.Stored, base, factors); err != nil {
 			err = fault.Errorf(fault.ErrCorrupt, "pack %s: chunk %s: %w", link.Pack, link.ID.Short(), err)
 			v.avoid(place{link.Pack, link.Offset}, err)
 			return c, err
@@ -122,6 +134,9 @@ func (v *View) readCopy(c *index.Copy, buf []byte) ([]byte, error) {
 
 // Stored returns the smallest copy of a chunk that is coded against base, or
 // alone if base is zero. It returns nil if there is none.
+//
+// The copy may be low-rank, and is then of use only with the chunk that
+// [FactorsOf] names. That chunk is here, and Stored with a zero base finds it.
 func (v *View) Stored(id, base merkle.ID) (*index.Copy, error) {
 	copies, err := v.copies(pack.Key{Kind: pack.Chunk, ID: id})
 	if ok, err := present(err); !ok {
@@ -129,8 +144,13 @@ func (v *View) Stored(id, base merkle.ID) (*index.Copy, error) {
 	}
 	var best *index.Copy
 	for i, c := range copies {
-		if c.Base() == base && len(c.Needs) <= 1 && (best == nil || c.Stored < best.Stored) {
+		if c.Base() != base || best != nil && c.Stored >= best.Stored {
+			continue
+		}
+		if _, err := v.FactorsCopy(&c.Entry); err == nil {
 			best = &copies[i]
+		} else if !errors.Is(err, fault.ErrCorrupt) {
+			return nil, err
 		}
 	}
 	return best, nil

@@ -8,6 +8,7 @@ import (
 
 	"mstore/internal/codec"
 	"mstore/internal/fault"
+	"mstore/internal/lowrank"
 	"mstore/internal/sketch"
 	"mstore/internal/work"
 	"mstore/merkle"
@@ -30,35 +31,55 @@ type Source interface {
 // Scratch is one goroutine's buffers for coding chunks. The zero value is ready.
 type Scratch struct {
 	Coder   codec.Coder
+	LowRank lowrank.Coder
 	Plain   []byte // for the caller's chunk
 	Base    []byte // for its base
 	Encoded []byte // for the caller's payload
 	Stored  []byte // a Source's, during Read
 	Spare   []byte // a Source's during Read, and Encode's
+
+	factors [2]keptFactors // the most recently used first
 }
 
 // Encode codes plain into s.Encoded, and decodes it again to be sure.
 func (s *Scratch) Encode(plain, base codec.Chunk) ([]byte, error) {
 	s.Encoded = s.Coder.Encode(s.Encoded[:0], plain, base)
-	s.Spare = work.Sized(s.Spare, len(plain.Data))
-	if err := s.Coder.Decode(s.Spare, s.Encoded, base.Data); err != nil || !bytes.Equal(s.Spare, plain.Data) {
+	return s.checked(plain.Data, base.Data, nil)
+}
+
+// checked returns s.Encoded if that decodes to plain.
+func (s *Scratch) checked(plain, base, factors []byte) ([]byte, error) {
+	s.Spare = work.Sized(s.Spare, len(plain))
+	if err := s.Expand(s.Spare, s.Encoded, base, factors); err != nil || !bytes.Equal(s.Spare, plain) {
 		return nil, fmt.Errorf("a chunk coded as %s did not decode to itself: this is a bug in mstore, or faulty memory", codec.MethodOf(s.Encoded))
 	}
 	return s.Encoded, nil
 }
 
 // Encoded is a chunk on its way between two sources. None of it can be trusted.
+//
+// A payload of the method [codec.LowRank] needs Factors as well as Base. They are
+// an ordinary chunk of type [codec.Bytes] that is coded alone, that the chunks of
+// one tensor share, and that no tree mentions. The receiver must have them first.
 type Encoded struct {
 	merkle.Chunk
 	Type    codec.Type
 	Base    merkle.ID // zero if it is coded alone
+	Factors merkle.ID // zero unless it is low-rank
 	Payload []byte
 }
 
-// Decode decodes c into s.Plain, and checks the result against its ID.
+// Decode decodes c into s.Plain, and checks the result against its ID. A
+// low-rank chunk is ErrCorrupt: it takes [Scratch.DecodeWith].
 func (s *Scratch) Decode(c *Encoded, base []byte) (codec.Chunk, error) {
+	return s.DecodeWith(c, base, nil)
+}
+
+// DecodeWith is [Scratch.Decode] for any chunk. factors is the plain bytes of
+// c.Factors, and is ignored unless c is low-rank.
+func (s *Scratch) DecodeWith(c *Encoded, base, factors []byte) (codec.Chunk, error) {
 	s.Plain = work.Sized(s.Plain, c.Size)
-	if s.Coder.Decode(s.Plain, c.Payload, base) != nil || merkle.Sum(s.Plain) != c.ID {
+	if s.Expand(s.Plain, c.Payload, base, factors) != nil || merkle.Sum(s.Plain) != c.ID {
 		return codec.Chunk{}, fault.Errorf(fault.ErrCorrupt, "chunk %s does not decode to its ID", c.ID.Short())
 	}
 	return codec.Chunk{Type: c.Type, Data: s.Plain}, nil
