@@ -30,7 +30,7 @@ func (r *Remote) Push(ctx context.Context, v *store.Version, opts PushOptions) (
 	if err != nil {
 		return nil, err
 	}
-	t.to, t.sink = r.endpoint(), r.endpoint()
+	t.to, t.sink = r.endpoint(), &t.to
 	return t.report(ctx, r.usage, r.usage(), opts.Options)
 }
 

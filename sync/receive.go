@@ -23,9 +23,15 @@ func (p *peer) accept(ctx context.Context, stream chunkStream, keep func(*source
 	const maxRejected = 1 << 16
 	var mu gosync.Mutex
 	var streamErr error
-	err = work.Pipeline(ctx, func(ctx context.Context, feed work.Feed[chunk]) error {
-		// The link's failure does not stop the workers: what has arrived is worth keeping.
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	// Neither the link's failure nor an interruption stops the workers: what has arrived is worth keeping.
+	err = work.Pipeline(context.WithoutCancel(ctx), func(working context.Context, feed work.Feed[chunk]) error {
+		defer context.AfterFunc(working, stop)()
 		streamErr = stream(ctx, func(c *chunk) error {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
 			return feed.Next(func(job *chunk) error {
 				payload := append(job.Payload[:0], c.Payload...)
 				*job = *c

@@ -66,7 +66,7 @@ func NewS3(ctx context.Context, url string, via link.Dialer) (*S3, error) {
 		o.UsePathStyle = o.BaseEndpoint != nil
 		o.Retryer = retry.AddWithErrorCodes(retry.NewStandard(func(o *retry.StandardOptions) {
 			o.MaxAttempts, o.MaxBackoff, o.RateLimiter = s3Attempts, 4*time.Second, ratelimit.None
-		}), "ConditionalRequestConflict")
+		}), "ConditionalRequestConflict", "BadDigest", "XAmzContentSHA256Mismatch")
 	}), bucket, prefix}, nil
 }
 

@@ -124,7 +124,11 @@ func (t *Target) open() (err error) {
 func (t *Target) begin() error {
 	earlier := map[merkle.ID]string{}
 	for name, sum := range t.note.Partials {
-		earlier[sum] = name
+		if _, err := t.root.Lstat(name); errors.Is(err, fs.ErrNotExist) {
+			delete(t.note.Partials, name) // a later run has taken it over
+		} else {
+			earlier[sum] = name
+		}
 	}
 	for _, out := range t.outputs {
 		if !out.kept {

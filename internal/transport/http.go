@@ -1,11 +1,13 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -104,6 +106,10 @@ func (t *httpTransport) send(req *http.Request) (*http.Response, error) {
 			err := fault.Errorf(fault.ErrUnreachable, "%w", urlErr.Err)
 			return nil, fault.WithHint(err, "check the URL; for a private CA, give its certificate with --ca-file")
 		}
+		// A wrong address should not take a round of retries to be noticed.
+		if opErr := (*net.OpError)(nil); errors.As(err, &opErr) && opErr.Op == "dial" && !t.answered.Load() {
+			return nil, fault.Errorf(fault.ErrUnreachable, "%w", opErr)
+		}
 		return nil, wire.Broken(urlErr.Err)
 	}
 	if response.StatusCode == http.StatusOK && response.Header.Get("Content-Type") == contentType {
@@ -142,6 +148,11 @@ func ServeHTTP(w http.ResponseWriter, r *http.Request, op string, h wire.Handler
 	_ = control.EnableFullDuplex() // HTTP/2 always is
 	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("X-Accel-Buffering", "no")
+	// In full duplex, net/http races with the next request if it is left to find the body's end.
+	defer func() {
+		_ = control.SetReadDeadline(time.Now().Add(stall))
+		_ = r.Body.Close()
+	}()
 	return wire.Answer(r.Context(), h, op, readerFunc(func(p []byte) (int, error) {
 		_ = control.SetReadDeadline(time.Now().Add(stall))
 		defer control.SetReadDeadline(time.Time{}) //nolint:errcheck // only a closed connection refuses
@@ -149,6 +160,6 @@ func ServeHTTP(w http.ResponseWriter, r *http.Request, op string, h wire.Handler
 	}), writerFunc(func(p []byte) (int, error) {
 		_ = control.SetWriteDeadline(time.Now().Add(stall))
 		n, err := w.Write(p)
-		return n, errors.Join(err, control.Flush())
+		return n, cmp.Or(err, control.Flush())
 	}))
 }

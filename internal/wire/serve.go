@@ -21,36 +21,44 @@ func Answer(ctx context.Context, h Handler, op string, in io.Reader, out io.Writ
 	watched := &watchedReader{Reader: in}
 	r, w := NewReader(watched), NewWriter(out)
 
+	err := func() error {
+		defer keepAlive(watched, w, cancel)() // also if h panics
+		if err := h(ctx, op, r, w); err != nil {
+			return err
+		}
+		return r.Drain()
+	}()
+	if err != nil {
+		_ = w.Fail(err) // the link may be what failed
+		return err
+	}
+	return w.End()
+}
+
+// keepAlive writes signs of life until stop is called. While a request stalls
+// on its way here, silence lets the client notice.
+func keepAlive(request *watchedReader, w *Writer, failed func(error)) (stop func()) {
 	var alive sync.WaitGroup
-	done := make(chan struct{})
+	ticker, done := time.NewTicker(aliveInterval), make(chan struct{})
 	alive.Go(func() {
-		ticker := time.NewTicker(aliveInterval)
-		defer ticker.Stop()
 		for {
 			select {
 			case <-done:
 				return
 			case <-ticker.C:
 			}
-			// While a request stalls on its way here, silence lets the client notice.
-			if watched.moved.Swap(false) || !watched.waiting.Load() {
+			if request.moved.Swap(false) || !request.waiting.Load() {
 				if err := w.frame(frameAlive, nil, nil); err != nil {
-					cancel(err)
+					failed(err)
 				}
 			}
 		}
 	})
-	err := h(ctx, op, r, w)
-	if err == nil {
-		err = r.Drain()
+	return func() {
+		ticker.Stop()
+		close(done)
+		alive.Wait()
 	}
-	close(done)
-	alive.Wait()
-	if err != nil {
-		_ = w.Fail(err) // the link may be what failed
-		return err
-	}
-	return w.End()
 }
 
 type watchedReader struct {
