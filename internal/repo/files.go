@@ -68,7 +68,7 @@ func (v *View) file(path string, id merkle.ID) (File, error) {
 	return File{path, n.Size(), merkle.ID(n.Head), id}, nil
 }
 
-// FileAt returns the file that a version has at path, if any.
+// FileAt returns a version's first file whose path is not below path, and whether it is at path.
 func (v *View) FileAt(root merkle.ID, path string) (File, bool, error) {
 	for f, err := range v.Files(root, path) {
 		return f, err == nil && f.Path == path, err
