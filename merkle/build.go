@@ -97,13 +97,17 @@ func (b *builder) tensor(name string, t *Tensor) Entry {
 		if left != 0 {
 			b.refuse(fmt.Sprintf("the chunks of tensor %q do not add up to its size", name))
 		}
-		head := binary.AppendUvarint(varbuf.AppendString(nil, t.DType), uint64(len(t.Shape)))
-		for _, dim := range t.Shape {
-			head = binary.AppendUvarint(head, dim)
-		}
-		t.ID = b.list(KindTensor, "", head, chunks).ID
+		t.ID = b.list(KindTensor, "", tensorHead(t.DType, t.Shape), chunks).ID
 	}
 	return Entry{KindTensor, name, t.Size, t.ID}
+}
+
+func tensorHead(dtype string, shape []uint64) []byte {
+	head := binary.AppendUvarint(varbuf.AppendString(nil, dtype), uint64(len(shape)))
+	for _, dim := range shape {
+		head = binary.AppendUvarint(head, dim)
+	}
+	return head
 }
 
 func (b *builder) chunk(c Chunk) Entry {

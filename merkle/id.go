@@ -2,8 +2,9 @@
 // hashes over its files, weight sets, layers, tensors and chunks.
 //
 // [Build] turns a [Version] into nodes, [Load] turns nodes back into a Version,
-// and [Compare] finds where two trees differ without visiting what they share.
-// The package does no I/O. docs/format.md specifies every byte that is hashed.
+// [Compare] finds where two trees differ without visiting what they share, and
+// [Prove] shows that one tensor or chunk belongs to a root.
+// The package opens no files. docs/tree.md specifies every byte that is hashed.
 package merkle
 
 import (

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	"mstore/internal/varbuf"
 )
@@ -109,16 +108,12 @@ func find(nodes Nodes, list Entry, key string) (Entry, error) {
 		if err != nil {
 			return Entry{}, err
 		}
-		i, exact := slices.BinarySearchFunc(n.Entries, key, func(e Entry, key string) int { return strings.Compare(e.Key, key) })
-		switch {
-		case exact && n.Height == 0:
-			return n.Entries[i], nil
-		case exact:
-			list = n.Entries[i]
-		case i > 0 && n.Height > 0:
-			list = n.Entries[i-1]
-		default:
+		i := n.indexOfKey(key)
+		if i < 0 {
 			return Entry{}, nil
+		}
+		if list = n.Entries[i]; n.Height == 0 {
+			return list, nil
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math/bits"
 
 	"mstore/internal/varbuf"
 )
@@ -80,10 +79,12 @@ func (m NodeMap) Node(id ID) (*Node, error) {
 
 // ID hashes the node. Its entries enter as an RFC 6962 tree, so that one of
 // them can be proved without showing the others.
-func (n *Node) ID() ID {
-	list := hashEntries(n.Entries)
+func (n *Node) ID() ID { return n.idOf(len(n.Entries), hashEntries(n.Entries)) }
+
+// idOf is ID for a node of whose entries only the count and the hash are known.
+func (n *Node) idOf(count int, entries ID) ID {
 	var scratch [128]byte
-	return Sum(append(n.appendPreamble(append(scratch[:0], prefixNode)), list[:]...))
+	return Sum(append(n.appendPreamble(append(scratch[:0], prefixNode), count), entries[:]...))
 }
 
 func hashEntries(entries []Entry) ID {
@@ -93,7 +94,7 @@ func hashEntries(entries []Entry) ID {
 	case 1:
 		return entries[0].hash()
 	}
-	split := 1 << (bits.Len(uint(len(entries)-1)) - 1)
+	split := splitOf(len(entries))
 	return hashPair(hashEntries(entries[:split]), hashEntries(entries[split:]))
 }
 
@@ -112,14 +113,14 @@ func (e Entry) appendTo(b []byte) []byte {
 	return append(binary.AppendUvarint(b, uint64(e.Size)), e.ID[:]...)
 }
 
-func (n *Node) appendPreamble(b []byte) []byte {
+func (n *Node) appendPreamble(b []byte, count int) []byte {
 	b = varbuf.AppendString(append(b, byte(n.Kind), n.Height), n.Head)
-	return binary.AppendUvarint(b, uint64(len(n.Entries)))
+	return binary.AppendUvarint(b, uint64(count))
 }
 
 // Encode returns the node's one canonical encoding.
 func (n *Node) Encode() []byte {
-	b := n.appendPreamble(make([]byte, 0, 8+len(n.Head)+40*len(n.Entries)))
+	b := n.appendPreamble(make([]byte, 0, 8+len(n.Head)+40*len(n.Entries)), len(n.Entries))
 	for _, e := range n.Entries {
 		b = e.appendTo(b)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,6 +24,8 @@ type AddOptions struct {
 	Message string
 	Labels  map[string]string
 	Force   bool // move the tag even if it names other content
+
+	expect expectation // set by AddExpected
 }
 
 // Added describes a stored version. Its last three sizes split LogicalBytes by
@@ -63,11 +66,18 @@ func (s *Store) add(ctx context.Context, ref string, opts AddOptions, list func(
 	}
 	listOpts := opts.list()
 	listOpts.Store = s.repo().Location()
+	opts.expect.prepare(&listOpts)
 	listing, err := list(listOpts)
 	if err != nil {
 		return nil, err
 	}
 	if err := listing.CheckNotEmpty(); err != nil {
+		return nil, err
+	}
+	if err := opts.expect.match(ctx, listing); err != nil {
+		return nil, err
+	}
+	if err := refusal(listing, opts.expect.known()); err != nil {
 		return nil, err
 	}
 	as.About.Executables = listing.Executables()
@@ -81,10 +91,10 @@ func (s *Store) add(ctx context.Context, ref string, opts AddOptions, list func(
 	const attempts = 3
 	for attempt := 1; ; attempt++ {
 		a := adder{Writer: w, hints: hints}
-		root, err := a.add(ctx, listing, as, opts.Progress)
+		root, notes, err := a.add(ctx, listing, as, &opts)
 		if err == nil {
 			size, delta, alone := listing.Size(), a.delta.Load(), a.alone.Load()
-			return &Added{root, size, w.StoredBytes(), size - delta - alone, delta, alone, append(listing.Notes, s.repo().Warnings()...)}, nil
+			return &Added{root, size, w.StoredBytes(), size - delta - alone, delta, alone, slices.Concat(listing.Notes, notes, s.repo().Warnings())}, nil
 		}
 		if incomplete := (*repo.IncompleteError)(nil); !errors.As(err, &incomplete) || attempt == attempts {
 			return nil, err
@@ -117,12 +127,16 @@ type adder struct {
 	delta, alone atomic.Int64
 }
 
-func (a *adder) add(ctx context.Context, l *folder.Listing, as repo.Naming, progress work.Progress) (merkle.ID, error) {
-	scanned, err := l.Scan(ctx, folder.Visitor{Tensor: a.tensor, Piece: a.piece}, progress.Start("adding", l.Size()))
-	if err != nil {
-		return merkle.ID{}, err
+func (a *adder) add(ctx context.Context, l *folder.Listing, as repo.Naming, opts *AddOptions) (root merkle.ID, notes []string, err error) {
+	meter := work.Progress(opts.Progress).Start("adding", l.Size())
+	scanned, report, err := opts.expect.scan(ctx, l, folder.Visitor{Tensor: a.tensor, Piece: a.piece}, meter)
+	if err == nil {
+		err = refusal(l, report.Problems)
 	}
-	return scanned.Root, a.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, as)
+	if err != nil {
+		return root, nil, err
+	}
+	return scanned.Root, report.Notes, a.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, as)
 }
 
 // tensor arranges for a base to be sought when the first new chunk needs one.

@@ -5,7 +5,6 @@ import (
 	"io"
 	"path"
 	"slices"
-	"strings"
 
 	"mstore/internal/fault"
 	"mstore/internal/source"
@@ -33,29 +32,20 @@ func (v *Version) WriteFile(w io.Writer, name string) error {
 // WriteTensor writes the bytes of a tensor to w, checked likewise. Where several
 // weight sets have different tensors of one name, it must be given as "set:name".
 func (v *Version) WriteTensor(w io.Writer, name string) error {
-	tree, err := v.Tree()
+	_, t, err := v.findTensor(name, nil)
 	if err != nil {
 		return err
 	}
-	var found *merkle.Tensor
-	var choices []string
-	ambiguous := false
-	for _, set := range tree.Sets {
-		bare, qualified := strings.CutPrefix(name, set.Name+":")
-		for _, t := range set.Tensors {
-			if t.Name == name || qualified && t.Name == bare {
-				ambiguous = ambiguous || found != nil && found.ID != t.ID
-				found, choices = t.Tensor, append(choices, set.Name+":"+t.Name)
-			}
-		}
+	return v.writeChunks(w, name, t.Chunks)
+}
+
+// WriteChunk is [Version.WriteTensor] for one chunk of the tensor.
+func (v *Version) WriteChunk(w io.Writer, name string, chunk int) error {
+	_, t, err := v.findTensor(name, &chunk)
+	if err != nil {
+		return err
 	}
-	switch {
-	case found == nil:
-		return fault.WithHint(fault.Errorf(ErrNotFound, "%s has no tensor %q", v.opened().Called, name), "`mstore show --tensors` lists them")
-	case ambiguous:
-		return fault.Errorf(ErrUsage, "%s has several tensors called %q; choose one of %q", v.opened().Called, name, choices)
-	}
-	return v.writeChunks(w, name, found.Chunks)
+	return v.writeChunks(w, name, t.Chunks[chunk:chunk+1])
 }
 
 func (v *Version) writeChunks(w io.Writer, what string, chunks []merkle.Chunk) error {

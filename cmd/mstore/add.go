@@ -13,6 +13,7 @@ import (
 
 func (a *app) add() *cobra.Command {
 	var opts store.AddOptions
+	var want store.Expected
 	var labels []string
 	cmd := &cobra.Command{
 		Use:   "add PATH REF",
@@ -20,10 +21,14 @@ func (a *app) add() *cobra.Command {
 		Long: `Store a file or folder as NAME or NAME:TAG, and make it NAME:latest.
 
 Chunks that the store has cost nothing. The others are kept as deltas against the
-closest stored tensor, which mstore finds by content.`,
+closest stored tensor, which mstore finds by content.
+
+With --expect, --manifest or --signature, nothing is added unless the files match.
+The check is made on the very bytes that are stored.`,
 		Example: `  mstore add ./SmolLM2-135M smol:base
   mstore add out/checkpoint-500 team/run:step-500 -m "lr 2e-5" --label loss=1.92
-  mstore add ./llama llama --exclude 'original/*'`,
+  mstore add ./llama llama --exclude 'original/*'
+  mstore add ./download llama --manifest SHA256SUMS --strict`,
 		Args: takes(2, 2),
 		RunE: a.run(func(ctx context.Context, args []string) (err error) {
 			if opts.Labels, err = parseLabels(labels); err != nil {
@@ -34,7 +39,7 @@ closest stored tensor, which mstore finds by content.`,
 				return err
 			}
 			opts.Progress = a.report()
-			added, err := s.Add(ctx, args[0], args[1], opts)
+			added, err := s.AddExpected(ctx, args[0], args[1], want, opts)
 			if err != nil {
 				return err
 			}
@@ -46,6 +51,7 @@ closest stored tensor, which mstore finds by content.`,
 	flags.StringVarP(&opts.Message, "message", "m", "", "describe the version with this `text`")
 	flags.StringArrayVar(&labels, "label", nil, "attach a `key=value` (repeatable)")
 	flags.BoolVar(&opts.Force, "force", false, "move the tag even if it names other content")
+	expectFlags(flags, &want, "expect")
 	readFlags(flags, &opts.ReadOptions)
 	return cmd
 }

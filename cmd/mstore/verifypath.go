@@ -2,40 +2,80 @@ package main
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/pflag"
 
+	"mstore/internal/address"
 	"mstore/internal/fault"
 	"mstore/merkle"
 	"mstore/store"
 )
 
+// rootFlag adds a flag that pins a root. An empty value, as from an unset shell
+// variable, is an error here and in fileFlag, so that it cannot turn a check off.
+func rootFlag(flags *pflag.FlagSet, root **merkle.ID, name, usage string) {
+	flags.Func(name, usage, func(value string) error {
+		id, err := merkle.ParseID(value)
+		if err != nil {
+			return errors.New("a root is all 64 hex digits")
+		}
+		*root = &id
+		return nil
+	})
+}
+
+func fileFlag(flags *pflag.FlagSet, path *string, name, short, usage string) {
+	flags.FuncP(name, short, usage, func(value string) error {
+		if *path = value; value == "" {
+			return errors.New("it needs a path")
+		}
+		return nil
+	})
+}
+
+// expectFlags adds the flags that say what files must be. The one for the root is called rootName.
+func expectFlags(flags *pflag.FlagSet, want *store.Expected, rootName string) {
+	rootFlag(flags, &want.Root, rootName, "the files must have this `root`, all 64 digits")
+	fileFlag(flags, &want.Manifest, "manifest", "", "the files must match this `file`: an mstore manifest, merkle-json or a SHA256SUMS")
+	fileFlag(flags, &want.Signature, "signature", "", "the files must match the model signature in this `file`")
+	fileFlag(flags, &want.Key, "key", "", "the PEM `file` with the public key for --signature")
+	flags.BoolVar(&want.Strict, "strict", false, "the files must keep their formats' strict rules")
+}
+
 // A pathCheck is the part of `verify` that checks files on disk.
 type pathCheck struct {
-	root   string
+	want   store.Expected
 	filter store.Filter
 }
 
 func (c *pathCheck) register(flags *pflag.FlagSet) {
-	flags.StringVar(&c.root, "root", "", "check PATH against this `root`, all 64 digits")
+	expectFlags(flags, &c.want, "root")
 	filterFlags(flags, &c.filter)
 }
 
 // applies reports whether the command line asks for a check of files on disk.
-func (c *pathCheck) applies(args []string) bool { return len(args) == 2 || c.root != "" }
+func (c *pathCheck) applies(args []string) bool {
+	return len(args) == 2 || len(args) == 1 && address.IsPath(args[0]) || c.want != store.Expected{} || filtered(c.filter)
+}
 
-func (c *pathCheck) run(ctx context.Context, a *app, args []string) error {
-	root, err := merkle.ParseID(c.root)
-	if err != nil || len(args) != 1 {
-		return fault.Errorf(store.ErrUsage, "give one PATH, and a --root of 64 hex digits")
+func (c *pathCheck) run(ctx context.Context, a *app, args []string) (err error) {
+	switch {
+	case len(args) == 0:
+		return fault.Errorf(store.ErrUsage, "these flags are for files on disk: give a PATH")
+	case len(args) == 2 && address.IsPath(args[0]):
+		return fault.WithHint(fault.Errorf(store.ErrUsage, "the stored version comes first: verify REF PATH"), "`mstore diff` compares two paths")
+	case len(args) == 2:
+		if c.want.Version, err = a.stored(ctx, args[0]); err != nil {
+			return err
+		}
+	case c.want == store.Expected{}:
+		err := fault.Errorf(store.ErrUsage, "there is nothing to check %s against", args[0])
+		return fault.WithHint(err, "put a REF before it, or give --root, --manifest, --signature or --strict")
 	}
-	v, err := store.Hash(ctx, args[0], store.ReadOptions{Filter: c.filter, AllowDamaged: true, Progress: a.report()})
+	verdict, err := store.VerifyFiles(ctx, args[len(args)-1], c.want, store.ReadOptions{Filter: c.filter, Progress: a.report()})
 	if err != nil {
 		return err
-	}
-	verdict := &store.Verdict{OK: v.Root == root, CheckedBytes: v.LogicalBytes}
-	if !verdict.OK {
-		verdict.Problems = []store.Problem{{Reason: "the root is " + v.Root.String()}}
 	}
 	return a.printVerdict(verdict)
 }

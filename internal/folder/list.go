@@ -30,6 +30,8 @@ type ListOptions struct {
 	Beside []fs.FileInfo
 	// Expected are the names of files that ought to be there. An Include may match just these.
 	Expected []string
+	// Skip, if set, says why a file in a folder is left out, or returns "".
+	Skip func(name string) (why string)
 }
 
 // List walks a file or folder, following links, and parses the headers of what it finds.
@@ -121,6 +123,9 @@ func (w *walker) visit(name, p string, info fs.FileInfo, ancestors []fs.FileInfo
 func (w *walker) visitEntry(name, p string, ancestors []fs.FileInfo) error {
 	info, err := stat(p)
 	why := NeverTaken(name)
+	if why == "" && w.opts.Skip != nil && (err != nil || !info.IsDir()) {
+		why = w.opts.Skip(name)
+	}
 	switch {
 	case why != "":
 	case err == nil && os.SameFile(info, w.store):

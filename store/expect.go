@@ -1,0 +1,239 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"mstore/internal/fault"
+	"mstore/internal/folder"
+	"mstore/internal/manifest"
+	"mstore/internal/signing"
+	"mstore/internal/work"
+	"mstore/merkle"
+)
+
+// Expected says what files must be. All that is set must hold.
+type Expected struct {
+	Root      *merkle.ID
+	Version   *Version
+	Manifest  string // the path of a manifest in any [Format] but FormatSignature
+	Signature string // the path of a model signature
+	Key       string // the path of the public key that must have made it
+	// Strict also demands unique tensor names within and across shards, known
+	// dtypes, data with no gaps, and indexes that cover the tensors exactly.
+	Strict bool
+}
+
+// VerifyFiles checks a file or folder, reading it once. It needs no store and
+// writes nothing. Differences are in the Verdict, and are no error. Files that
+// the filter leaves out are not looked for.
+func VerifyFiles(ctx context.Context, path string, want Expected, opts ReadOptions) (*Verdict, error) {
+	if want == (Expected{}) {
+		return nil, fault.Errorf(ErrUsage, "there is nothing to check %s against", path)
+	}
+	c, err := want.load(ctx)
+	if errors.Is(err, signing.ErrRejected) {
+		return verdictOf(manifest.Report{Problems: []manifest.Problem{{Reason: err.Error()}}}, 0), nil
+	} else if err != nil {
+		return nil, err
+	}
+	listOpts := opts.list()
+	listOpts.AllowDamaged = true
+	if c.prepare(&listOpts); len(c.claims) == 1 && c.root == nil && !c.strict {
+		c.claims[0].Focus(&listOpts)
+	}
+	listing, err := folder.List(ctx, path, listOpts)
+	if err == nil && len(c.claims) == 0 {
+		err = listing.CheckNotEmpty()
+	}
+	if err == nil {
+		err = c.match(ctx, listing)
+	}
+	if err != nil {
+		return nil, err
+	}
+	report := c.flaws
+	if c.root != nil || len(c.claims) > 0 {
+		_, report, err = c.scan(ctx, listing, folder.Visitor{}, work.Progress(opts.Progress).Start("checking", listing.Size()))
+		if err != nil {
+			return nil, err
+		}
+	}
+	report.Notes = append(listing.Notes, report.Notes...)
+	return verdictOf(report, listing.Size()), nil
+}
+
+func verdictOf(r manifest.Report, size int64) *Verdict {
+	v := &Verdict{OK: len(r.Problems) == 0, Problems: make([]Problem, len(r.Problems)), CheckedBytes: size, Notes: r.Notes}
+	for i, p := range r.Problems {
+		v.Problems[i] = Problem{File: p.File, Tensor: p.Tensor, Chunk: p.Chunk, Reason: p.Reason}
+	}
+	return v
+}
+
+// AddExpected is [Store.Add] for files that must be as expected. It checks the
+// very bytes that it stores, and fails with [ErrCorrupt] if they differ.
+func (s *Store) AddExpected(ctx context.Context, path, ref string, want Expected, opts AddOptions) (_ *Added, err error) {
+	if opts.expect, err = want.load(ctx); err != nil {
+		return nil, err
+	}
+	return s.Add(ctx, path, ref, opts)
+}
+
+// An expectation is an Expected at work. The zero value expects nothing. Its
+// methods run in the order in which they are declared.
+type expectation struct {
+	root   *merkle.ID
+	claims []*manifest.Claim
+	strict bool
+
+	matches []*manifest.Match
+	flaws   manifest.Report
+}
+
+func (want Expected) load(ctx context.Context) (expectation, error) {
+	e := expectation{root: want.Root, strict: want.Strict}
+	if (want.Signature == "") != (want.Key == "") {
+		return e, fault.Errorf(ErrUsage, "a signature and its public key go together: give both --signature and --key")
+	}
+	for _, from := range []struct {
+		given bool
+		read  func() (*manifest.Claim, error)
+	}{
+		{want.Signature != "", func() (*manifest.Claim, error) { return readSignature(want.Signature, want.Key) }},
+		{want.Manifest != "", func() (*manifest.Claim, error) { return manifest.Read(want.Manifest) }},
+		{want.Version != nil, func() (*manifest.Claim, error) { return want.Version.claim(ctx) }},
+	} {
+		if from.given {
+			claim, err := from.read()
+			if err != nil {
+				return e, err
+			}
+			e.claims = append(e.claims, claim)
+		}
+	}
+	return e, nil
+}
+
+func readSignature(path, keyPath string) (*manifest.Claim, error) {
+	key, err := signing.ReadPublicKey(keyPath)
+	if err != nil {
+		return nil, err
+	}
+	data, info, err := manifest.ReadText(path)
+	if err != nil {
+		return nil, err
+	}
+	claim, err := signing.Open(data, key)
+	switch {
+	case errors.Is(err, signing.ErrRejected):
+		return nil, fault.WithHint(fault.Errorf(ErrCorrupt, "%s: %w", path, err), "check that the key is the publisher's")
+	case err != nil:
+		err = fault.Errorf(ErrCorrupt, "%s cannot be used as a signature: %w", path, err)
+		return nil, fault.WithHint(err, "give a file that `mstore sign` or `model_signing sign key` wrote")
+	}
+	claim.Origin = info
+	return claim, nil
+}
+
+// claim reads only the tree and the files' headers.
+func (v *Version) claim(ctx context.Context) (*manifest.Claim, error) {
+	tree, listing, err := v.listing(ctx)
+	if err != nil {
+		return nil, err
+	}
+	m, err := manifest.Outline(listing, tree)
+	if err != nil {
+		return nil, err
+	}
+	return &manifest.Claim{Manifest: *m, Called: v.opened().Called}, nil
+}
+
+func (e *expectation) prepare(opts *folder.ListOptions) {
+	for _, c := range e.claims {
+		c.Prepare(opts)
+	}
+}
+
+// match does all that needs only names and headers.
+func (e *expectation) match(ctx context.Context, l *folder.Listing) error {
+	for _, c := range e.claims {
+		m, err := c.Match(ctx, l)
+		if err != nil {
+			return err
+		}
+		e.matches = append(e.matches, m)
+	}
+	if !e.strict {
+		return nil
+	}
+	flaws, err := l.Flaws(ctx)
+	for _, f := range flaws {
+		e.flaws.Problems = append(e.flaws.Problems, manifest.Problem{File: f.Path, Tensor: f.Tensor, Reason: f.Cause})
+	}
+	return err
+}
+
+// known returns the problems that match has found.
+func (e *expectation) known() []manifest.Problem {
+	problems := slices.Clone(e.flaws.Problems)
+	for _, m := range e.matches {
+		problems = append(problems, m.Inventory.Problems...)
+	}
+	return problems
+}
+
+// scan is [folder.Listing.Scan], and also returns all that is not as expected.
+func (e *expectation) scan(ctx context.Context, l *folder.Listing, visit folder.Visitor, meter *work.Meter) (*folder.Scanned, manifest.Report, error) {
+	var needs manifest.Needs
+	var report manifest.Report
+	for _, m := range e.matches {
+		m.Add(&needs)
+	}
+	got, err := manifest.Scan(ctx, l, needs, visit, meter)
+	if err != nil {
+		return nil, report, err
+	}
+	for _, m := range e.matches {
+		r := m.Compare(got)
+		report.Problems, report.Notes = append(report.Problems, r.Problems...), append(report.Notes, r.Notes...)
+	}
+	if e.root != nil && *e.root != got.Root {
+		if len(e.matches) == 0 && !e.strict {
+			report.Problems = damageIn(l)
+			report.Notes = []string{"a root alone cannot show what differs; a manifest or a stored version can"}
+		}
+		report.Problems = append(report.Problems, manifest.Problem{Reason: fmt.Sprintf("the root is %s instead of %s", got.Root, *e.root)})
+	}
+	report.Problems = append(report.Problems, e.flaws.Problems...)
+	return got.Scanned, report, nil
+}
+
+func damageIn(l *folder.Listing) (problems []manifest.Problem) {
+	for _, in := range l.Inputs() {
+		if cause := l.Damage(in.Name); cause != "" {
+			problems = append(problems, manifest.Problem{File: in.Name, Reason: cause})
+		}
+	}
+	return problems
+}
+
+// refusal is the error of an add whose input has these problems, or nil if it has none.
+func refusal(l *folder.Listing, problems []manifest.Problem) error {
+	if len(problems) == 0 {
+		return nil
+	}
+	const most = 10
+	var lines strings.Builder
+	for _, p := range problems[:min(len(problems), most)] {
+		fmt.Fprintf(&lines, "\n%s", p)
+	}
+	if len(problems) > most {
+		fmt.Fprintf(&lines, "\nand %d more", len(problems)-most)
+	}
+	err := fault.Errorf(ErrCorrupt, "%s is not as expected, so nothing was added:%s", l.Origin(), &lines)
+	return fault.WithHint(err, "get the files again, or check that they are the ones meant")
+}
