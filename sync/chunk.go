@@ -1,9 +1,11 @@
 package sync
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"io"
+	"slices"
 
 	"mstore/internal/codec"
 	"mstore/internal/sketch"
@@ -17,6 +19,9 @@ import (
 type chunk struct {
 	source.Encoded
 	first firstOf
+	// factors go with a low-rank chunk, coded alone. They are shared and never change.
+	factors *source.Encoded
+	again   bool // the run's last factors were the same, so the frame only names them
 }
 
 // firstOf names the tensor that a chunk begins, so that the receiver can sketch
@@ -33,6 +38,8 @@ type chunkStream func(ctx context.Context, emit func(*chunk) error) error
 const (
 	hasBase = 1 << iota
 	hasFirst
+	namesFactors
+	hasFactors
 )
 
 // appendHead encodes all of the frame but the payload.
@@ -48,6 +55,13 @@ func (c *chunk) appendHead(b []byte) []byte {
 		b = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(b, c.first.label.Class), c.first.label.Name)
 		b[flags] |= hasFirst
 	}
+	if c.factors != nil {
+		b = append(b, c.factors.ID[:]...)
+		if b[flags] |= namesFactors; !c.again {
+			b = varbuf.AppendString(binary.AppendUvarint(b, uint64(c.factors.Size)), c.factors.Payload)
+			b[flags] |= hasFactors
+		}
+	}
 	return binary.AppendUvarint(b, uint64(len(c.Payload)))
 }
 
@@ -57,11 +71,11 @@ func (c *chunk) frameSize() int64 {
 	return int64(1 + len(binary.AppendUvarint(nil, uint64(n))) + n)
 }
 
-// parse decodes a frame. The payload refers to it.
-func (c *chunk) parse(frame []byte) bool {
+// parse decodes a frame, given the run's last factors. The payload refers to the frame.
+func (c *chunk) parse(frame []byte, last *source.Encoded) bool {
 	const idSize = len(merkle.ID{})
 	r := varbuf.NewReader(frame)
-	flags := r.Uint(hasBase | hasFirst)
+	flags := r.Uint(hasBase | hasFirst | namesFactors | hasFactors)
 	*c = chunk{}
 	c.Type, c.ID, c.Size = codec.Type(r.Byte()), merkle.ID(r.Fixed(idSize)), int(r.Uint(merkle.MaxChunkSize))
 	if flags&hasBase != 0 {
@@ -70,6 +84,15 @@ func (c *chunk) parse(frame []byte) bool {
 	if flags&hasFirst != 0 {
 		c.first.tensor = merkle.ID(r.Fixed(idSize))
 		c.first.label = sketch.Label{Class: binary.BigEndian.Uint64(r.Fixed(8)), Name: binary.BigEndian.Uint64(r.Fixed(8))}
+	}
+	if flags&namesFactors != 0 {
+		c.Factors, c.again = merkle.ID(r.Fixed(idSize)), flags&hasFactors == 0
+		if !c.again {
+			c.factors = &source.Encoded{Chunk: merkle.Chunk{ID: c.Factors, Size: int(r.Uint(merkle.MaxChunkSize))}}
+			c.factors.Payload = slices.Clone(r.String(codec.MaxEncodedLen(c.factors.Size)))
+		} else if last != nil && last.ID == c.Factors {
+			c.factors = last
+		}
 	}
 	c.Payload = r.String(codec.MaxEncodedLen(c.Size))
 	return r.End() == nil && c.Type.Valid() && c.Size > 0 && len(c.Payload) > 0
@@ -83,12 +106,14 @@ func writeChunks(ctx context.Context, w *wire.Writer, stream chunkStream) error 
 func readChunks(r *wire.Reader) chunkStream {
 	return func(_ context.Context, emit func(*chunk) error) error {
 		var c chunk
+		var factors *source.Encoded
 		for {
 			frame, err := r.Data()
 			if err == io.EOF { //nolint:errorlint // a wrapped EOF is a broken link
 				return nil
 			}
-			if err == nil && c.parse(frame) {
+			if err == nil && c.parse(frame, factors) {
+				factors = cmp.Or(c.factors, factors)
 				err = emit(&c)
 			}
 			if err != nil {

@@ -1,13 +1,11 @@
 package sync
 
 import (
-	"context"
 	"slices"
 
 	"mstore/internal/codec"
 	"mstore/internal/repo"
 	"mstore/internal/source"
-	"mstore/internal/work"
 )
 
 // S3 runs no mstore, so the client answers for it, and what counts is the bytes
@@ -27,27 +25,21 @@ func (p *peer) routes(wants []want) ([]repo.Route, []want, error) {
 	return routes, wants, nil
 }
 
-func (p *peer) sendRouted(req sendRequest) chunkStream {
-	return func(ctx context.Context, emit func(*chunk) error) error {
-		routes, wants, err := p.routes(req.Wants)
-		if err != nil {
-			return err
+// routed returns the function that encodes each of the wants along its route.
+func (p *peer) routed(req sendRequest) (func(i int, buf []byte) (*chunk, error), error) {
+	routes, wants, err := p.routes(req.Wants)
+	return func(i int, buf []byte) (*chunk, error) {
+		if c, err := p.followRoute(wants[i], routes[i], buf); err == nil {
+			return c, nil
 		}
-		return work.Ordered(ctx, len(wants), func(_ *none, i int, buf []byte) ([]byte, error) {
-			if payload, err := p.followRoute(wants[i], routes[i], buf); err == nil {
-				return payload, nil
-			}
-			return p.encode(wants[i], req.Methods, buf) // it finds another copy, or says why not
-		}, func(i int, payload []byte) error {
-			return emit(wants[i].carrying(payload))
-		})
-	}
+		return p.encode(wants[i], req.Methods, buf) // it finds another copy, or says why not
+	}, err
 }
 
 // followRoute returns a route of one link as it is stored, and a longer one as a single delta.
-func (p *peer) followRoute(w want, route repo.Route, buf []byte) ([]byte, error) {
+func (p *peer) followRoute(w want, route repo.Route, buf []byte) (*chunk, error) {
 	if len(route.Links) == 1 {
-		return p.view.Payload(&route.Links[0], buf)
+		return p.asStored(w, &route.Links[0], buf)
 	}
 	err := p.pool.With(func(s *source.Scratch) (err error) {
 		var base codec.Chunk
@@ -63,13 +55,14 @@ func (p *peer) followRoute(w want, route repo.Route, buf []byte) ([]byte, error)
 		}
 		return err
 	})
-	return buf, err
+	return w.carrying(buf), err
 }
 
 func (p *peer) measureRouted(req sendRequest) (t tally, err error) {
 	routes, wants, err := p.routes(req.Wants)
+	var run factorRun
 	for i, w := range wants {
-		t.add(float64(w.Size), float64(routes[i].Bytes), !w.Base.IsZero())
+		t.add(float64(w.Size), float64(routes[i].Bytes+p.factorBytes(&routes[i].Links[0], &run)), !w.Base.IsZero())
 	}
 	return t, err
 }

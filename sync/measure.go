@@ -7,6 +7,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"mstore/internal/index"
 	"mstore/internal/work"
 )
 
@@ -43,6 +44,7 @@ func (p *peer) measure(ctx context.Context, req sendRequest) (t tally, err error
 		return p.measureRouted(req)
 	}
 	var rest []*sized
+	var run factorRun
 	for _, w := range req.Wants {
 		c, err := p.stored(w, req.Methods)
 		if err != nil {
@@ -53,7 +55,7 @@ func (p *peer) measure(ctx context.Context, req sendRequest) (t tally, err error
 			continue
 		}
 		frame := w.carrying([]byte{byte(c.Method)})
-		t.add(float64(w.Size), float64(frame.frameSize()+int64(c.Stored)+3), !frame.Base.IsZero())
+		t.add(float64(w.Size), float64(frame.frameSize()+int64(c.Stored)+3+p.factorBytes(c, &run)), !frame.Base.IsZero())
 	}
 	if req.Exact || len(rest) <= 2*firstSample {
 		err := p.size(ctx, req, rest)
@@ -63,6 +65,18 @@ func (p *peer) measure(ctx context.Context, req sendRequest) (t tally, err error
 		return t, err
 	}
 	return p.sample(ctx, req, rest, t)
+}
+
+// factorBytes returns what the factors of a stored copy add to its frame.
+func (p *peer) factorBytes(c *index.Copy, run *factorRun) int64 {
+	factors, _ := p.view.FactorsCopy(&c.Entry)
+	switch {
+	case factors == nil:
+		return 0
+	case run.repeats(factors.ID):
+		return int64(len(factors.ID))
+	}
+	return int64(len(factors.ID) + 6 + factors.Stored)
 }
 
 func (p *peer) likeness(w want) float64 {
@@ -81,11 +95,11 @@ func (p *peer) likeness(w want) float64 {
 // size encodes those of the chunks that have not been yet.
 func (p *peer) size(ctx context.Context, req sendRequest, chunks []*sized) error {
 	chunks = slices.DeleteFunc(slices.Clone(chunks), func(s *sized) bool { return s.sent > 0 })
-	return work.Each(ctx, len(chunks), func(buf *[]byte, i int) (err error) {
+	return work.Each(ctx, len(chunks), func(buf *[]byte, i int) error {
 		s := chunks[i]
-		if *buf, err = p.encode(s.want, req.Methods, *buf); err == nil {
-			frame := s.carrying(*buf)
-			s.sent, s.delta = float64(frame.frameSize()), !frame.Base.IsZero()
+		c, err := p.encode(s.want, req.Methods, *buf)
+		if err == nil {
+			*buf, s.sent, s.delta = c.Payload, float64(c.frameSize()), !c.Base.IsZero()
 		}
 		return err
 	})

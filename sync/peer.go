@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"mstore/internal/catalog"
 	"mstore/internal/codec"
@@ -24,7 +25,8 @@ type peer struct {
 	roots []merkle.ID // otherwise, the versions in src
 	pool  source.Pool
 
-	nearby source.Source // see endpoint
+	nearby      source.Source                  // see endpoint
+	lastFactors atomic.Pointer[source.Encoded] // the chunks of a tensor are sent in a row
 }
 
 func storePeer(ctx context.Context, r *repo.Repo, pool source.Pool) *peer {

@@ -137,7 +137,11 @@ func (s *folderSink) receive(ctx context.Context, _ merkle.ID, streams []chunkSt
 		if err != nil {
 			return err
 		}
-		plain, err := scratch.Decode(&c.Encoded, base.Data)
+		factors, err := scratch.FactorsFrom(c.factors)
+		if err != nil {
+			return err
+		}
+		plain, err := scratch.DecodeWith(&c.Encoded, base.Data, factors)
 		if err != nil {
 			return err
 		}

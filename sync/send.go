@@ -8,6 +8,7 @@ import (
 	"mstore/internal/codec"
 	"mstore/internal/fault"
 	"mstore/internal/index"
+	"mstore/internal/repo"
 	"mstore/internal/source"
 	"mstore/internal/wire"
 	"mstore/internal/work"
@@ -25,19 +26,42 @@ func (req *sendRequest) check() error {
 
 // send encodes the wanted chunks on every core, and emits them in order.
 func (p *peer) send(req sendRequest) chunkStream {
-	if p.nearby != nil {
-		return p.sendRouted(req)
-	}
-	return func(ctx context.Context, emit func(*chunk) error) error {
+	return func(ctx context.Context, emit func(*chunk) error) (err error) {
 		if err := req.check(); err != nil {
 			return err
 		}
-		return work.Ordered(ctx, len(req.Wants), func(_ *none, i int, buf []byte) ([]byte, error) {
-			return p.encode(req.Wants[i], req.Methods, buf)
-		}, func(i int, payload []byte) error {
-			return emit(req.Wants[i].carrying(payload))
+		wants := req.Wants
+		encode := func(i int, buf []byte) (*chunk, error) { return p.encode(wants[i], req.Methods, buf) }
+		if p.nearby != nil {
+			if encode, err = p.routed(req); err != nil {
+				return err
+			}
+		}
+		chunks := make([]*chunk, len(wants))
+		var run factorRun
+		return work.Ordered(ctx, len(wants), func(_ *none, i int, buf []byte) (_ []byte, err error) {
+			if chunks[i], err = encode(i, buf); err != nil {
+				return nil, err
+			}
+			return chunks[i].Payload, nil
+		}, func(i int, _ []byte) error {
+			c := chunks[i]
+			chunks[i], c.again = nil, run.repeats(c.Factors)
+			return emit(c)
 		})
 	}
+}
+
+// A factorRun is the last factors in a run of frames.
+type factorRun merkle.ID
+
+// repeats takes the factors of the next chunk, and reports whether they need not travel with it.
+func (r *factorRun) repeats(id merkle.ID) bool {
+	if id.IsZero() || id == merkle.ID(*r) {
+		return true
+	}
+	*r = factorRun(id)
+	return false
 }
 
 func (w want) carrying(payload []byte) *chunk {
@@ -46,6 +70,30 @@ func (w want) carrying(payload []byte) *chunk {
 		c.Base = w.Base
 	}
 	return c
+}
+
+// asStored returns a copy as it is, with its payload in buf.
+func (p *peer) asStored(w want, stored *index.Copy, buf []byte) (*chunk, error) {
+	payload, err := p.view.Payload(stored, buf)
+	if err != nil {
+		return nil, err
+	}
+	c := w.carrying(payload)
+	if c.Factors = repo.FactorsOf(&stored.Entry); c.Factors.IsZero() {
+		return c, nil
+	}
+	if c.factors = p.lastFactors.Load(); c.factors != nil && c.factors.ID == c.Factors {
+		return c, nil
+	}
+	if stored, err = p.view.FactorsCopy(&stored.Entry); err != nil {
+		return nil, err
+	}
+	c.factors = &source.Encoded{Chunk: merkle.Chunk{ID: stored.ID, Size: stored.Size}}
+	if c.factors.Payload, err = p.view.Payload(stored, nil); err != nil {
+		return nil, err
+	}
+	p.lastFactors.Store(c.factors)
+	return c, nil
 }
 
 // stored returns a copy that can travel as it is, or nil.
@@ -60,14 +108,14 @@ func (p *peer) stored(w want, methods []codec.Method) (*index.Copy, error) {
 	return c, nil
 }
 
-// encode returns the payload for w in buf: the stored bytes if they have the
+// encode returns w with its payload in buf: the stored bytes if they have the
 // wanted base, or else a new delta, or else the chunk alone.
-func (p *peer) encode(w want, methods []codec.Method, buf []byte) ([]byte, error) {
-	if c, err := p.stored(w, methods); err != nil {
+func (p *peer) encode(w want, methods []codec.Method, buf []byte) (*chunk, error) {
+	if stored, err := p.stored(w, methods); err != nil {
 		return nil, err
-	} else if c != nil {
-		if buf, err = p.view.Payload(c, buf); !errors.Is(err, fault.ErrCorrupt) {
-			return buf, err
+	} else if stored != nil {
+		if c, err := p.asStored(w, stored, buf); !errors.Is(err, fault.ErrCorrupt) {
+			return c, err
 		}
 	}
 	err := p.pool.With(func(s *source.Scratch) error {
@@ -84,7 +132,7 @@ func (p *peer) encode(w want, methods []codec.Method, buf []byte) ([]byte, error
 		buf = s.Coder.Encode(buf[:0], plain, base)
 		return nil
 	})
-	return buf, err
+	return w.carrying(buf), err
 }
 
 // readBase returns the zero Chunk for a base that is absent or damaged here.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"mstore/internal/codec"
 	"mstore/internal/index"
 	"mstore/internal/sketch"
 	"mstore/internal/source"
@@ -54,7 +55,7 @@ func (p *peer) survey(ctx context.Context, req surveyRequest) (reply surveyReply
 			most = i
 		}
 	}
-	if reply.Tensors[most].Saving > 0 && p.view != nil {
+	if reply.Tensors[most].Saving > 0 {
 		reply.Relative = p.nameOf(ctx, wanted[most].Set, wanted[most].Name, p.firstCopy(tensors[most]).Base())
 	}
 	return reply, nil
@@ -95,13 +96,16 @@ func (p *peer) surveyTensor(t *merkle.Tensor, w source.Wanted, common []merkle.I
 		return s, err
 	}
 	s.Poor = base.Tensor == nil || !w.Query.Related(base.Cost)
-	if s.Poor && p.view != nil {
+	if search {
+		s.Better = p.fittedBase(t, w, base)
+	}
+	if s.Poor {
 		// Of a store's many relatives, the one worth naming is the base that it uses itself.
 		if c := p.firstCopy(t); c.Depth > 0 {
 			s.Saving = saving(t, w.Query.Alone()-8*float64(c.Stored*c.Type.Width())/float64(c.Size))
 		}
 	}
-	if !s.Poor && !base.YieldsTo(0) || !search && p.view != nil {
+	if !s.Poor && (!base.YieldsTo(0) || p.fitted(t, base)) || !search && p.view != nil {
 		return s, nil
 	}
 	matches, err := p.src.Similar(w.Query, source.Shortlist+1)
@@ -119,8 +123,34 @@ func (p *peer) surveyTensor(t *merkle.Tensor, w source.Wanted, common []merkle.I
 	return s, err
 }
 
+// fittedBase returns the tensor that t is stored against, if that is as a low-rank
+// delta and it is not the chosen base already. No other base comes close to it.
+func (p *peer) fittedBase(t *merkle.Tensor, w source.Wanted, chosen source.Base) []merkle.ID {
+	const searched = 64
+	c := p.firstCopy(t)
+	if c.Method != codec.LowRank || c.Base() == chosen.Chunk(0) {
+		return nil
+	}
+	matches, _ := p.src.Similar(w.Query, searched)
+	for _, m := range matches {
+		if base, err := merkle.LoadTensor(p.src, m.Tensor); err == nil && (source.Base{Tensor: base}).Chunk(0) == c.Base() {
+			return []merkle.ID{m.Tensor}
+		}
+	}
+	return nil
+}
+
+// fitted reports whether t is stored as a low-rank delta against base.
+func (p *peer) fitted(t *merkle.Tensor, base source.Base) bool {
+	c := p.firstCopy(t)
+	return c.Method == codec.LowRank && c.Base() == base.Chunk(0)
+}
+
 // firstCopy returns how a store keeps the tensor's first chunk, or a zero Copy.
 func (p *peer) firstCopy(t *merkle.Tensor) *index.Copy {
+	if p.view == nil {
+		return &index.Copy{}
+	}
 	c, err := p.view.Shallowest(source.Base{Tensor: t}.Chunk(0))
 	if err != nil {
 		return &index.Copy{}

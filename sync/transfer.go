@@ -109,13 +109,9 @@ func (t *transfer) commitRequest(p *plan) commitRequest {
 
 // move sends the wants in one round trip, over as many connections as help, and returns those rejected.
 func (t *transfer) move(ctx context.Context, p *plan, wants []want, meter *work.Meter) ([]want, error) {
-	streams := make([]chunkStream, max(t.from.streams(wants), t.to.streams(wants)))
-	for i := range streams {
-		req := sendRequest{Methods: p.Methods}
-		for j := i; j < len(wants); j += len(streams) {
-			req.Wants = append(req.Wants, wants[j])
-		}
-		streams[i] = t.watch(p, req, meter)
+	var streams []chunkStream
+	for _, share := range p.deal(wants, max(t.from.streams(wants), t.to.streams(wants))) {
+		streams = append(streams, t.watch(p, sendRequest{Wants: share, Methods: p.Methods}, meter))
 	}
 	for _, e := range []endpoint{t.from, t.to} {
 		if e.remote != nil {
@@ -128,6 +124,21 @@ func (t *transfer) move(ctx context.Context, p *plan, wants []want, meter *work.
 		rejected[id] = true
 	}
 	return slices.DeleteFunc(slices.Clone(wants), func(w want) bool { return !rejected[w.ID] }), err
+}
+
+// deal splits the wants among at most n streams. It keeps a tensor's chunks
+// together, unless they are very many, so that its factors travel once.
+func (p *plan) deal(wants []want, n int) [][]want {
+	const longestRun = 64 << 20
+	shares, sizes := make([][]want, n), make([]int, n)
+	to, run := 0, 0
+	for _, w := range wants {
+		if _, begins := p.firsts[w.ID]; begins || w.Base.IsZero() || run > longestRun {
+			to, run = slices.Index(sizes, slices.Min(sizes)), 0
+		}
+		shares[to], sizes[to], run = append(shares[to], w), sizes[to]+w.Size, run+w.Size
+	}
+	return slices.DeleteFunc(shares, func(share []want) bool { return share == nil })
 }
 
 // watch returns the sender's stream for req, counted, and cleared of chunks that were not asked for.

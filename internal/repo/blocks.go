@@ -64,6 +64,19 @@ func (c *blockCache) start(ctx context.Context, key blockKey, end int64) *block 
 // read fills p with a copy's bytes. It reports false if that failed in any way,
 // and the caller should then read just the copy, to learn why.
 func (c *blockCache) read(ctx context.Context, copied *index.Copy, p []byte) bool {
+	if !c.readBlocks(ctx, copied, p) {
+		return false
+	}
+	// The link may have garbled what is sound in the store.
+	for tries := 3; pack.Checksum(p) != copied.CRC; tries-- {
+		if tries == 0 || c.ReadAt(ctx, copied.Pack.Path(), p, copied.Offset) != nil {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *blockCache) readBlocks(ctx context.Context, copied *index.Copy, p []byte) bool {
 	last := (copied.ChunksEnd - 1) / blockSize
 	for offset := copied.Offset; len(p) > 0; {
 		number := offset / blockSize

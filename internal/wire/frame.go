@@ -31,7 +31,8 @@ const (
 // the tree of a million tensors.
 const MaxMessage = 256 << 20
 
-const maxData = merkle.MaxChunkSize + 4096
+// maxData is enough for a chunk and its factors.
+const maxData = 2*merkle.MaxChunkSize + 4096
 
 // ErrBroken marks a failure that may pass: the link broke, stalled or garbled
 // what it carried. Such errors are also fault.ErrUnreachable.
