@@ -2,6 +2,8 @@ package store
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"mstore/internal/catalog"
@@ -32,30 +34,39 @@ func (s *Store) Models(ctx context.Context) ([]Model, error) {
 		return nil, err
 	}
 	models := make([]Model, len(logs))
-	return models, work.EachOn(ctx, parallelReads, len(logs), func(_ *struct{}, i int) error {
-		m := logs[i]
-		record, err := s.repo().Catalog().Record(ctx, m.Version(m.Tags[catalog.Latest]))
-		if err == nil {
-			models[i] = Model{m.Name, len(m.Versions), record.Root, record.Size, m.Updated()}
+	err = work.EachOn(ctx, parallelReads, len(logs), func(_ *struct{}, i int) error {
+		read := func(m *catalog.Model) error {
+			record, err := s.repo().Catalog().Record(ctx, m.Version(m.Tags[catalog.Latest]))
+			if err == nil {
+				models[i] = Model{m.Name, len(m.Versions), record.Root, record.Size, m.Updated()}
+			}
+			return err
+		}
+		err := read(logs[i])
+		if errors.Is(err, ErrCorrupt) {
+			if _, err = s.repo().WithModel(ctx, logs[i].Name, read); errors.Is(err, ErrNotFound) {
+				return nil // removed meanwhile
+			}
 		}
 		return err
 	})
+	return slices.DeleteFunc(models, func(m Model) bool { return m.Name == "" }), err
 }
 
 // Versions lists a model's versions, the most recently added first.
-func (s *Store) Versions(ctx context.Context, name string) ([]Info, error) {
-	m, err := s.repo().Model(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	tags, infos := m.TagsByRoot(), make([]Info, len(m.Versions))
-	return infos, work.EachOn(ctx, parallelReads, len(infos), func(_ *struct{}, i int) error {
-		record, err := s.repo().Catalog().Record(ctx, &m.Versions[len(infos)-1-i])
-		if err == nil {
-			infos[i] = infoOf(record, tags[record.Root])
-		}
-		return err
+func (s *Store) Versions(ctx context.Context, name string) (infos []Info, err error) {
+	_, err = s.repo().WithModel(ctx, name, func(m *catalog.Model) error {
+		tags := m.TagsByRoot()
+		infos = make([]Info, len(m.Versions))
+		return work.EachOn(ctx, parallelReads, len(infos), func(_ *struct{}, i int) error {
+			record, err := s.repo().Catalog().Record(ctx, &m.Versions[len(infos)-1-i])
+			if err == nil {
+				infos[i] = infoOf(record, tags[record.Root])
+			}
+			return err
+		})
 	})
+	return infos, err
 }
 
 // Tag gives the version that ref names the name NAME:TAG, or makes it NAME's
@@ -75,7 +86,7 @@ func (s *Store) Tag(ctx context.Context, ref, newRef string, force bool) (merkle
 		return merkle.ID{}, err
 	}
 	defer w.Close()
-	tree, nodes, err := merkle.Check(w, found.Root)
+	tree, nodes, err := merkle.Check(s.repo().View(ctx), found.Root)
 	if err != nil {
 		return merkle.ID{}, err
 	}

@@ -1,4 +1,126 @@
 package sync
 
-// careOps returns the requests that look after a remote store.
-func careOps() []routed { return nil }
+import (
+	"context"
+	"errors"
+
+	"mstore/internal/wire"
+	"mstore/store"
+)
+
+// The requests that look after a remote store. It does the work itself, except on S3.
+var (
+	opVerify = op[verifyRequest, *store.Verdict]{"verify", mayRead, (*peer).verifyOnly}
+	opScrub  = op[verifyRequest, *store.Verdict]{"scrub", mayWrite, (*peer).verifyAndMark}
+	opRemove = op[removeRequest, *store.Removed]{"remove", mayWrite, (*peer).remove}
+	opPrune  = op[pruneRequest, *store.Removed]{"prune", mayWrite, (*peer).prune}
+	opGC     = op[gcRequest, *store.Collected]{"gc", mayWrite, (*peer).gc}
+	opUsage  = op[listRequest, *store.Usage]{"usage", mayRead, (*peer).diskUsage}
+)
+
+func careOps() []routed { return []routed{opVerify, opScrub, opRemove, opPrune, opGC, opUsage} }
+
+type verifyRequest struct {
+	Ref string `cbor:"1,keyasint,omitempty"`
+}
+
+type removeRequest struct {
+	Refs   []string `cbor:"1,keyasint"`
+	All    bool     `cbor:"2,keyasint,omitempty"`
+	DryRun bool     `cbor:"3,keyasint,omitempty"`
+}
+
+type pruneRequest struct {
+	Name      string   `cbor:"1,keyasint"`
+	KeepLast  int      `cbor:"2,keyasint,omitempty"`
+	KeepEvery int      `cbor:"3,keyasint,omitempty"`
+	KeepBest  []string `cbor:"4,keyasint,omitempty"`
+	DryRun    bool     `cbor:"5,keyasint,omitempty"`
+}
+
+type gcRequest struct {
+	DryRun     bool `cbor:"1,keyasint,omitempty"`
+	Unfinished bool `cbor:"2,keyasint,omitempty"`
+}
+
+func (p *peer) verifyOnly(ctx context.Context, req verifyRequest) (*store.Verdict, error) {
+	return (*store.Store)(p.repo).Verify(ctx, req.Ref, store.VerifyOptions{ReadOnly: true})
+}
+
+func (p *peer) verifyAndMark(ctx context.Context, req verifyRequest) (*store.Verdict, error) {
+	return (*store.Store)(p.repo).Verify(ctx, req.Ref, store.VerifyOptions{})
+}
+
+func (p *peer) remove(ctx context.Context, req removeRequest) (*store.Removed, error) {
+	return (*store.Store)(p.repo).Remove(ctx, req.Refs, store.RemoveOptions{All: req.All, DryRun: req.DryRun})
+}
+
+func (p *peer) prune(ctx context.Context, req pruneRequest) (*store.Removed, error) {
+	return (*store.Store)(p.repo).Prune(ctx, req.Name, store.PruneOptions{KeepLast: req.KeepLast, KeepEvery: req.KeepEvery, KeepBest: req.KeepBest, DryRun: req.DryRun})
+}
+
+func (p *peer) gc(ctx context.Context, req gcRequest) (*store.Collected, error) {
+	return (*store.Store)(p.repo).GC(ctx, store.GCOptions{DryRun: req.DryRun, Unfinished: req.Unfinished})
+}
+
+func (p *peer) diskUsage(ctx context.Context, req listRequest) (*store.Usage, error) {
+	return (*store.Store)(p.repo).Usage(ctx, req.Name)
+}
+
+// Verify is [store.Store.Verify] on the remote. With only the right to read, it marks no damage.
+func (r *Remote) Verify(ctx context.Context, ref string, opts store.VerifyOptions) (*store.Verdict, error) {
+	if s, err := r.asStore(ctx); err != nil {
+		return nil, err
+	} else if s != nil {
+		return s.Verify(ctx, ref, opts)
+	}
+	if !opts.ReadOnly {
+		if verdict, err := opScrub.insist(ctx, r, verifyRequest{ref}); !errors.Is(err, ErrDenied) {
+			return answered(verdict, err)
+		}
+	}
+	return answered(opVerify.insist(ctx, r, verifyRequest{ref}))
+}
+
+// Remove is [store.Store.Remove] on the remote. It is not tried again if the link
+// breaks: NAME:latest would then mean another version.
+func (r *Remote) Remove(ctx context.Context, refs []string, opts store.RemoveOptions) (*store.Removed, error) {
+	return answered(opRemove.ask(ctx, r.endpoint(), removeRequest{refs, opts.All, opts.DryRun}))
+}
+
+// Prune is [store.Store.Prune] on the remote.
+func (r *Remote) Prune(ctx context.Context, name string, opts store.PruneOptions) (*store.Removed, error) {
+	return answered(opPrune.insist(ctx, r, pruneRequest{name, opts.KeepLast, opts.KeepEvery, opts.KeepBest, opts.DryRun}))
+}
+
+// GC is [store.Store.GC] on the remote. Only S3 reports progress.
+func (r *Remote) GC(ctx context.Context, opts store.GCOptions) (*store.Collected, error) {
+	if s, err := r.asStore(ctx); err != nil {
+		return nil, err
+	} else if s != nil {
+		return s.GC(ctx, opts)
+	}
+	return answered(opGC.insist(ctx, r, gcRequest{opts.DryRun, opts.Unfinished}))
+}
+
+// Usage is [store.Store.Usage] on the remote.
+func (r *Remote) Usage(ctx context.Context, name string) (*store.Usage, error) {
+	return answered(opUsage.insist(ctx, r, listRequest{name}))
+}
+
+// asStore returns the remote's store if this process does its work, or nil.
+func (r *Remote) asStore(ctx context.Context) (*store.Store, error) {
+	p, err := r.endpoint().inProcess(ctx)
+	if p == nil {
+		return nil, err
+	}
+	return (*store.Store)(p.repo), err
+}
+
+// answered guards against a reply of null.
+func answered[T any](reply *T, err error) (*T, error) {
+	if err == nil && reply == nil {
+		return nil, wire.Violation("its answer is empty")
+	}
+	return reply, err
+}

@@ -1,5 +1,63 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"context"
 
-func (a *app) careCommands() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"mstore/store"
+)
+
+func (a *app) careCommands() []*cobra.Command {
+	return []*cobra.Command{a.du(), a.rm(), a.prune(), a.gc(), a.verify(), a.repair()}
+}
+
+// A keeper is a store or a remote, to be looked after.
+type keeper interface {
+	Usage(ctx context.Context, name string) (*store.Usage, error)
+	Remove(ctx context.Context, refs []string, opts store.RemoveOptions) (*store.Removed, error)
+	Prune(ctx context.Context, name string, opts store.PruneOptions) (*store.Removed, error)
+	GC(context.Context, store.GCOptions) (*store.Collected, error)
+	Verify(ctx context.Context, ref string, opts store.VerifyOptions) (*store.Verdict, error)
+}
+
+// keeperFlags choose between the store and a remote.
+type keeperFlags struct {
+	remote string
+	reach  remoteFlags
+	flags  *pflag.FlagSet
+}
+
+func (f *keeperFlags) register(flags *pflag.FlagSet) {
+	f.flags = flags
+	flags.StringVar(&f.remote, "remote", "", "work on this `remote` instead of the store")
+	f.reach.register(flags)
+}
+
+// given is true also for an empty --remote, as from an unset variable, which must not mean the store.
+func (f *keeperFlags) given() bool { return f.flags.Changed("remote") }
+
+// withKeeper adapts a command's body to cobra, and opens what it works on.
+func (a *app) withKeeper(f *keeperFlags, body func(ctx context.Context, k keeper, args []string) error) func(*cobra.Command, []string) error {
+	return a.run(func(ctx context.Context, args []string) (err error) {
+		var k keeper
+		if f.given() {
+			k, err = a.openRemote(f.remote, &f.reach)
+		} else {
+			k, err = a.store(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		return body(ctx, k, args)
+	})
+}
+
+// optional returns the only argument, or "".
+func optional(args []string) string {
+	if len(args) == 0 {
+		return ""
+	}
+	return args[0]
+}

@@ -50,7 +50,7 @@ func (f *Folder) Create(_ context.Context, name string) (Upload, error) {
 	if err := f.mkdir(TempDir, top); err != nil {
 		return nil, err
 	}
-	u := &folderUpload{folder: f, name: name, top: top, temp: TempDir + "/" + rand.Text()[:12] + "." + stamp.Now().String()}
+	u := &folderUpload{folder: f, name: name, top: top, temp: TempName()}
 	err = f.step(Step{Kind: StepCreate, Name: u.temp}, func() (err error) {
 		u.file, err = os.OpenFile(f.path(u.temp), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 		return err
@@ -61,6 +61,9 @@ func (f *Folder) Create(_ context.Context, name string) (Upload, error) {
 	Share(u.file.Name(), top, 0o666)
 	return u, nil
 }
+
+// TempName returns a fresh name in TempDir that says who made it.
+func TempName() string { return TempDir + "/" + rand.Text()[:12] + "." + stamp.Now().String() }
 
 // TempStamp returns who began a file in TempDir. It is zero, and so long past, for a name that does not say.
 func TempStamp(file string) stamp.Stamp {

@@ -3,41 +3,48 @@ package catalog
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 
 	"mstore/internal/backend"
 	"mstore/internal/fault"
 	"mstore/internal/work"
-	"mstore/merkle"
 )
 
-// A Gap is an entry of a log that is missing or damaged.
-type Gap struct {
-	Number int
-	Err    error
+// An Audit is a whole log, read past every cache.
+type Audit struct {
+	*Model               // that the readable entries make
+	Log    []Entry       // with OpLost in the gaps
+	Gaps   map[int]error // the entries that are missing or damaged, by number
 }
 
-// Audit reads a whole log past every cache. It returns the model that the
-// readable entries make, and the others.
-func (c *Catalog) Audit(ctx context.Context, name string) (m *Model, gaps []Gap, err error) {
+// GapNumbers returns the numbers of the gaps, rising.
+func (a *Audit) GapNumbers() []int { return slices.Sorted(maps.Keys(a.Gaps)) }
+
+// Audit reads the log of a name, and goes on past damage.
+func (c *Catalog) Audit(ctx context.Context, name string) (*Audit, error) {
 	last, err := c.length(ctx, name)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	entries, errs := make([]Entry, last), make([]error, last)
+	a, errs := &Audit{Log: make([]Entry, last), Gaps: map[int]error{}}, make([]error, last)
 	err = work.EachOn(ctx, parallelReads, last, func(_ *struct{}, i int) error {
-		if entries[i], errs[i] = c.entry(ctx, name, i+1); errors.Is(errs[i], fault.ErrCorrupt) {
-			entries[i] = Entry{Op: OpLost}
+		if a.Log[i], errs[i] = c.entry(ctx, name, i+1); errors.Is(errs[i], fault.ErrCorrupt) {
+			a.Log[i] = Entry{Op: OpLost}
 			return nil
 		}
 		return errs[i]
 	})
-	m = &Model{Name: name, Tags: map[string]merkle.ID{}}
-	for i := 0; i < last && err == nil; i++ {
-		if err = m.apply(entries[i]); errs[i] != nil {
-			gaps = append(gaps, Gap{i + 1, errs[i]})
+	if err != nil {
+		return nil, err
+	}
+	for i, err := range errs {
+		if err != nil {
+			a.Gaps[i+1] = err
 		}
 	}
-	return m, gaps, err
+	a.Model, err = emptyModel(name).after(a.Log)
+	return a, err
 }
 
 // RecoverEntry fills a gap with its own content, if only a bit of that has flipped, and reports whether it did.

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 
 	"mstore/internal/backend"
-	"mstore/merkle"
 )
 
 // CacheIn keeps what has been read of the logs in a local folder, for later processes.
@@ -35,7 +34,7 @@ func (c *Catalog) recall(ctx context.Context, name string) (*Model, error) {
 			return nil, err
 		}
 	}
-	return &Model{Name: name, Tags: map[string]merkle.ID{}}, nil
+	return emptyModel(name), nil
 }
 
 func (c *Catalog) remember(m *Model) {

@@ -101,14 +101,11 @@ func (c *Catalog) Model(ctx context.Context, name string) (*Model, error) {
 	if err != nil || len(entries) == 0 {
 		return known, err
 	}
-	m := known.clone()
-	for _, e := range entries {
-		if err := m.apply(e); err != nil {
-			return nil, err
-		}
+	m, err := known.after(entries)
+	if err == nil {
+		c.remember(m)
 	}
-	c.remember(m)
-	return m, nil
+	return m, err
 }
 
 // entriesAfter returns the entries that m has not seen.

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,7 +20,7 @@ const (
 	OpAdd    Op = "add"    // make Root the newest version, with Record and Tags
 	OpTag    Op = "tag"    // point Tags at Root
 	OpRemove Op = "remove" // remove Tags, and the versions in Roots with all of theirs
-	OpFence  Op = "fence"  // refuse all later entries of the writer Owner
+	OpFence  Op = "fence"  // refuse any later entry under Claim, which gc is about to drop
 	OpLost   Op = "lost"   // do nothing, in place of an entry that could not be repaired
 )
 
@@ -28,7 +29,7 @@ type Entry struct {
 	Op     Op          `json:"op"`
 	Root   merkle.ID   `json:"root,omitzero"`
 	Roots  []merkle.ID `json:"roots,omitempty"`
-	Owner  string      `json:"owner,omitempty"`
+	Claim  string      `json:"claim,omitempty"`
 	Record string      `json:"record,omitempty"`
 	Tags   []string    `json:"tags,omitempty"`
 	Time   time.Time   `json:"time"` // for people; the log's order decides everything
@@ -51,60 +52,74 @@ type Model struct {
 	Changed  time.Time // of its last entry
 
 	Numbered int      // the highest Number so far
-	Retired  []string // records that were cited once, and no longer are
-	Fenced   []string // the owners of fence entries
+	Fenced   []string // the claims of fence entries
 }
 
-func (m *Model) clone() *Model {
-	c := *m
-	c.Versions, c.Tags, c.Retired, c.Fenced = slices.Clone(m.Versions), maps.Clone(m.Tags), slices.Clip(m.Retired), slices.Clip(m.Fenced)
-	return &c
+// after returns the model that more entries make of m.
+func (m *Model) after(entries []Entry) (*Model, error) {
+	next := *m
+	next.Versions, next.Tags, next.Fenced = slices.Clone(m.Versions), maps.Clone(m.Tags), slices.Clip(m.Fenced)
+	r := replay{&next, make(map[merkle.ID]int, len(m.Versions))}
+	for _, v := range m.Versions {
+		r.numbers[v.Root] = v.Number
+	}
+	for _, e := range entries {
+		if err := r.apply(e); err != nil {
+			return nil, err
+		}
+	}
+	return &next, nil
+}
+
+// A replay applies entries to a model, without searching its versions for each.
+type replay struct {
+	*Model
+	numbers map[merkle.ID]int // of the versions that it has
 }
 
 // retire takes versions off the list, and leaves their tags.
-func (m *Model) retire(gone func(merkle.ID) bool) {
-	m.Versions = slices.DeleteFunc(m.Versions, func(v Version) bool {
-		if gone(v.Root) {
-			m.Retired = append(m.Retired, v.Record)
-		}
-		return gone(v.Root)
-	})
+func (m replay) retire(roots ...merkle.ID) {
+	for _, root := range roots {
+		delete(m.numbers, root)
+	}
+	if len(m.numbers) < len(m.Versions) {
+		m.Versions = slices.DeleteFunc(m.Versions, func(v Version) bool { return m.numbers[v.Root] == 0 })
+	}
 }
 
-func (m *Model) apply(e Entry) error {
+func (m replay) apply(e Entry) error {
 	m.Entries, m.Changed = m.Entries+1, e.Time
 	switch e.Op {
 	case OpAdd:
-		added := Version{e.Root, e.Record, e.Time, m.Numbered + 1}
-		if known := m.Version(e.Root); known != nil {
-			added.Number = known.Number
-			m.retire(func(root merkle.ID) bool { return root == e.Root })
-		}
-		m.Versions, m.Numbered = append(m.Versions, added), max(m.Numbered, added.Number)
+		added := Version{e.Root, e.Record, e.Time, cmp.Or(m.numbers[e.Root], m.Numbered+1)}
+		m.retire(e.Root)
+		m.Versions, m.Numbered, m.numbers[e.Root] = append(m.Versions, added), max(m.Numbered, added.Number), added.Number
 		fallthrough
 	case OpTag:
 		for _, tag := range e.Tags {
-			m.Tags[tag] = e.Root
+			if m.numbers[e.Root] > 0 { // only a lost entry can leave it unknown
+				m.Tags[tag] = e.Root
+			}
 		}
 	case OpRemove:
-		gone := map[merkle.ID]bool{}
-		for _, root := range e.Roots {
-			gone[root] = true
+		m.retire(e.Roots...)
+		maps.DeleteFunc(m.Tags, func(_ string, root merkle.ID) bool { return m.numbers[root] == 0 })
+		for _, tag := range e.Tags {
+			delete(m.Tags, tag)
 		}
-		m.retire(func(root merkle.ID) bool { return gone[root] })
-		maps.DeleteFunc(m.Tags, func(tag string, root merkle.ID) bool { return gone[root] || slices.Contains(e.Tags, tag) })
 	case OpFence:
-		m.Fenced = append(m.Fenced, e.Owner)
+		m.Fenced = append(m.Fenced, e.Claim)
 	case OpLost:
 	default:
 		return fault.WithHint(fmt.Errorf("the log of %s has an entry of the unknown kind %q", m.Name, e.Op), "upgrade mstore")
 	}
-	// Only a lost entry can leave latest on a version that the model lacks.
-	if n := len(m.Versions); n > 0 && m.Tags[Latest] != m.Versions[n-1].Root && m.Version(m.Tags[Latest]) == nil {
-		m.Tags[Latest] = m.Versions[n-1].Root
+	if _, ok := m.Tags[Latest]; !ok && len(m.Versions) > 0 {
+		m.Tags[Latest] = m.Versions[len(m.Versions)-1].Root
 	}
 	return nil
 }
+
+func emptyModel(name string) *Model { return &Model{Name: name, Tags: map[string]merkle.ID{}} }
 
 // Updated returns when the last version was added. The model must have one.
 func (m *Model) Updated() time.Time { return m.Versions[len(m.Versions)-1].Added }
@@ -127,14 +142,16 @@ func (m *Model) TagsByRoot() map[merkle.ID][]string {
 }
 
 // RefTo returns the most telling ref to a version: by a lasting tag, if it has one.
-func (m *Model) RefTo(root merkle.ID) Ref {
-	tags := m.TagsByRoot()[root]
+func (m *Model) RefTo(root merkle.ID) Ref { return RefAmong(m.Name, root, m.TagsByRoot()[root]) }
+
+// RefAmong is [Model.RefTo] for a version whose tags are at hand.
+func RefAmong(name string, root merkle.ID, tags []string) Ref {
 	if i := slices.IndexFunc(tags, func(tag string) bool { return tag != Latest }); i >= 0 {
-		return Ref{Name: m.Name, Tag: tags[i]}
+		return Ref{Name: name, Tag: tags[i]}
 	} else if len(tags) > 0 {
-		return Ref{Name: m.Name}
+		return Ref{Name: name}
 	}
-	return Ref{Name: m.Name, Root: root.Short()}
+	return Ref{Name: name, Root: root.Short()}
 }
 
 // Resolve returns the version that ref names.

@@ -160,30 +160,58 @@ func (x *Index) Copies(k pack.Key) (copies []Copy, err error) {
 		prefix := objectKey(k)
 		c := t.copies.Cursor()
 		for key, value := c.Seek(prefix); bytes.HasPrefix(key, prefix); key, value = c.Next() {
-			value, err := unseal(key, value)
-			if err != nil {
+			if copies, err = t.appendCopy(copies, key, value); err != nil {
 				return err
 			}
-			found := Copy{Pack: pack.Name(key[keySize:]), Entry: pack.Entry{Key: k, Offset: int64(binary.BigEndian.Uint32(key[len(key)-4:]))}}
-			info, err := t.pack(found.Pack[:])
-			if err != nil {
-				return err
-			} else if info.Size == 0 {
-				continue
-			}
-			found.ChunksEnd = info.ChunksEnd
-			r := varbuf.NewReader(value)
-			found.ReadFields(&r)
-			found.Data = append(found.Data, r.String(merkle.MaxNodeSize)...)
-			if err := r.End(); err != nil {
-				return fmt.Errorf("%w: an entry %w", ErrDamaged, err)
-			}
-			copies = append(copies, found)
 		}
 		return nil
 	})
 	slices.SortStableFunc(copies, func(a, b Copy) int { return int(a.Depth) - int(b.Depth) })
 	return copies, err
+}
+
+// Remembered returns what the index knows of some packs, which is all that is
+// left of a table once it is cut off. It reads the whole index.
+func (x *Index) Remembered(names []pack.Name) (packs []Contents, err error) {
+	err = x.view(func(t tx) error {
+		at := map[pack.Name]int{}
+		for _, name := range names {
+			if info, err := t.pack(name[:]); err != nil {
+				return err
+			} else if info.Size > 0 {
+				at[name], packs = len(packs), append(packs, Contents{Name: name, Size: info.Size, Unsketched: info.Unsketched})
+			}
+		}
+		return t.copies.ForEach(func(key, value []byte) (err error) {
+			if i, ok := at[pack.Name(key[keySize:])]; ok {
+				packs[i].Copies, err = t.appendCopy(packs[i].Copies, key, value)
+			}
+			return err
+		})
+	})
+	return packs, err
+}
+
+// appendCopy decodes an entry, unless its pack has been dropped.
+func (t tx) appendCopy(copies []Copy, key, value []byte) ([]Copy, error) {
+	value, err := unseal(key, value)
+	if err != nil {
+		return nil, err
+	}
+	found := Copy{Pack: pack.Name(key[keySize:])}
+	info, err := t.pack(found.Pack[:])
+	if err != nil || info.Size == 0 {
+		return copies, err
+	}
+	found.Key = pack.Key{Kind: pack.Kind(key[0]), ID: merkle.ID(key[1:])}
+	found.Offset, found.ChunksEnd = int64(binary.BigEndian.Uint32(key[len(key)-4:])), info.ChunksEnd
+	r := varbuf.NewReader(value)
+	found.ReadFields(&r)
+	found.Data = append(found.Data, r.String(merkle.MaxNodeSize)...)
+	if err := r.End(); err != nil {
+		return nil, fmt.Errorf("%w: an entry %w", ErrDamaged, err)
+	}
+	return append(copies, found), nil
 }
 
 // FileNode returns the node of a file with the given SHA-256, or the zero ID.

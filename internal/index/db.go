@@ -59,7 +59,8 @@ const (
 
 // An Index is safe for concurrent use, also beside other processes.
 type Index struct {
-	path string
+	path    string
+	scratch bool
 
 	mu     sync.RWMutex
 	reader *bolt.DB // open for reading until the lease ends, or nil
@@ -67,6 +68,9 @@ type Index struct {
 
 // New returns the index in the file at path, which need not exist yet.
 func New(path string) *Index { return &Index{path: path} }
+
+// NewScratch is [New] for a file that need not outlive the process, and so is never synced.
+func NewScratch(path string) *Index { return &Index{path: path, scratch: true} }
 
 // Close lets go of the file. The index stays usable.
 func (x *Index) Close() {
@@ -100,6 +104,23 @@ func (x *Index) Reset() error {
 		return failed(err)
 	}
 	return nil
+}
+
+// Replace builds a new index beside this one and then swaps it in, so that other
+// processes never see it half full.
+func (x *Index) Replace(fill func(*Index) error) error {
+	fresh := New(x.path + ".new")
+	defer os.Remove(fresh.path + ".lock")
+	defer os.Remove(fresh.path)
+	if err := fresh.Reset(); err != nil {
+		return err
+	}
+	err := fill(fresh)
+	if fresh.Close(); err != nil {
+		return err
+	}
+	x.Close()
+	return failed(os.Rename(fresh.path, x.path))
 }
 
 func (x *Index) view(fn func(tx) error) error {
@@ -148,6 +169,7 @@ func (x *Index) write(fn func(tx) error) error {
 	if err != nil {
 		return err
 	}
+	db.AllocSize = int(min(64<<10+x.Size()/16, 16<<20)) // a small store gets a small file
 	err = guard(func() error {
 		return db.Update(func(t *bolt.Tx) error {
 			if first, _ := t.Cursor().First(); first == nil {
@@ -179,7 +201,7 @@ func (x *Index) open(readOnly bool) (db *bolt.DB, err error) {
 		var openErr error
 		err = guard(func() (err error) {
 			db, err = bolt.Open(x.path, 0o666, &bolt.Options{
-				ReadOnly: readOnly, Timeout: time.Nanosecond, InitialMmapSize: initialMap,
+				ReadOnly: readOnly, Timeout: time.Nanosecond, InitialMmapSize: initialMap, NoSync: x.scratch, NoGrowSync: x.scratch,
 				OpenFile: func(path string, flag int, _ fs.FileMode) (*os.File, error) {
 					file, openErr = x.openFile(path, flag)
 					return file, openErr

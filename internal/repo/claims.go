@@ -3,15 +3,18 @@ package repo
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
-	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"mstore/internal/backend"
 	"mstore/internal/fault"
 	"mstore/internal/pack"
+	"mstore/internal/stamp"
+	"mstore/internal/work"
 	"mstore/merkle"
 )
 
@@ -24,79 +27,133 @@ const (
 	deleteDir = "deletes"
 )
 
+// claimLife is how long unfinished work is kept for someone to take it up again.
+const claimLife = 7 * 24 * time.Hour
+
 // A claim covers Packs, and every pack and record of the owner in its file name.
 type claim struct {
-	Time  time.Time   `json:"time"`
-	Host  string      `json:"host"`
-	PID   int         `json:"pid"`
-	Packs []pack.Name `json:"packs,omitempty"`
+	stamp.Stamp
+	Transfer bool        `json:"transfer,omitempty"` // it outlives its process
+	Name     string      `json:"name,omitempty"`     // the log that may get an entry on the strength of it
+	Packs    []pack.Name `json:"packs,omitempty"`
 }
 
-// A deleteList names the packs that one run of gc is about to delete.
+func (c *claim) abandoned() bool { return c.OlderThan(claimLife) || !c.Transfer && c.Ended() }
+
+// A deleteList names the packs that one run of gc is about to delete. Only that
+// run may take it back, for it could be merely paused. Anyone may finish the job.
 type deleteList struct {
 	Packs []pack.Name `json:"packs"`
 }
 
-func (w *Writer) publishClaim(suffix string, packs []pack.Name) (string, error) {
-	name := claimDir + "/" + w.owner.String() + "." + suffix
-	host, _ := os.Hostname()
-	return name, backend.PutSealed(w.ctx, w.repo.backend, name, claim{time.Now().UTC(), host, os.Getpid(), packs})
+// readFolder returns the sealed files in dir by name, less those that go away meanwhile.
+func readFolder[T any](ctx context.Context, b backend.Backend, dir string) (map[string]T, error) {
+	names, err := listFiles(ctx, b, dir)
+	if err != nil {
+		return nil, err
+	}
+	var mu sync.Mutex
+	files := map[string]T{}
+	return files, work.EachOn(ctx, parallelReads, len(names), func(_ *struct{}, i int) error {
+		v, err := backend.ReadSealed[T](ctx, b, dir+"/"+names[i])
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		files[names[i]] = v
+		return err
+	})
+}
+
+// listFiles leaves out what file managers and NFS put in a folder.
+func listFiles(ctx context.Context, b backend.Backend, dir string) (names []string, err error) {
+	infos, err := b.List(ctx, dir)
+	for _, info := range infos {
+		if !strings.HasPrefix(info.Name, ".") {
+			names = append(names, info.Name)
+		}
+	}
+	return names, err
 }
 
 // claimOwn comes before the Writer's first pack. A transfer's claim is named
 // after its root and outlives the Writer.
 func (w *Writer) claimOwn() error {
 	if w.transfer.IsZero() {
-		return w.claim(nil)
+		_, err := w.claim("", nil)
+		return err
 	}
-	_, err := w.publishClaim(w.transfer.String(), nil)
-	return err
+	name := claimDir + "/" + w.owner.String() + "." + w.transfer.String()
+	return backend.PutSealed(w.ctx, w.repo.backend, name, claim{Stamp: stamp.Now(), Transfer: true})
 }
 
-// claim covers packs until the Writer is closed.
-func (w *Writer) claim(packs []pack.Name) error {
-	name, err := w.publishClaim(strconv.Itoa(len(w.claims)), packs)
-	w.claims = append(w.claims, name)
-	return err
+// claim covers packs until the Writer is closed, for an entry in the log of model.
+func (w *Writer) claim(model string, packs []pack.Name) (name string, err error) {
+	name = w.owner.String() + "." + strconv.Itoa(w.claimed)
+	w.claims, w.claimed = append(w.claims, name), w.claimed+1
+	return name, backend.PutSealed(w.ctx, w.repo.backend, claimDir+"/"+name, claim{Stamp: stamp.Now(), Name: model, Packs: packs})
 }
 
 // release drops the Writer's claims. One that stays behind only delays gc.
 func (w *Writer) release() {
 	for _, name := range w.claims {
-		_ = w.repo.backend.Delete(context.WithoutCancel(w.ctx), name)
+		_ = w.repo.backend.Delete(context.WithoutCancel(w.ctx), claimDir+"/"+name)
 	}
 	w.claims = nil
 }
 
 // adoptTransfers makes the claims of all transfers of root the Writer's to release.
 func (w *Writer) adoptTransfers(root merkle.ID) {
-	infos, _ := w.repo.backend.List(w.ctx, claimDir)
-	for _, info := range infos {
-		if strings.HasSuffix(info.Name, "."+root.String()) {
-			w.claims = append(w.claims, claimDir+"/"+info.Name)
+	names, _ := listFiles(w.ctx, w.repo.backend, claimDir)
+	for _, name := range names {
+		if strings.HasSuffix(name, "."+root.String()) {
+			w.claims = append(w.claims, name)
 		}
 	}
 }
 
-// AvoidDoomed reads gc's delete lists, and from then on takes their packs to be gone.
+// AvoidDoomed takes what gc is deleting, and what is marked as damaged, to be gone from now on.
 func (v *View) AvoidDoomed() error {
-	infos, err := v.repo.backend.List(v.ctx, deleteDir)
+	// If a list has gone, its gc has finished, and the packs that it deleted will be found missing.
+	lists, err := readFolder[deleteList](v.ctx, v.repo.backend, deleteDir)
 	if err != nil {
 		return err
 	}
-	for _, info := range infos {
-		if strings.HasPrefix(info.Name, ".") {
-			continue // left by a file manager
-		}
-		list, err := backend.ReadSealed[deleteList](v.ctx, v.repo.backend, deleteDir+"/"+info.Name)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue // that gc has finished, and the packs that it deleted will be found missing
-		} else if err != nil {
-			return err
-		}
+	for _, list := range lists {
 		for _, name := range list.Packs {
-			v.avoid(place{pack: name}, fault.Errorf(fault.ErrCorrupt, "gc is deleting pack %s", name))
+			v.shun(place{pack: name}, fault.Errorf(fault.ErrCorrupt, "gc is deleting pack %s", name))
 		}
 	}
-	return nil
+	marks, err := v.repo.marks(v.ctx)
+	for p := range marks {
+		v.shun(p, fault.Errorf(fault.ErrCorrupt, "pack %s is known to be damaged", p.pack))
+	}
+	return err
+}
+
+// markDir has an empty file for each place that has been found damaged. Writers
+// do without those, so good bytes that come again are stored again.
+const markDir = "damaged"
+
+func (p place) markPath() string { return fmt.Sprintf("%s/%s.%d", markDir, p.pack, p.offset) }
+
+// mark cannot fail: a store that may not be written stays as it is.
+func (r *Repo) mark(ctx context.Context, p place) {
+	if !r.unmarked {
+		_ = backend.Put(ctx, r.backend, p.markPath(), nil)
+	}
+}
+
+func (r *Repo) marks(ctx context.Context) (map[place]bool, error) {
+	names, err := listFiles(ctx, r.backend, markDir)
+	marks := map[place]bool{}
+	for _, file := range names {
+		text, number, _ := strings.Cut(file, ".")
+		name, ok := pack.ParseName(text)
+		if offset, err := strconv.ParseInt(number, 10, 64); ok && err == nil {
+			marks[place{name, offset}] = true
+		}
+	}
+	return marks, err
 }

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 
+	"mstore/internal/backend"
 	"mstore/internal/catalog"
 	"mstore/internal/codec"
 	"mstore/internal/fault"
@@ -41,15 +43,32 @@ func (e *IncompleteError) Is(target error) bool { return target == fault.ErrCorr
 // not given. No Put may run beside it.
 func (w *Writer) Commit(v *merkle.Version, nodes merkle.NodeMap, sketches map[merkle.ID]*sketch.Sketch, as Naming) error {
 	c := commit{Writer: w, version: v, nodes: nodes, sketches: sketches, as: as}
+	err := c.run()
+	for errors.Is(err, errFenced) {
+		err = c.run()
+	}
+	if err == nil {
+		w.adoptTransfers(v.Root)
+		w.repo.keepReserve(w.ctx)
+	}
+	return err
+}
+
+// errFenced means that gc took the Writer for dead, and has dropped its claim.
+var errFenced = errors.New("the claim has been fenced off")
+
+func (c *commit) run() error {
 	// A crash between steps leaves unused bytes, never a name for missing ones.
-	for _, step := range []func() error{c.checkName, c.secure, c.Seal, c.appendLog} {
+	for _, step := range []func() error{c.checkName, c.secure, c.Seal, c.settle, c.appendLog} {
 		if err := step(); err != nil {
 			return err
 		}
 	}
-	w.adoptTransfers(v.Root)
 	return nil
 }
+
+// settle makes the packs of others durable: a killed writer may have left that undone.
+func (c *commit) settle() error { return backend.Settle(c.repo.backend, pack.Dir) }
 
 type commit struct {
 	*Writer
@@ -59,6 +78,7 @@ type commit struct {
 	as       Naming
 	direct   map[pack.Name]bool  // those of needed that hold the version's own objects
 	needed   map[pack.Name]int64 // with their sizes, once secured
+	under    string              // the claim on them
 }
 
 // checkName fails early, before any pack has appeared. appendLog has the last word.
@@ -75,23 +95,21 @@ func (c *commit) checkName() error {
 func (c *commit) secure() error {
 	for {
 		c.needed, c.direct = map[pack.Name]int64{}, map[pack.Name]bool{}
-		for _, step := range []func() error{c.needChunks, c.needNodes, c.needSketches, c.drain} {
+		for _, step := range []func() error{c.needOrRescueChunks, c.needNodes, c.needSketches, c.drain} {
 			if err := step(); err != nil {
 				return err
 			}
 		}
 		names := slices.Collect(maps.Keys(c.needed))
-		if err := c.claim(names); err != nil {
+		var err error
+		if c.under, err = c.claim(c.as.Name, names); err != nil {
 			return c.fail(err)
 		}
 		if err := c.AvoidDoomed(); err != nil {
 			return err
 		}
-		if err := c.probe(names); err != nil {
+		if known, err := c.probe(names); err != nil || known && !slices.ContainsFunc(names, c.avoids) {
 			return err
-		}
-		if !slices.ContainsFunc(names, c.avoids) {
-			return nil
 		}
 		// Whatever gc kept of those packs now lies in others.
 		if err := c.repo.Refresh(c.ctx); err != nil {
@@ -103,6 +121,36 @@ func (c *commit) secure() error {
 func (v *View) avoids(name pack.Name) bool {
 	_, why := v.usable([]index.Copy{{Pack: name}})
 	return why != nil
+}
+
+// needOrRescueChunks looks twice. The index may be behind, and a chunk whose only
+// pack gc is deleting can be stored again for as long as that pack is there.
+func (c *commit) needOrRescueChunks() error {
+	var incomplete *IncompleteError
+	if err := c.needChunks(); !errors.As(err, &incomplete) {
+		return err
+	}
+	if err := c.repo.Refresh(c.ctx); err != nil {
+		return err
+	}
+	all := c.repo.View(c.ctx)
+	err := work.Each(c.ctx, len(incomplete.Chunks), func(s *source.Scratch, i int) error {
+		id := incomplete.Chunks[i]
+		if held, err := c.Holds(merkle.KindChunk, id); held || err != nil {
+			return err
+		}
+		plain, chain, err := all.restore(s, id, s.Plain)
+		s.Plain = plain.Data
+		if ok, err := present(err); !ok || merkle.Sum(plain.Data) != id {
+			return err
+		}
+		_, err = c.Put(s, id, plain, chain[0].Base())
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return c.needChunks()
 }
 
 // needChunks never infers a child from its parent: it follows every chunk down its chain.
@@ -126,8 +174,8 @@ func (c *commit) needChunks() error {
 			if int64(chain[0].Size) != e.Size {
 				return fault.Errorf(fault.ErrCorrupt, "the tree gives chunk %s %d bytes, and it has %d", e.ID.Short(), e.Size, chain[0].Size)
 			}
-			for _, link := range chain {
-				c.needed[link.Pack] = 0
+			if err := c.needChain(chain); err != nil {
+				return err
 			}
 			if err := c.noteDirect(chain[0]); err != nil {
 				return err
@@ -136,6 +184,19 @@ func (c *commit) needChunks() error {
 	}
 	if len(lacking) > 0 {
 		return &IncompleteError{lacking}
+	}
+	return nil
+}
+
+// needChain notes the packs of a chain's links, and of their factors.
+func (c *commit) needChain(chain []index.Copy) error {
+	for _, link := range chain {
+		c.needed[link.Pack] = 0
+		if factors, err := c.FactorsCopy(&link.Entry); err != nil {
+			return err
+		} else if factors != nil {
+			c.needed[factors.Pack] = 0
+		}
 	}
 	return nil
 }
@@ -164,7 +225,11 @@ func (w *Writer) ownChain(id merkle.ID) ([]index.Copy, error) {
 		if own.Depth == 0 {
 			return []index.Copy{*own}, nil
 		}
-		if chain, err := w.chainBelow(own.Base(), int(own.Depth), []index.Copy{*own}); !errors.Is(err, fault.ErrCorrupt) {
+		chain, err := w.chainBelow(own.Base(), int(own.Depth), []index.Copy{*own})
+		if err == nil {
+			_, err = w.FactorsCopy(&own.Entry)
+		}
+		if !errors.Is(err, fault.ErrCorrupt) {
 			return chain, err
 		}
 	}
@@ -227,13 +292,15 @@ func (c *commit) need(key pack.Key, encode func() ([]byte, error)) error {
 }
 
 // probe learns each pack's size, and avoids those whose last byte cannot be read now.
-func (c *commit) probe(names []pack.Name) error {
+// It reports whether the index still knew them all.
+func (c *commit) probe(names []pack.Name) (known bool, err error) {
 	sizes := make([]int64, len(names))
 	own := map[pack.Name]*writtenPack{}
+	var unknown atomic.Bool
 	for _, p := range c.packs {
 		own[p.Name] = p
 	}
-	err := work.EachOn(c.ctx, parallelReads, len(names), func(_ *struct{}, i int) error {
+	err = work.EachOn(c.ctx, parallelReads, len(names), func(_ *struct{}, i int) error {
 		if p := own[names[i]]; p != nil {
 			if sizes[i] = p.Size; !p.published {
 				return nil
@@ -245,7 +312,14 @@ func (c *commit) probe(names []pack.Name) error {
 		}); err != nil {
 			return err
 		}
+		if sizes[i] == 0 { // another process is rebuilding the index
+			unknown.Store(true)
+			return nil
+		}
 		err := pack.Probe(c.ctx, c.repo.backend, names[i], sizes[i])
+		if errors.Is(err, fault.ErrCorrupt) {
+			c.repo.mark(c.ctx, place{pack: names[i]})
+		}
 		if isLoss(err) {
 			c.avoid(place{pack: names[i]}, fault.Errorf(fault.ErrCorrupt, "pack %s is missing or cut short", names[i]))
 			return nil
@@ -255,11 +329,12 @@ func (c *commit) probe(names []pack.Name) error {
 	for i, name := range names {
 		c.needed[name] = sizes[i]
 	}
-	return err
+	return !unknown.Load(), err
 }
 
-func (c *commit) record(about catalog.About) *catalog.Record {
+func (c *commit) record(about catalog.About, entry int) *catalog.Record {
 	r := &catalog.Record{Root: c.version.Root, Size: c.version.Size(), About: about, Packs: maps.Clone(c.needed), BasePacks: maps.Clone(c.needed)}
+	r.Name, r.Entry, r.EntryTags = c.as.Name, entry, c.as.Tags
 	maps.DeleteFunc(r.Packs, func(name pack.Name, _ int64) bool { return !c.direct[name] })
 	maps.DeleteFunc(r.BasePacks, func(name pack.Name, _ int64) bool { return c.direct[name] })
 	return r
@@ -268,7 +343,11 @@ func (c *commit) record(about catalog.About) *catalog.Record {
 // appendLog writes the version's record, then the log entry that makes it exist.
 func (c *commit) appendLog() error {
 	root, record := c.version.Root, ""
-	return c.repo.catalog.Append(c.ctx, c.as.Name, func(m *catalog.Model) (*catalog.Entry, error) {
+	inDoubt := false
+	err := c.repo.catalog.Append(c.ctx, c.as.Name, func(m *catalog.Model) (*catalog.Entry, error) {
+		if inDoubt = false; slices.Contains(m.Fenced, c.under) {
+			return nil, errFenced
+		}
 		if err := m.CheckTags(root, c.as.Tags, c.as.Force); err != nil {
 			return nil, err
 		}
@@ -287,13 +366,18 @@ func (c *commit) appendLog() error {
 			}
 			return &catalog.Entry{Op: catalog.OpTag, Root: root, Tags: c.as.Tags}, nil
 		}
-		if record == "" {
+		if inDoubt = true; record == "" {
 			var err error
-			record, err = c.repo.catalog.PutRecord(c.ctx, c.owner, c.record(about))
+			record, err = c.repo.catalog.PutRecord(c.ctx, c.owner, c.record(about, m.Entries+1))
 			if err != nil {
 				return nil, c.fail(err)
 			}
 		}
 		return &catalog.Entry{Op: catalog.OpAdd, Root: root, Record: record, Tags: c.as.Tags}, nil
 	})
+	// An entry whose writing failed may yet land, so its claim stays until gc fences it off.
+	if err != nil && inDoubt {
+		c.claims = slices.DeleteFunc(c.claims, func(name string) bool { return name == c.under })
+	}
+	return err
 }

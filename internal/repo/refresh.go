@@ -97,10 +97,40 @@ func (r *Repo) Refresh(ctx context.Context) error {
 	})
 }
 
-// Rebuild makes the index anew from the packs.
+// Rebuild makes the index anew from the packs. Where there is room for both, the
+// old one serves until the new one is complete.
 func (r *Repo) Rebuild(ctx context.Context) error {
-	if x := r.index.Load(); x != nil {
+	x := r.index.Load()
+	if x == nil {
+		return nil
+	}
+	r.mu.Lock()
+	err := x.Replace(func(fresh *index.Index) error {
+		if err := r.fill(ctx, fresh); err != nil {
+			return err
+		}
+		return r.carryOver(ctx, x, fresh)
+	})
+	r.mu.Unlock()
+	if errors.Is(err, index.ErrFailed) {
 		return r.replaceIndex(ctx, x, index.ErrDamaged)
+	}
+	return err
+}
+
+// carryOver keeps what the old index knew of packs whose tables have become
+// unreadable. Nothing else does, and their chunks may well be sound.
+func (r *Repo) carryOver(ctx context.Context, old, fresh *index.Index) error {
+	unread, err := r.listPacks(ctx)
+	if err != nil {
+		return err
+	}
+	read, err := fresh.Packs()
+	if maps.DeleteFunc(unread, func(name pack.Name, _ int64) bool { return read[name].Size > 0 }); err != nil || len(unread) == 0 {
+		return err
+	}
+	if remembered, err := old.Remembered(slices.Collect(maps.Keys(unread))); err == nil {
+		return fresh.Add(remembered)
 	}
 	return nil
 }

@@ -36,6 +36,8 @@ const FormatVersion = 1
 
 const formatFile = "format"
 
+const repairHint = "run `mstore repair`"
+
 type format struct {
 	Version int    `json:"mstore"`
 	ID      string `json:"id"` // tells the indexes of different stores apart
@@ -47,6 +49,8 @@ type Repo struct {
 	backend  backend.Backend
 	catalog  *catalog.Catalog
 	blocks   *blockCache // nil unless the backend is distant
+	uncached bool        // the index is new, and this Repo's own
+	unmarked bool        // damage that is found is not marked in the store
 
 	learning          sync.Mutex // makes a second miss wait for what the first is learning
 	probed            sync.Once
@@ -86,8 +90,11 @@ func OpenBackend(ctx context.Context, location string, b backend.Backend) (*Repo
 	if strings.Contains(location, "://") {
 		r.blocks = newBlockCache(b)
 	}
-	_, err := r.Exists(ctx)
-	return r, err
+	// Every use but a repair meets a damaged format file again.
+	if _, err := r.Exists(ctx); err != nil && !errors.Is(err, fault.ErrCorrupt) {
+		return nil, err
+	}
+	return r, nil
 }
 
 // Close lets go of the index.
@@ -119,7 +126,7 @@ func (r *Repo) Warnings() []string {
 
 // probeConditions writes one name twice. The second write must be refused.
 func (r *Repo) probeConditions(ctx context.Context) {
-	name := backend.TempDir + "/" + rand.Text()
+	name := backend.TempName()
 	if backend.Put(ctx, r.backend, name, []byte("1")) == nil {
 		r.ignoresConditions.Store(backend.Put(ctx, r.backend, name, []byte("2")) == nil)
 		_ = r.backend.Delete(ctx, name)
@@ -172,7 +179,7 @@ func (r *Repo) CheckIsStore(ctx context.Context) error {
 		return err
 	}
 	if slices.ContainsFunc(infos, func(i backend.Info) bool { return i.Name == pack.Dir }) {
-		return fault.Errorf(fault.ErrCorrupt, "the store in %s has lost its file %q", r.location, formatFile)
+		return fault.WithHint(fault.Errorf(fault.ErrCorrupt, "the store in %s has lost its file %q", r.location, formatFile), repairHint)
 	}
 	for _, info := range infos {
 		if info.Name != backend.TempDir && info.Name != "lost+found" && !strings.HasPrefix(info.Name, ".") {
@@ -207,22 +214,41 @@ func (f Found) Tags() []string { return f.Model.TagsByRoot()[f.Root] }
 
 // Resolve finds the version that ref names, and readies the index for reading it.
 func (r *Repo) Resolve(ctx context.Context, ref catalog.Ref) (Found, error) {
-	m, err := r.Model(ctx, ref.Name)
+	var record *catalog.Record
+	m, err := r.WithModel(ctx, ref.Name, func(m *catalog.Model) error {
+		v, err := m.Resolve(ref)
+		if err != nil {
+			return fmt.Errorf("%w in %s", err, r.location)
+		}
+		if record, err = r.catalog.Record(ctx, v); err != nil {
+			return fmt.Errorf("%s: %w", ref, err)
+		}
+		return nil
+	})
 	if err != nil {
 		return Found{}, err
-	}
-	v, err := m.Resolve(ref)
-	if err != nil {
-		return Found{}, fmt.Errorf("%w in %s", err, r.location)
-	}
-	record, err := r.catalog.Record(ctx, v)
-	if err != nil {
-		return Found{}, fmt.Errorf("%s: %w", ref, err)
 	}
 	r.mu.Lock()
 	maps.Copy(r.hinted, record.BasePacks)
 	r.mu.Unlock()
 	return Found{m, record}, r.learn(ctx, record.Packs)
+}
+
+// WithModel runs read on a model that has versions. If read finds damage and the
+// log has moved on, gc may have taken what it was after, so it runs again.
+func (r *Repo) WithModel(ctx context.Context, name string, read func(*catalog.Model) error) (*catalog.Model, error) {
+	var damage error
+	for entries := 0; ; {
+		m, err := r.Model(ctx, name)
+		if err != nil {
+			return nil, err
+		} else if m.Entries == entries {
+			return nil, damage
+		}
+		if entries, damage = m.Entries, read(m); !errors.Is(damage, fault.ErrCorrupt) {
+			return m, damage
+		}
+	}
 }
 
 // Model returns a model that has versions, or ErrNotFound.

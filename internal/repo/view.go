@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 
@@ -43,10 +44,28 @@ func (r *Repo) View(ctx context.Context) *View {
 // Repo returns the store that is being read.
 func (v *View) Repo() *Repo { return v.repo }
 
+// avoid makes the View do without a place. A copy that has proved damaged is
+// marked in the store too, so that the next writer with good bytes replaces it.
 func (v *View) avoid(p place, why error) {
+	if v.shun(p, why) && p.offset != 0 {
+		v.repo.mark(v.ctx, p)
+	}
+}
+
+// shun is avoid for this View alone. It reports whether the place is new to it.
+func (v *View) shun(p place, why error) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	known := v.avoided[p] != nil
 	v.avoided[p] = why
+	return !known
+}
+
+// shunned returns the places that the View does without, and why.
+func (v *View) shunned() map[place]error {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	return maps.Clone(v.avoided)
 }
 
 // usable removes the avoided copies, and gives the reason for one of them.
@@ -94,7 +113,11 @@ func (v *View) persist(read func() error) error {
 		v.rebuild.Do(func() { err = v.repo.Rebuild(ctx) })
 		return err
 	}
-	for _, reload := range []func(context.Context) error{v.repo.learnHinted, v.repo.Refresh, v.repo.Refresh, rebuild} {
+	reloads := []func(context.Context) error{v.repo.learnHinted, v.repo.Refresh, v.repo.Refresh, rebuild}
+	if v.repo.uncached {
+		reloads = reloads[:len(reloads)-1]
+	}
+	for _, reload := range reloads {
 		if !errors.Is(err, fault.ErrCorrupt) {
 			break
 		}

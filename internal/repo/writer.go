@@ -39,7 +39,9 @@ type Writer struct {
 	*View
 	owner    pack.Owner
 	transfer merkle.ID // the root that is being received, or zero
-	claims   []string
+	eager    bool      // each pack appears as soon as it is full
+	claims   []string  // to release
+	claimed  int       // how many it has made
 
 	flushing errgroup.Group
 
@@ -78,11 +80,18 @@ func (r *Repo) NewTransfer(ctx context.Context, root merkle.ID) (*Writer, error)
 	if err := r.Refresh(ctx); err != nil {
 		return nil, err
 	}
-	w := &Writer{View: r.View(ctx), transfer: root, written: map[pack.Key]*index.Copy{}}
+	w := r.newWriter(ctx)
+	w.transfer, w.eager = root, w.eager || !root.IsZero()
+	return w, w.AvoidDoomed()
+}
+
+// newWriter touches neither the store nor the index.
+func (r *Repo) newWriter(ctx context.Context) *Writer {
+	w := &Writer{View: r.View(ctx), eager: r.Distant(), written: map[pack.Key]*index.Copy{}}
 	w.spares, w.sketches = map[merkle.ID]pack.Name{}, map[merkle.ID]*sketch.Sketch{}
 	_, _ = rand.Read(w.owner[:])
 	w.flushing.SetLimit(2)
-	return w, w.AvoidDoomed()
+	return w
 }
 
 // StoredBytes returns the size of the packs that the Writer has finished.
@@ -174,7 +183,7 @@ func (w *Writer) fail(err error) error {
 func (w *Writer) flush(p *writtenPack) {
 	w.flushing.Go(func() error {
 		err := p.Upload.Flush()
-		if err == nil && !w.transfer.IsZero() {
+		if err == nil && w.eager {
 			err = p.Upload.Publish()
 			p.published = err == nil
 		}

@@ -3,6 +3,7 @@
 package backend
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"syscall"
@@ -14,3 +15,6 @@ func joinGroup(path string, top fs.FileInfo) {
 		_ = os.Chown(path, -1, int(stat.Gid))
 	}
 }
+
+// IsFull reports whether a write failed for lack of space or quota.
+func IsFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"mstore/internal/text"
+	"mstore/store"
+)
+
+func (a *app) rm() *cobra.Command {
+	var where keeperFlags
+	var opts store.RemoveOptions
+	cmd := &cobra.Command{
+		Use:   "rm REF...",
+		Short: "Remove tags and versions",
+		Long: `Remove the tag NAME:TAG, and with its last tag the version; or the version NAME@ROOT.
+The tag latest keeps no version alive, and moves to the newest that is left.
+
+Other versions are never harmed, even if they are deltas against this one.
+The space comes back with mstore gc.`,
+		Example: `  mstore rm run:step-100 run:step-200
+  mstore rm run@3f9c2a71
+  mstore rm --all old-run --remote gpu1:models`,
+		Args:              takes(1, -1),
+		ValidArgsFunction: a.completeRefs,
+		RunE: a.withKeeper(&where, func(ctx context.Context, k keeper, args []string) error {
+			removed, err := k.Remove(ctx, args, opts)
+			if err != nil {
+				return err
+			}
+			return a.printRemoved(removed, opts.DryRun)
+		}),
+	}
+	cmd.Flags().BoolVar(&opts.All, "all", false, "let a bare NAME mean all its versions")
+	cmd.Flags().BoolVarP(&opts.DryRun, "dry-run", "n", false, "only say what would go")
+	where.register(cmd.Flags())
+	return cmd
+}
+
+func (a *app) printRemoved(r *store.Removed, dryRun bool) error {
+	var roots []string
+	for _, v := range r.Versions {
+		roots = append(roots, v.Root.String())
+	}
+	return result(a, r, roots, func() {
+		removed, untagged := "removed", "untagged"
+		if dryRun {
+			removed, untagged = "would remove", "would untag"
+		}
+		for _, tag := range r.Untagged {
+			a.printf("%s %s", untagged, tag)
+		}
+		for _, v := range r.Versions {
+			a.printf("%s %s  %s", removed, v.Ref, v.Root.Short())
+		}
+		if len(roots) > 0 && !dryRun {
+			a.printf("%s left; `mstore gc` frees the space", text.Count(r.Kept, "version"))
+		} else {
+			a.printf("%s left", text.Count(r.Kept, "version"))
+		}
+	})
+}

@@ -1,0 +1,252 @@
+package repo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"mstore/internal/backend"
+	"mstore/internal/catalog"
+	"mstore/internal/fault"
+	"mstore/internal/pack"
+	"mstore/internal/text"
+	"mstore/internal/work"
+)
+
+// GCOptions are those of store.GC.
+type GCOptions struct {
+	DryRun, Unfinished bool
+	Progress           work.Progress
+}
+
+// Collected is the result of store.GC.
+type Collected struct {
+	FreedBytes, StoredBytes, WrittenBytes int64
+	DeletedPacks, RecodedChunks           int
+	Notes                                 []string
+}
+
+// A collector is one run of gc.
+type collector struct {
+	*inventory
+	GCOptions
+	Collected
+}
+
+// GC frees what no version needs.
+func (r *Repo) GC(ctx context.Context, opts GCOptions) (*Collected, error) {
+	if ok, err := r.existsOrIsEmpty(ctx); !ok {
+		return &Collected{}, err
+	}
+	c := &collector{inventory: r.newInventory(ctx), GCOptions: opts}
+	// Deleting comes first, and makes the room for rewriting.
+	for _, step := range []func() error{c.plan, c.clearTemp, c.dropAbandoned, c.deleteDead, c.rewrite, c.tidy} {
+		if err := step(); errors.Is(err, fault.ErrCorrupt) {
+			return nil, fault.WithHint(fmt.Errorf("gc stopped, to be safe: %w", err), "run `mstore verify`, then `mstore repair`")
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	c.StoredBytes = c.packBytes()
+	if waiting := c.sorted(func(s *shelf) bool { return s.claimed && s.kept == 0 }); len(waiting) > 0 {
+		c.Notes = append(c.Notes, fmt.Sprintf("kept %s for writes and transfers that have not finished; --unfinished frees that too", text.Bytes(totalSize(waiting))))
+	}
+	return &c.Collected, nil
+}
+
+// existsOrIsEmpty is Exists, with an error for a place that has something other than a store.
+func (r *Repo) existsOrIsEmpty(ctx context.Context) (bool, error) {
+	if err := r.CheckIsStore(ctx); err != nil {
+		return false, err
+	}
+	return r.Exists(ctx)
+}
+
+// plan brings the inventory up to date and chooses what to keep. It fails if anything is unreadable.
+func (c *collector) plan() error {
+	// Beside other processes a look at the store can be torn. Damage is what stays the same.
+	var damage error
+	for last := ""; ; {
+		if err := c.update(); err != nil {
+			return err
+		}
+		if damage = c.findDamage(); !errors.Is(damage, fault.ErrCorrupt) {
+			return damage
+		}
+		now := c.fingerprint()
+		if now == last {
+			return damage
+		}
+		last = now
+	}
+}
+
+// fingerprint changes when a log or the set of packs does.
+func (inv *inventory) fingerprint() string {
+	var b strings.Builder
+	for _, m := range inv.models {
+		fmt.Fprintln(&b, m.Name, m.Entries)
+	}
+	for _, s := range inv.sorted(func(*shelf) bool { return true }) {
+		b.Write(s.name[:])
+	}
+	return b.String()
+}
+
+func (c *collector) findDamage() error {
+	if damaged := c.sorted(func(s *shelf) bool { return s.damage != nil }); len(damaged) > 0 {
+		return damaged[0].damage
+	}
+	if broken := c.choose(noShelf); len(broken) > 0 {
+		return fault.Errorf(fault.ErrCorrupt, "%s %s, which a version needs, is damaged or missing", broken[0].Kind, broken[0].ID.Short())
+	}
+	orphans, err := c.orphans()
+	if len(orphans) > 0 {
+		return orphans[0].damage()
+	}
+	return err
+}
+
+// clearTemp deletes the files that were never published. Should their writer be alive after all, it fails.
+func (c *collector) clearTemp() error {
+	infos, err := c.repo.backend.List(c.ctx, backend.TempDir)
+	for _, info := range infos {
+		if by := backend.TempStamp(info.Name); !strings.HasPrefix(info.Name, ".") && (c.Unfinished || by.Ended() || by.OlderThan(claimLife)) {
+			if err := c.delete(backend.TempDir + "/" + info.Name); err != nil {
+				return err
+			}
+			c.FreedBytes += info.Size
+		}
+	}
+	return err
+}
+
+func (c *collector) delete(name string) error {
+	if c.DryRun {
+		return nil
+	}
+	return c.repo.backend.Delete(c.ctx, name)
+}
+
+// dropAbandoned drops the claims whose writers seem dead. That is a guess, so a
+// fence in the log first takes the claim's power away: a writer that wakes up
+// meets the fence, and claims again.
+func (c *collector) dropAbandoned() error {
+	for _, file := range slices.Sorted(maps.Keys(c.claims)) {
+		cl := c.claims[file]
+		if !c.Unfinished && !cl.abandoned() {
+			continue
+		}
+		if cl.Name != "" && !c.DryRun {
+			err := c.repo.Append(c.ctx, cl.Name, func(m *catalog.Model) (*catalog.Entry, error) {
+				if slices.Contains(m.Fenced, file) {
+					return nil, nil
+				}
+				return &catalog.Entry{Op: catalog.OpFence, Claim: file}, nil
+			})
+			if err != nil {
+				return err
+			}
+		}
+		if err := c.delete(claimDir + "/" + file); err != nil {
+			return err
+		}
+		delete(c.claims, file)
+	}
+	c.noteOthers()
+	return nil
+}
+
+// deleteDead deletes the packs that have nothing to keep.
+func (c *collector) deleteDead() (err error) {
+	dead := c.sorted(func(s *shelf) bool { return s.kept == 0 && !s.claimed })
+	if c.DryRun {
+		for _, s := range dead {
+			c.drop(s)
+		}
+	} else if len(dead) > 0 {
+		if dead, err = c.sweep(dead); err == nil {
+			err = c.plan()
+		}
+	}
+	c.FreedBytes, c.DeletedPacks = c.FreedBytes+totalSize(dead), c.DeletedPacks+len(dead)
+	return err
+}
+
+// rewrite recodes and repacks. On a full disk it goes on for as long as each try frees something.
+func (c *collector) rewrite() error {
+	for tight := false; ; tight = true {
+		before := c.FreedBytes
+		var full error
+		for _, stage := range []func(*rewriter) error{(*rewriter).recode, (*rewriter).repack} {
+			w := &rewriter{collector: c, tight: tight || full != nil}
+			err := w.run(stage)
+			if backend.IsFull(err) {
+				full = err
+			} else if err != nil {
+				return err
+			}
+			if err := c.deleteDead(); err != nil {
+				return err
+			}
+		}
+		if full == nil {
+			return nil
+		} else if tight && c.FreedBytes <= before {
+			c.Notes = append(c.Notes, "the disk is too full to rewrite what is left; gc can free more once there is some room")
+			return nil
+		}
+	}
+}
+
+// tidy deletes the small files that have served their purpose.
+func (c *collector) tidy() error {
+	if c.DryRun {
+		return nil
+	}
+	files := c.staleRecords()
+	for file, list := range c.lists {
+		if !slices.ContainsFunc(list.Packs, func(name pack.Name) bool { return c.shelves[name] != nil }) {
+			files = append(files, deleteDir+"/"+file)
+		}
+	}
+	if err := c.deleteFiles(append(files, c.staleMarks()...)); err != nil {
+		return err
+	}
+	if len(c.shelves) == 0 {
+		return errors.Join(c.repo.index.Load().Reset(), c.delete(reserveFile))
+	}
+	c.repo.keepReserve(c.ctx)
+	// The index never shrinks by itself.
+	due := int64(64 << 10)
+	for _, s := range c.shelves {
+		due += 200*int64(len(s.copies)) + 2*(s.size-s.chunksEnd)
+	}
+	if c.repo.index.Load().Size() > 4*due {
+		return c.repo.Rebuild(c.ctx)
+	}
+	return c.repo.Refresh(c.ctx)
+}
+
+// deleteFiles deletes files on the strength of the logs as they were last read.
+func (inv *inventory) deleteFiles(names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	if err := inv.settle(); err != nil {
+		return err
+	}
+	return work.EachOn(inv.ctx, parallelReads, len(names), func(_ *struct{}, i int) error { return inv.repo.backend.Delete(inv.ctx, names[i]) })
+}
+
+func (inv *inventory) staleMarks() (names []string) {
+	for p := range inv.marks {
+		if inv.shelves[p.pack] == nil {
+			names = append(names, p.markPath())
+		}
+	}
+	return names
+}

@@ -1,0 +1,283 @@
+package repo
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"mstore/internal/codec"
+	"mstore/internal/fault"
+	"mstore/internal/index"
+	"mstore/internal/pack"
+	"mstore/internal/source"
+	"mstore/internal/work"
+	"mstore/merkle"
+)
+
+// A Donor has good bytes for a repair. It leaves out what it lacks.
+type Donor interface {
+	Nodes(ctx context.Context, ids []merkle.ID) ([]*merkle.Node, error)
+	// Chunks calls keep from many goroutines, with bytes that it has checked against their ID.
+	Chunks(ctx context.Context, wants []Want, keep func(*source.Scratch, merkle.ID, codec.Chunk) error) error
+}
+
+// A Want is a chunk to fetch. Its size is 0 if nothing says what it is.
+type Want struct {
+	merkle.Chunk
+	Type codec.Type
+}
+
+// SourceDonor is the [Donor] that a source makes.
+type SourceDonor struct{ source.Source }
+
+// Nodes implements [Donor].
+func (d SourceDonor) Nodes(_ context.Context, ids []merkle.ID) (nodes []*merkle.Node, err error) {
+	for _, id := range ids {
+		if held, err := d.Holds(merkle.KindVersion, id); err != nil {
+			return nil, err
+		} else if n, err := d.Node(id); held && err == nil {
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes, nil
+}
+
+// Chunks implements [Donor].
+func (d SourceDonor) Chunks(ctx context.Context, wants []Want, keep func(*source.Scratch, merkle.ID, codec.Chunk) error) error {
+	return work.Each(ctx, len(wants), func(s *source.Scratch, i int) error {
+		if held, err := d.Holds(merkle.KindChunk, wants[i].ID); !held {
+			return err
+		}
+		c, err := d.Read(s, wants[i].ID, s.Plain)
+		s.Plain = c.Data
+		if ok, err := present(err); !ok {
+			return err
+		}
+		return keep(s, wants[i].ID, c)
+	})
+}
+
+// A healer replaces what versions need and the store has lost. It works from the
+// bottom up, since one good base may heal many deltas.
+type healer struct {
+	*repairer
+	scraps           map[pack.Key][]index.Copy // damaged copies
+	tried, flattened map[*object]bool
+}
+
+func (p *repairer) heal(scraps []index.Copy) error {
+	h := healer{p, map[pack.Key][]index.Copy{}, map[*object]bool{}, map[*object]bool{}}
+	for _, c := range scraps {
+		h.scraps[c.Key] = append(h.scraps[c.Key], c)
+	}
+	for {
+		lost, tooDeep := h.next()
+		if len(lost)+len(tooDeep) == 0 {
+			return nil
+		}
+		err := p.writing(func(w *Writer) error {
+			if err := h.flatten(w, tooDeep); err != nil {
+				return err
+			}
+			return h.replace(w, lost)
+		})
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// next returns the lowest objects that are worth a try: those with no whole copy,
+// and those whose whole copies lie deeper than a delta against them.
+func (h healer) next() (lost, tooDeep []*object) {
+	c := chooser{h.inventory, func(s *shelf) bool { return s.damage != nil }}
+	hasCopy := func(o *object, below int) bool {
+		best, _ := c.cheapest(o, below, c.priceOf)
+		return best != nil
+	}
+	open, queue := map[*object]bool{}, h.choose(c.barred)
+	for _, o := range queue {
+		open[o] = true
+	}
+	for i := 0; i < len(queue); i++ {
+		for _, copied := range queue[i].copies {
+			for n, need := range copied.needs {
+				if !copied.bad && hasCopy(need, anyDepth) && !hasCopy(need, copied.below(n)) && !h.flattened[need] {
+					h.flattened[need], tooDeep = true, append(tooDeep, need)
+				}
+			}
+		}
+		for _, need := range h.needs(queue[i]) {
+			if !open[need] && !hasCopy(need, anyDepth) {
+				open[need], queue = true, append(queue, need)
+			}
+		}
+	}
+	if len(tooDeep) > 0 {
+		return nil, tooDeep
+	}
+	queue = slices.DeleteFunc(queue, func(o *object) bool { return h.tried[o] })
+	lost = slices.DeleteFunc(slices.Clone(queue), func(o *object) bool {
+		return slices.ContainsFunc(h.needs(o), func(need *object) bool { return open[need] && !h.tried[need] })
+	})
+	if len(lost) == 0 {
+		lost = queue // each waits for another
+	}
+	for _, o := range lost {
+		h.tried[o] = true
+	}
+	return lost, nil
+}
+
+// needs returns what any copy of o needs, damaged or not.
+func (h healer) needs(o *object) (needs []*object) {
+	for _, copied := range o.copies {
+		needs = append(needs, copied.needs...)
+	}
+	for _, scrap := range h.scraps[o.Key] {
+		for _, key := range scrap.Needs {
+			needs = append(needs, h.object(key))
+		}
+	}
+	return needs
+}
+
+// flatten stores chunks again, each alone.
+func (h healer) flatten(w *Writer, chunks []*object) error {
+	var wants []Want
+	for _, o := range chunks {
+		wants = append(wants, Want{Chunk: merkle.Chunk{ID: o.ID}})
+	}
+	return SourceDonor{h.repo.View(h.ctx)}.Chunks(h.ctx, wants, func(s *source.Scratch, id merkle.ID, plain codec.Chunk) error {
+		_, err := w.Put(s, id, plain, merkle.ID{})
+		return err
+	})
+}
+
+// replace corrects a flipped bit where that is all, and asks the donor for the rest.
+func (h healer) replace(w *Writer, lost []*object) error {
+	corrected := make([]bool, len(lost))
+	err := work.Each(h.ctx, len(lost), func(s *source.Scratch, i int) (err error) {
+		for _, scrap := range h.scraps[lost[i].Key] {
+			if corrected[i], err = h.correct(w, s, scrap); corrected[i] || err != nil {
+				break
+			}
+		}
+		return err
+	})
+	var nodes []merkle.ID
+	chunks := map[merkle.ID]*object{}
+	for i, o := range lost {
+		switch {
+		case corrected[i]:
+			h.Corrected++
+		case o.Kind == pack.Node:
+			nodes = append(nodes, o.ID)
+		default:
+			chunks[o.ID] = o
+		}
+	}
+	if err != nil || h.donor == nil {
+		return err
+	}
+	if err := h.fetchNodes(w, nodes); err != nil {
+		return err
+	}
+	return h.fetchChunks(w, chunks)
+}
+
+func (h healer) correct(w *Writer, s *source.Scratch, c index.Copy) (bool, error) {
+	data, err := pack.Read(h.ctx, h.repo.backend, c.Pack, &c.Entry, nil)
+	if !errors.Is(err, fault.ErrCorrupt) || !pack.FlipBack(data, pack.Checksum(data), c.CRC) {
+		return false, nil
+	}
+	var sound bool
+	if c.Kind == pack.Node {
+		n, err := merkle.DecodeNode(data)
+		sound = err == nil && n.ID() == c.ID
+	} else if sound, err = w.decodes(s, &c.Entry, data); err != nil && !errors.Is(err, fault.ErrCorrupt) {
+		return false, err
+	}
+	if !sound {
+		return false, nil
+	}
+	return true, w.write(mainLane, c.Entry, data)
+}
+
+// decodes reports whether a payload gives the chunk of e. ErrCorrupt means that what it needs is unreadable.
+func (v *View) decodes(s *source.Scratch, e *pack.Entry, payload []byte) (bool, error) {
+	var base codec.Chunk
+	factors, err := v.factors(s, FactorsOf(e))
+	if err == nil && e.Depth > 0 {
+		base, err = v.readOnce(s, e.Base(), s.Base)
+		s.Base = base.Data
+	}
+	s.Plain = work.Sized(s.Plain, e.Size)
+	return err == nil && s.Expand(s.Plain, payload, base.Data, factors) == nil && merkle.Sum(s.Plain) == e.ID, err
+}
+
+func (h healer) fetchNodes(w *Writer, ids []merkle.ID) error {
+	nodes, err := h.donor.Nodes(h.ctx, ids)
+	for _, n := range nodes {
+		if err := w.write(mainLane, pack.Entry{Key: pack.Key{Kind: pack.Node, ID: n.ID()}}, n.Encode()); err != nil {
+			return err
+		}
+		h.Fetched++
+	}
+	return err
+}
+
+// fetchChunks stores each against the base that it had, where that is known.
+func (h healer) fetchChunks(w *Writer, chunks map[merkle.ID]*object) error {
+	if len(chunks) == 0 {
+		return nil
+	}
+	var wants []Want
+	var total int64
+	types, bases := h.typesOf(chunks), map[merkle.ID]merkle.ID{}
+	for id, o := range chunks {
+		want := Want{merkle.Chunk{ID: id, Size: int(o.size)}, types[id]}
+		known := h.scraps[o.Key]
+		for _, copied := range o.copies {
+			known = append(known, copied.copy())
+		}
+		if len(known) > 0 {
+			want.Size, want.Type, bases[id] = known[0].Size, known[0].Type, known[0].Base()
+		}
+		wants, total = append(wants, want), total+int64(want.Size)
+	}
+	var fetched atomic.Int64
+	meter := h.progress.Start("fetching", total)
+	err := h.donor.Chunks(h.ctx, wants, func(s *source.Scratch, id merkle.ID, plain codec.Chunk) error {
+		meter.Add(int64(len(plain.Data)))
+		fetched.Add(1)
+		_, err := w.Put(s, id, plain, bases[id])
+		return err
+	})
+	h.Fetched += int(fetched.Load())
+	return err
+}
+
+// typesOf looks in the trees for the types of chunks that have left no trace in a table.
+func (h healer) typesOf(chunks map[merkle.ID]*object) map[merkle.ID]codec.Type {
+	types := map[merkle.ID]codec.Type{}
+	if !slices.ContainsFunc(slices.Collect(maps.Values(chunks)), func(o *object) bool { return o.live && len(o.copies) == 0 }) {
+		return types
+	}
+	wanted := func(o *object) bool { return o.Kind == pack.Chunk && chunks[o.ID] != nil }
+	view := h.repo.View(h.ctx)
+	for _, o := range h.live {
+		// A long tensor lists its chunks in pages.
+		if o.chosen == nil || !slices.ContainsFunc(o.children, func(child *object) bool { return wanted(child) || slices.ContainsFunc(child.children, wanted) }) {
+			continue
+		}
+		if t, err := merkle.LoadTensor(view, o.ID); err == nil {
+			for _, c := range t.Chunks {
+				types[c.ID] = codec.TypeOf(t.DType)
+			}
+		}
+	}
+	return types
+}

@@ -1,0 +1,218 @@
+package repo
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"mstore/internal/backend"
+	"mstore/internal/catalog"
+	"mstore/internal/fault"
+	"mstore/internal/pack"
+	"mstore/internal/work"
+)
+
+// Mended is store.Mended.
+type Mended struct {
+	Files, Corrected, Fetched, DeletedPacks int
+	Losses                                  []string
+}
+
+// A repairer is one run of repair.
+type repairer struct {
+	*inventory
+	donor    Donor // or nil
+	progress work.Progress
+	Mended
+}
+
+// Repair mends what it can from the store itself, and the rest from donor, which
+// may be nil. It removes no version, and deletes a damaged pack only as gc would.
+func (r *Repo) Repair(ctx context.Context, donor Donor, progress work.Progress) (*Mended, error) {
+	p := &repairer{inventory: r.newInventory(ctx), donor: donor, progress: progress}
+	if err := p.mendFormat(); err != nil {
+		return nil, err
+	}
+	if ok, err := r.existsOrIsEmpty(ctx); !ok {
+		return &p.Mended, err
+	}
+	rebuild := func() error { return r.Rebuild(ctx) }
+	for _, step := range []func() error{p.dropDamagedNotices, p.mendLogs, rebuild, p.mendPacks, p.mendRecords} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	return &p.Mended, r.Refresh(ctx)
+}
+
+// mendFormat writes the format file again, where the rest looks like a store.
+func (p *repairer) mendFormat() error {
+	b := p.repo.backend
+	if _, err := backend.ReadSealed[format](p.ctx, b, formatFile); !isLoss(err) {
+		return err
+	}
+	f, ok, err := backend.Recover[format](p.ctx, b, formatFile)
+	if err != nil {
+		return err
+	}
+	if !ok {
+		packs, errPacks := p.repo.listPacks(p.ctx)
+		names, errNames := p.catalog.Names(p.ctx)
+		if err := cmp.Or(errPacks, errNames); err != nil || len(packs)+len(names) == 0 {
+			return err
+		}
+		f = format{FormatVersion, rand.Text()}
+	}
+	p.Files++
+	return backend.Mend(p.ctx, b, formatFile, f)
+}
+
+// dropDamagedNotices deletes unreadable claims and delete lists, which stop every writer or every gc.
+func (p *repairer) dropDamagedNotices() error {
+	for _, dir := range []string{claimDir, deleteDir} {
+		names, err := listFiles(p.ctx, p.repo.backend, dir)
+		if err != nil {
+			return err
+		}
+		for _, name := range names {
+			_, err := backend.ReadSealed[struct{}](p.ctx, p.repo.backend, dir+"/"+name)
+			if errors.Is(err, fault.ErrCorrupt) {
+				p.Files++
+				err = p.repo.backend.Delete(p.ctx, dir+"/"+name)
+			}
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// mendLogs fills each gap in a log, and puts back a lost end. An entry that added
+// a version can be written again from its record.
+func (p *repairer) mendLogs() error {
+	if err := cmp.Or(p.readRecords(), p.readClaims()); err != nil {
+		return err
+	}
+	names, err := p.catalog.Names(p.ctx)
+	if err != nil {
+		return err
+	}
+	audits, cited := map[string]*catalog.Audit{}, map[string]bool{}
+	for _, name := range names {
+		if audits[name], err = p.recoverLog(name); err != nil {
+			return err
+		}
+		p.models = append(p.models, audits[name].Model)
+		for _, e := range audits[name].Log {
+			cited[e.Record] = true
+		}
+	}
+	stale, err := p.readStale()
+	if err != nil {
+		return err
+	}
+	uncited := map[string][]orphan{}
+	for _, o := range stale {
+		if !cited[o.file] && catalog.CheckName(o.Name) == nil {
+			uncited[o.Name], cited[o.file] = append(uncited[o.Name], o), true
+			if audits[o.Name] == nil {
+				audits[o.Name], names = &catalog.Audit{}, append(names, o.Name)
+			}
+		}
+	}
+	for _, name := range names {
+		if err := p.fillGaps(name, audits[name], uncited[name]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// recoverLog corrects the entries in which one bit has flipped.
+func (p *repairer) recoverLog(name string) (*catalog.Audit, error) {
+	audit, err := p.catalog.Audit(p.ctx, name)
+	if err != nil || len(audit.Gaps) == 0 {
+		return audit, err
+	}
+	for n := range audit.Gaps {
+		if ok, err := p.catalog.RecoverEntry(p.ctx, name, n); err != nil {
+			return nil, err
+		} else if ok {
+			p.Files++
+		}
+	}
+	return p.catalog.Audit(p.ctx, name)
+}
+
+// fillGaps takes records in the order of their entries. A writer that lost a race
+// gave its record a lower number than its entry then got.
+func (p *repairer) fillGaps(name string, audit *catalog.Audit, records []orphan) error {
+	gaps := audit.GapNumbers()
+	for n := len(audit.Log) + 1; len(records) > 0 && n <= records[len(records)-1].Entry; n++ {
+		gaps = append(gaps, n)
+	}
+	for _, n := range gaps {
+		e := catalog.Entry{Op: catalog.OpLost}
+		if fits, _ := slices.BinarySearchFunc(records, n+1, func(o orphan, n int) int { return cmp.Compare(o.Entry, n) }); fits > 0 {
+			o := records[fits-1]
+			e = catalog.Entry{Op: catalog.OpAdd, Root: o.Root, Record: o.file, Tags: o.EntryTags, Time: o.Created}
+			records = slices.Delete(records, fits-1, fits)
+		} else {
+			p.Losses = append(p.Losses, fmt.Sprintf("entry %d in the log of %s is lost: a tag or a removal may have been undone", n, name))
+		}
+		if err := p.catalog.MendEntry(p.ctx, name, n, e); err != nil {
+			return err
+		}
+		p.Files++
+	}
+	return nil
+}
+
+// mendRecords gives every version a readable record, and deletes damaged ones that none has.
+func (p *repairer) mendRecords() error {
+	for _, m := range p.models {
+		errs := make([]error, len(m.Versions))
+		err := work.EachOn(p.ctx, parallelReads, len(errs), func(_ *struct{}, i int) error {
+			if _, errs[i] = p.catalog.Record(p.ctx, &m.Versions[i]); errors.Is(errs[i], fault.ErrCorrupt) {
+				return nil
+			}
+			return errs[i]
+		})
+		for i := 0; i < len(errs) && err == nil; i++ {
+			if errs[i] != nil {
+				err = p.mendRecord(m, m.Versions[i])
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	damaged, err := p.damagedRecords()
+	if p.Files += len(damaged); err != nil {
+		return err
+	}
+	return p.deleteFiles(append(damaged, p.staleMarks()...))
+}
+
+func (p *repairer) mendRecord(m *catalog.Model, v catalog.Version) error {
+	name := catalog.RecordDir + "/" + v.Record
+	record, ok, err := backend.Recover[catalog.Record](p.ctx, p.repo.backend, name)
+	if err != nil {
+		return err
+	}
+	if !ok {
+		root := p.objects[pack.Key{Kind: pack.Node, ID: v.Root}]
+		if len(root.children) != 2 {
+			return nil // without its tree there is nothing to say
+		}
+		record = catalog.Record{Root: v.Root, Size: root.children[1].size, About: catalog.About{Created: v.Added}}
+		p.Losses = append(p.Losses, fmt.Sprintf("%s has lost its message, labels and executable bits", m.RefTo(v.Root)))
+	}
+	p.Files++
+	return backend.Mend(p.ctx, p.repo.backend, name, record)
+}

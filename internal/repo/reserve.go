@@ -1,0 +1,44 @@
+package repo
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io/fs"
+
+	"mstore/internal/backend"
+	"mstore/internal/catalog"
+)
+
+// Freeing space starts with writing a little: a log entry, or a delete list. On
+// a full disk the reserve file gives up its room for that.
+const (
+	reserveFile = "reserve"
+	reserveSize = 128 << 10
+)
+
+// keepReserve puts the reserve in place if it can.
+func (r *Repo) keepReserve(ctx context.Context) {
+	if !r.Distant() && errors.Is(r.backend.ReadAt(ctx, reserveFile, make([]byte, 1), 0), fs.ErrNotExist) {
+		filler := make([]byte, reserveSize)
+		_, _ = rand.Read(filler) // so that no file system compresses it
+		_ = backend.Put(ctx, r.backend, reserveFile, filler)
+	}
+}
+
+// makingRoom runs write. While the disk is full it gives up the reserve, and then the index.
+func (r *Repo) makingRoom(ctx context.Context, write func() error) error {
+	err := write()
+	if backend.IsFull(err) && r.backend.Delete(ctx, reserveFile) == nil {
+		err = write()
+	}
+	if x := r.index.Load(); backend.IsFull(err) && x != nil && x.Reset() == nil {
+		err = write()
+	}
+	return err
+}
+
+// Append is [catalog.Catalog.Append] for an entry that must get through on a full disk.
+func (r *Repo) Append(ctx context.Context, name string, decide func(*catalog.Model) (*catalog.Entry, error)) error {
+	return r.makingRoom(ctx, func() error { return r.catalog.Append(ctx, name, decide) })
+}

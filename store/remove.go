@@ -1,0 +1,145 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"mstore/internal/catalog"
+	"mstore/internal/fault"
+	"mstore/merkle"
+)
+
+// RemoveOptions adjust [Store.Remove].
+type RemoveOptions struct {
+	All    bool // a bare NAME means all its versions
+	DryRun bool // work out the result, and change nothing
+}
+
+// Removed is what [Store.Remove] or [Store.Prune] took away. Their data stays until [Store.GC].
+type Removed struct {
+	Versions []RemovedVersion `json:"removed"`
+	Untagged []string         `json:"untagged"` // NAME:TAG, of versions that stay
+	Kept     int              `json:"kept"`     // how many versions those models still have
+}
+
+// A RemovedVersion is a version that a model no longer has.
+type RemovedVersion struct {
+	Ref  string    `json:"ref"`
+	Root merkle.ID `json:"root"`
+	Tags []string  `json:"tags"`
+}
+
+// A removal decides, from a model as it is, which tags and versions go.
+type removal struct {
+	name   string
+	decide func(*catalog.Model) (tags []string, roots []merkle.ID, err error)
+}
+
+// Remove removes NAME@ROOT, or the tag NAME:TAG and with its last tag the version.
+// The tag latest keeps no version alive, and moves to the newest that is left.
+// If any ref is wrong, nothing is removed.
+func (s *Store) Remove(ctx context.Context, refs []string, opts RemoveOptions) (*Removed, error) {
+	var removals []removal
+	byName := map[string][]catalog.Ref{}
+	for _, text := range refs {
+		ref, err := catalog.ParseRef(text)
+		if err != nil {
+			return nil, err
+		}
+		if ref.Tag+ref.Root == "" && !opts.All {
+			return nil, fault.WithHint(fault.Errorf(ErrUsage, "%s names a whole model", ref), fmt.Sprintf("remove one version with %s:TAG, or every version with --all", ref))
+		}
+		if byName[ref.Name] = append(byName[ref.Name], ref); len(byName[ref.Name]) == 1 {
+			removals = append(removals, removal{ref.Name, func(m *catalog.Model) ([]string, []merkle.ID, error) { return removing(m, byName[m.Name]) }})
+		}
+	}
+	removed, err := s.remove(ctx, removals, true)
+	if err != nil || opts.DryRun {
+		return removed, err
+	}
+	return s.remove(ctx, removals, false)
+}
+
+// removing returns the tags and versions that go with refs.
+func removing(m *catalog.Model, refs []catalog.Ref) (tags []string, roots []merkle.ID, err error) {
+	named := map[string]bool{catalog.Latest: true}
+	for _, ref := range refs {
+		named[ref.Tag] = true
+	}
+	tagsOf := m.TagsByRoot()
+	for _, ref := range refs {
+		v, err := m.Resolve(ref)
+		if err != nil {
+			return nil, nil, err
+		}
+		others := slices.DeleteFunc(slices.Clone(tagsOf[v.Root]), func(tag string) bool { return named[tag] })
+		switch {
+		case ref.Tag+ref.Root == "":
+			for _, v := range m.Versions {
+				roots = append(roots, v.Root)
+			}
+		case ref.Root != "" || len(others) == 0:
+			roots = append(roots, v.Root)
+		case ref.Tag == catalog.Latest:
+			err := fault.Errorf(ErrUsage, "%s is also tagged %s", ref, strings.Join(others, ", "))
+			return nil, nil, fault.WithHint(err, fmt.Sprintf("remove the version with %s@%s, or move latest with `mstore tag`", m.Name, v.Root.Short()))
+		default:
+			tags = append(tags, ref.Tag)
+		}
+	}
+	return tags, roots, nil
+}
+
+// remove writes one log entry for each model. It decides again if another writer gets in first.
+func (s *Store) remove(ctx context.Context, removals []removal, dryRun bool) (*Removed, error) {
+	all := &Removed{Versions: []RemovedVersion{}, Untagged: []string{}}
+	for _, r := range removals {
+		m, err := s.repo().Model(ctx, r.name)
+		if err != nil {
+			return nil, err
+		}
+		var one Removed
+		decide := func(m *catalog.Model) (*catalog.Entry, error) {
+			tags, roots, err := r.decide(m)
+			var e *catalog.Entry
+			one, e = removalOf(m, tags, roots)
+			return e, err
+		}
+		if dryRun {
+			_, err = decide(m)
+		} else {
+			err = s.repo().Append(ctx, r.name, decide)
+		}
+		if err != nil {
+			return nil, err
+		}
+		all.Versions, all.Untagged, all.Kept = append(all.Versions, one.Versions...), append(all.Untagged, one.Untagged...), all.Kept+one.Kept
+	}
+	return all, nil
+}
+
+// removalOf returns the report and the log entry, which is nil if nothing goes.
+func removalOf(m *catalog.Model, tags []string, roots []merkle.ID) (r Removed, _ *catalog.Entry) {
+	gone := map[merkle.ID]bool{}
+	for _, root := range roots {
+		gone[root] = true
+	}
+	e, tagsOf := &catalog.Entry{Op: catalog.OpRemove}, m.TagsByRoot()
+	for _, v := range m.Versions {
+		if gone[v.Root] {
+			ref := catalog.RefAmong(m.Name, v.Root, slices.DeleteFunc(slices.Clone(tagsOf[v.Root]), func(tag string) bool { return tag == catalog.Latest }))
+			e.Roots, r.Versions = append(e.Roots, v.Root), append(r.Versions, RemovedVersion{ref.String(), v.Root, append([]string{}, tagsOf[v.Root]...)})
+		}
+	}
+	for _, tag := range slices.Compact(slices.Sorted(slices.Values(tags))) {
+		if !gone[m.Tags[tag]] {
+			e.Tags, r.Untagged = append(e.Tags, tag), append(r.Untagged, m.Name+":"+tag)
+		}
+	}
+	if r.Kept = len(m.Versions) - len(e.Roots); len(e.Roots)+len(e.Tags) == 0 {
+		return r, nil
+	}
+	return r, e
+}

@@ -1,0 +1,142 @@
+package sync
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"mstore/internal/codec"
+	"mstore/internal/repo"
+	"mstore/internal/source"
+	"mstore/merkle"
+	"mstore/store"
+)
+
+// Repair is [store.Store.Repair] on s, with good bytes from the remote. They may
+// be under any name there, and no name or tag changes on either side.
+func (r *Remote) Repair(ctx context.Context, s *store.Store, progress store.Progress) (*store.Repaired, error) {
+	// Asking about a file also brings the remote's index up to date.
+	if _, err := opHolds.insist(ctx, r, holdsRequest{Files: []merkle.ID{{}}}); err != nil {
+		return nil, err
+	}
+	mended, err := (*repo.Repo)(s).Repair(ctx, donor{r}, progress)
+	if err != nil {
+		return nil, err
+	}
+	verdict, err := s.Verify(ctx, "", store.VerifyOptions{Progress: progress})
+	if err != nil {
+		return nil, err
+	}
+	return &store.Repaired{Mended: store.Mended(*mended), Verdict: *verdict}, nil
+}
+
+// A donor is a remote as a repo.Donor.
+type donor struct{ *Remote }
+
+// donorBatch keeps a request and its reply well inside a message.
+const donorBatch = 256
+
+// held returns those of ids that the remote has. request puts them in their place.
+func (d donor) held(ctx context.Context, ids []merkle.ID, request func([]merkle.ID) holdsRequest) (held []merkle.ID, err error) {
+	reply, err := opHolds.insist(ctx, d.Remote, request(ids))
+	if err := sameLength(len(reply.Held), len(ids), err); err != nil {
+		return nil, err
+	}
+	for i, id := range ids {
+		if reply.Held[i] {
+			held = append(held, id)
+		}
+	}
+	return held, nil
+}
+
+func (d donor) Nodes(ctx context.Context, ids []merkle.ID) (nodes []*merkle.Node, err error) {
+	for batch := range slices.Chunk(ids, donorBatch/8) {
+		held, err := d.held(ctx, batch, func(ids []merkle.ID) holdsRequest { return holdsRequest{Nodes: ids} })
+		if err != nil {
+			return nil, err
+		}
+		reply, err := opNodes.insist(ctx, d.Remote, idList{held})
+		if err != nil {
+			return nil, err
+		}
+		got, err := decodeNodes(reply.Blobs)
+		if err != nil {
+			return nil, err
+		}
+		for _, id := range held {
+			if got[id] != nil {
+				nodes = append(nodes, got[id])
+			}
+		}
+	}
+	return nodes, nil
+}
+
+func (d donor) Chunks(ctx context.Context, wants []repo.Want, keep func(*source.Scratch, merkle.ID, codec.Chunk) error) error {
+	for batch := range slices.Chunk(wants, donorBatch) {
+		asked := map[merkle.ID]want{}
+		for _, w := range batch {
+			if w.Size > 0 {
+				asked[w.ID] = want{ID: w.ID, Size: w.Size, Type: w.Type}
+			}
+		}
+		held, err := d.held(ctx, slices.Collect(maps.Keys(asked)), func(ids []merkle.ID) holdsRequest { return holdsRequest{Chunks: ids} })
+		if err != nil {
+			return err
+		}
+		req := sendRequest{Methods: codec.Methods()}
+		for _, id := range held {
+			req.Wants = append(req.Wants, asked[id])
+		}
+		if err := d.fetch(ctx, req, keep); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fetch gets chunks coded alone. A remote that meets damage of its own stops
+// sending, so the rest are then asked for in halves.
+func (d donor) fetch(ctx context.Context, req sendRequest, keep func(*source.Scratch, merkle.ID, codec.Chunk) error) error {
+	if len(req.Wants) == 0 {
+		return nil
+	}
+	pending := map[merkle.ID]want{}
+	for _, w := range req.Wants {
+		pending[w.ID] = w
+	}
+	err := retry(ctx, func() int { return -len(pending) }, func() error {
+		req.Wants = slices.Collect(maps.Values(pending))
+		_, err := (&peer{pool: source.NewPool()}).accept(ctx, func(ctx context.Context, emit func(*chunk) error) error {
+			return d.endpoint().send(req)(ctx, func(c *chunk) error {
+				w, ok := pending[c.ID]
+				if !ok || w.Size != c.Size {
+					return nil
+				}
+				delete(pending, c.ID)
+				c.Type = w.Type
+				return emit(c)
+			})
+		}, func(s *source.Scratch, c *chunk) error {
+			plain, err := s.Decode(&c.Encoded, nil)
+			if err != nil {
+				return err
+			}
+			return keep(s, c.ID, plain)
+		})
+		return err
+	})
+	if !errors.Is(err, store.ErrCorrupt) {
+		return err
+	}
+	if rest := slices.Collect(maps.Values(pending)); len(rest) > 1 {
+		for half := range slices.Chunk(rest, (len(rest)+1)/2) {
+			if err := d.fetch(ctx, sendRequest{Wants: half, Methods: req.Methods}, keep); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
