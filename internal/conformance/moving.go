@@ -37,22 +37,27 @@ func (r *rig) relatives() {
 	}
 }
 
-// steps goes far enough for the store to keep some steps as skip deltas.
+// steps goes far enough for the store to keep a step as a skip delta.
 func (r *rig) steps() {
-	m, dir, there := baseModel(), filepath.Join(r.TempDir(), "out"), r.newStore()
+	const last = 27
+	m, dir, there := modeltest.New(1, 0, 1024), filepath.Join(r.TempDir(), "out"), r.newStore()
+	remote, ctx := r.remote(), r.Context()
 	var previous *store.Version
-	for step := range 6 {
-		m = m.Tune(uint64(step), 2e-7)
+	for step := range last + 1 {
+		m = m.Tune(uint64(step), 3e-7)
 		ref, files, share := fmt.Sprint("run:", step), m.Dir(r), 0.01
 		if step == 0 {
 			share = 0.68
 		}
-		v := must(store.Hash(r.Context(), files, store.ReadOptions{}))(r)
-		r.wantCost("the push of "+ref, must(r.remote().Push(r.Context(), v, sync.PushOptions{As: ref, Base: previous}))(r), share)
-		r.wantCost("the pull of "+ref+" into a folder", r.pullInto(dir, "run"), share)
+		v := must(store.Hash(ctx, files, store.ReadOptions{}))(r)
+		pushed := must(remote.Push(ctx, v, sync.PushOptions{As: ref, Base: previous}))(r)
+		if previous = v; !r.Direct || step <= 10 { // for a skip delta, S3 has to give the older step back
+			r.wantCost("the push of "+ref, pushed, share)
+		}
+		r.wantCost("the pull of "+ref+" into a folder", must(remote.PullInto(ctx, "run", dir, sync.FolderOptions{}))(r), share)
 		modeltest.WantSame(r, dir, files)
-		if previous = v; step%5 == 0 {
-			r.wantCost("the pull of "+ref, r.pull(there, ref), max(share, 0.03))
+		if step%last == 0 {
+			r.wantCost("the pull of "+ref, r.pull(there, ref), max(share, 0.04))
 			r.wantHeld(there, ref, saved{dir: files})
 		}
 	}

@@ -15,9 +15,9 @@ import (
 // block of their pack at a time. A version's chunks lie in the order of its
 // files, and are mostly wanted in that order.
 const (
-	blockSize    = 4 << 20
-	cachedBlocks = 40 // a few for every link of the longest chain
-	readAhead    = 3
+	blockSize    = 2 << 20
+	cachedBlocks = 80 // one for each sparse link of the longest chain, and a few for each dense one
+	readAhead    = 6
 )
 
 type blockKey struct {
@@ -78,6 +78,9 @@ func (c *blockCache) read(ctx context.Context, copied *index.Copy, p []byte) boo
 
 func (c *blockCache) readBlocks(ctx context.Context, copied *index.Copy, p []byte) bool {
 	last := (copied.ChunksEnd - 1) / blockSize
+	if linkWork(copied.Stored, copied.Size) < denseWork {
+		last = 0 // a block of sparse deltas lasts long enough
+	}
 	for offset := copied.Offset; len(p) > 0; {
 		number := offset / blockSize
 		if offset >= copied.ChunksEnd {

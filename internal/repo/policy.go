@@ -1,7 +1,7 @@
 package repo
 
 import (
-	"slices"
+	"math"
 
 	"mstore/internal/index"
 )
@@ -9,22 +9,17 @@ import (
 // This file bounds the work of a restore, however long a series grows. It is
 // policy: readers follow whatever chains they find.
 
-// Work is counted in sparse links. A dense one takes about this many.
+// Work is counted in tenths of a dense link, which takes about as long as hashing its chunk.
 const (
-	denseWork = 5
-	workLimit = 6 * denseWork
+	denseWork = 10
+	workLimit = 5 * denseWork
 )
 
 // maxDepth keeps depths within their byte, also where a chain has been cut short beneath a copy.
 const maxDepth = 200
 
-// linkWork takes a delta to be sparse when it is under 2% of its chunk.
-func linkWork(stored, size int) int {
-	if stored*50 < size {
-		return 1
-	}
-	return denseWork
-}
+// linkWork grows with the size of a sparse delta, up to about 3% of its chunk.
+func linkWork(stored, size int) int { return min(denseWork, 1+300*stored/size) }
 
 func chainWork(chain []index.Copy) (work int) {
 	for _, c := range chain[:len(chain)-1] {
@@ -45,33 +40,25 @@ func depthCharge(cost float64, chain []index.Copy) float64 {
 // skip decides how far back a new delta should reach. It took stored bytes
 // against chain[0], its nearest relative; the result says to use chain[back].
 //
-// One delta over k steps is far smaller than k single ones, so a series is kept
-// like the digits of a counter: when enough links of one level have gathered on
-// top of a chain, the next delta replaces them all and is one level higher.
+// One delta over k steps is far smaller than k single ones. So a chain grows
+// until it reaches the limit, and the next delta then replaces the run of links of
+// one level on top, and is a level higher. This binomial counter rewrites least.
 func skip(chain []index.Copy, stored, size int) (back int, level uint8) {
-	links := len(chain) - 1
-	for {
-		run := 1
-		if level < 2 {
-			run = 3
+	const unlike = 8
+	links, inherited := chain[:len(chain)-1], 0
+	for _, c := range links {
+		// Such a link is a fine-tune's distance from its base, and costly to reach over.
+		if c.Skip == 0 && c.Stored > unlike*stored {
+			inherited += linkWork(c.Stored, c.Size)
 		}
-		// A much larger link is a fine-tune's distance from its base, not a step of this series.
-		unlike := func(c index.Copy) bool { return c.Skip != level || c.Stored > 3*stored }
-		limit := workLimit
-		if back < links && chain[back].Stored > 8*stored {
-			limit += workLimit / 2 // reaching over that link would cost many times this delta
-		}
-		switch {
-		case back+run <= links && !slices.ContainsFunc(chain[back:back+run], unlike):
-		case back < links && (chainWork(chain[back:])+linkWork(stored, size) > limit || chain[back].Depth >= maxDepth):
-			run, level = 1, max(level, chain[back].Skip)
-		default:
-			return back, level
-		}
-		for _, c := range chain[back : back+run] {
-			stored = max(stored, c.Stored)
-		}
-		stored += stored * (run + 1) / 4
-		back, level = back+run, min(level, 254)+1
 	}
+	limit := workLimit + min(inherited, workLimit/2)
+	for back < len(links) && (chainWork(chain[back:])+linkWork(stored, size) > limit || chain[back].Depth >= maxDepth) {
+		top, squares := links[back], float64(stored)*float64(stored)
+		for ; back < len(links) && links[back].Skip == top.Skip && links[back].Stored <= unlike*top.Stored; back++ {
+			squares += float64(links[back].Stored) * float64(links[back].Stored)
+		}
+		stored, level = int(1.5*math.Sqrt(squares)), min(max(level, top.Skip), math.MaxUint8-1)+1
+	}
+	return back, level
 }
