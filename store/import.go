@@ -1,12 +1,14 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 	"time"
 
 	"mstore/internal/catalog"
@@ -23,6 +25,7 @@ import (
 // ImportOptions adjust [Store.Import].
 type ImportOptions struct {
 	AddOptions
+	Expected Expected         // what the files must be, beyond what the hub says of them
 	Endpoint string           // the hub's URL; empty for https://huggingface.co
 	Token    string           // goes to Endpoint's scheme, host and port, and nowhere else
 	RootCAs  *x509.CertPool   // nil for the system's
@@ -65,6 +68,9 @@ func (s *Store) Import(ctx context.Context, from, ref string, opts ImportOptions
 		return nil, err
 	}
 	if im.hints, err = s.hints(ctx, target.Name, opts.Base); err != nil {
+		return nil, err
+	}
+	if im.opts.expect, err = opts.Expected.load(ctx); err != nil {
 		return nil, err
 	}
 	via := link.Dialer{Gauge: link.NewGauge(opts.BWLimit), Stall: opts.Timeout, RootCAs: opts.RootCAs}
@@ -141,8 +147,15 @@ func (im *importer) attempt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	expect := im.opts.expect // a copy, since matching adds to it
+	if err := expect.match(ctx, listing); err != nil {
+		return err
+	}
+	if err := refusal(listing, expect.known()); err != nil {
+		return err
+	}
 	a := adder{Writer: w, hints: im.hints}
-	scanned, err := listing.Scan(ctx, folder.Visitor{Tensor: a.tensor, Piece: func(s *source.Scratch, p *folder.Piece) error {
+	scanned, report, err := expect.scan(ctx, listing, folder.Visitor{Tensor: a.tensor, Piece: func(s *source.Scratch, p *folder.Piece) error {
 		im.journal.Note(im.files[p.File].File, p.Offset, merkle.Chunk{ID: p.ID, Size: len(p.Data)})
 		return a.piece(s, p)
 	}}, work.Progress(im.opts.Progress).Start("importing", listing.Size()))
@@ -150,7 +163,7 @@ func (im *importer) attempt(ctx context.Context) error {
 		err = sealErr
 	}
 	if err == nil {
-		err = im.check(ctx, w, listing, scanned.Version)
+		err = cmp.Or(im.check(ctx, w, listing, scanned.Version), refusal(listing, report.Problems))
 	}
 	if err == nil {
 		err = w.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, im.as)
@@ -162,7 +175,7 @@ func (im *importer) attempt(ctx context.Context) error {
 	}
 	w.EndTransfer()
 	sum.Root, sum.LogicalBytes, sum.IdenticalBytes = scanned.Root, listing.Size(), max(0, listing.Size()-sum.DeltaBytes-sum.NewBytes)
-	sum.Notes = append(append(notes, listing.Notes...), im.store.repo().Warnings()...)
+	sum.Notes = slices.Concat(notes, listing.Notes, report.Notes, im.store.repo().Warnings())
 	return nil
 }
 
@@ -179,7 +192,9 @@ func (im *importer) list(ctx context.Context, view *repo.View) (_ *folder.Listin
 		}
 		inputs = append(inputs, im.files[f.Path].input(held))
 	}
-	listing, err := folder.ListInputs(ctx, im.from, inputs, im.opts.list())
+	opts := im.opts.list()
+	im.opts.expect.prepare(&opts)
+	listing, err := folder.ListInputs(ctx, im.from, inputs, opts)
 	if errors.Is(err, ErrCorrupt) && listing != nil {
 		for _, f := range im.files {
 			if listing.Damage(f.Path) != "" {

@@ -41,13 +41,16 @@ HF_ENDPOINT names another hub. The token is HF_TOKEN, or the one that
   mstore import hf://HuggingFaceTB/SmolLM2-135M-Instruct smol:instruct --include '*.safetensors' --include '*.json'
   HF_ENDPOINT=https://hub.example.com mstore import hf://team/model@v3`,
 		Args: takes(1, 2),
-		RunE: a.run(func(ctx context.Context, args []string) error { return a.runImport(ctx, args[0], append(args, "")[1], &opts) }),
+		RunE: a.run(func(ctx context.Context, args []string) error {
+			return a.runImport(ctx, args[0], append(args, "")[1], &opts)
+		}),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&opts.Base, "base", "", "try this `ref` first as the base for deltas")
 	flags.StringVarP(&opts.Message, "message", "m", "", "describe the version with this `text`")
 	flags.StringArrayVar(&opts.labels, "label", nil, "attach a `key=value` (repeatable)")
 	flags.BoolVar(&opts.Force, "force", false, "move the tag even if it names other content")
+	expectFlags(flags, &opts.Expected, "expect")
 	readFlags(flags, &opts.ReadOptions)
 	flags.StringVar(&opts.tokenFile, "token-file", "", "the `file` with the hub's token (default $HF_TOKEN, else the saved login)")
 	flags.StringVar(&opts.caFile, "ca-file", "", "also trust the CA in this PEM `file`")

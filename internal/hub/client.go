@@ -28,7 +28,7 @@ const (
 	triesToReach  = 2 // until a hub has answered once, a failure is more likely a wrong address
 	maxPause      = 15 * time.Minute
 	firstBackoff  = 250 * time.Millisecond
-	idlePerServer = 8
+	idlePerServer = 2 * stripeBudget
 )
 
 // Options say which hub to use, and how.
@@ -47,6 +47,8 @@ type Client struct {
 	transport *http.Transport
 	waiting   func(string)
 	backoff   time.Duration
+	stripe    int64
+	buffers   chan []byte // for stripes; each is nil until first used
 
 	answered atomic.Bool
 	received atomic.Int64
@@ -67,9 +69,13 @@ func NewClient(opts Options) (*Client, error) {
 	}
 	auth := authorizer{transport, originOf(u), opts.Token, u.User}
 	u.User = nil
+	buffers := make(chan []byte, stripeBudget)
+	for range stripeBudget {
+		buffers <- nil
+	}
 	return &Client{
 		endpoint: u.String(), hasToken: opts.Token != "", http: &http.Client{Transport: auth}, transport: transport,
-		waiting: opts.Waiting, backoff: firstBackoff,
+		waiting: opts.Waiting, backoff: firstBackoff, stripe: stripeSize, buffers: buffers,
 	}, nil
 }
 

@@ -77,8 +77,8 @@ func TestCredentialsStayWithTheHub(t *testing.T) {
 				t.Errorf("%s%s got %q", r.Host, r.URL, got)
 			}
 		}
-		if elsewhere != 2 {
-			t.Errorf("%d requests left the hub, not a page and a file", elsewhere)
+		if elsewhere < 3 {
+			t.Errorf("%d requests left the hub, not a page and several stripes", elsewhere)
 		}
 	}
 }
@@ -88,7 +88,7 @@ func TestDownloadsSurvive(t *testing.T) {
 	for name, fault := range map[string]fault{
 		"more breaks than tries": func(m *mock, _ int64, w http.ResponseWriter, r *http.Request) bool {
 			if m.onCDN(r) {
-				sendBytes(&cut{w, 30_000}, r, m.files[weights])
+				sendBytes(&cut{w, 9_000}, r, m.files[weights])
 			}
 			return m.onCDN(r)
 		},
@@ -139,6 +139,40 @@ func (m *mock) count(r *http.Request) (n int64) {
 		}
 	}
 	return n
+}
+
+func TestStripesComeAtOnce(t *testing.T) {
+	m, arrived := newMock(t, small()), make(chan struct{})
+	// The second stripe is held back until the fourth has been asked for.
+	m.intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		switch first, _ := span(r); first {
+		case 100_000:
+			select {
+			case <-arrived:
+			case <-time.After(time.Minute):
+				t.Error("the stripes come one by one")
+			}
+		case 300_000:
+			close(arrived)
+		}
+		return false
+	})
+	m.wantDownload(t, hub.Options{})
+	if resolved := slices.DeleteFunc(m.seen(), func(r *http.Request) bool { return !strings.Contains(r.URL.Path, "/resolve/") }); len(resolved) != 1 {
+		t.Errorf("%d requests count towards the rate limit", len(resolved))
+	}
+}
+
+func TestNoStripesWithoutRanges(t *testing.T) {
+	m := newMock(t, small())
+	m.intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		r.Header.Del("Range")
+		return false
+	})
+	m.wantDownload(t, hub.Options{})
+	if sent := slices.DeleteFunc(m.seen(), func(r *http.Request) bool { return !m.onCDN(r) }); len(sent) > 2 {
+		t.Errorf("the whole file was sent %d times", len(sent))
+	}
 }
 
 func TestRateLimitIsWaitedOut(t *testing.T) {

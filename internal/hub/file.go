@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"sync/atomic"
 
 	"mstore/internal/fault"
 	"mstore/merkle"
@@ -17,6 +18,12 @@ import (
 const (
 	gitHashSize = sha1.Size
 	sha256Size  = len(merkle.ID{})
+)
+
+// Some mirrors answer a request for a range with the whole file.
+const (
+	rangesWork = iota + 1
+	rangesIgnored
 )
 
 // A File is one file of a Snapshot. It is safe for concurrent use. What it reads
@@ -28,6 +35,7 @@ type File struct {
 
 	client    *Client
 	repo, url string
+	ranges    atomic.Int32 // what the last response showed
 
 	mu       sync.Mutex
 	location string // where url last led, which spares the hub's rate limit until it expires
@@ -47,11 +55,7 @@ func NewGitHash(size int64) hash.Hash {
 	return h
 }
 
-// Open returns the file's bytes from offset to its end. A broken download goes on where it stopped.
-func (f *File) Open(ctx context.Context, offset int64) io.ReadCloser {
-	return &stream{ctx: ctx, file: f, offset: offset, end: f.Size}
-}
-
+// A stream is a range of a file, over one connection at a time.
 type stream struct {
 	ctx         context.Context
 	file        *File
@@ -109,7 +113,6 @@ func (f *File) request(ctx context.Context, offset, end int64) (io.ReadCloser, e
 	byteRange := fmt.Sprintf("bytes=%d-%d", offset, end-1)
 	f.mu.Lock()
 	location := f.location
-	f.location = ""
 	f.mu.Unlock()
 	var response *http.Response
 	var err error
@@ -137,7 +140,10 @@ func (f *File) align(r *http.Response, offset int64) error {
 		return fault.WithHint(errors.New("the hub gives no hash to check it against"), "download it with `hf download`, then use `mstore add`")
 	}
 	first, last, size := int64(0), int64(0), r.ContentLength
-	if r.StatusCode == http.StatusPartialContent {
+	if r.StatusCode != http.StatusPartialContent {
+		f.ranges.Store(rangesIgnored)
+	} else {
+		f.ranges.Store(rangesWork)
 		given := r.Header.Get("Content-Range")
 		size = -1 // it may be given as *
 		if n, _ := fmt.Sscanf(given, "bytes %d-%d/%d", &first, &last, &size); n < 2 || first < 0 || first > offset {
@@ -147,7 +153,6 @@ func (f *File) align(r *http.Response, offset int64) error {
 	if size >= 0 && size != f.Size {
 		return Mismatch(fmt.Errorf("the hub lists %d bytes, and offers %d", f.Size, size))
 	}
-	// Some mirrors ignore ranges.
 	skipped, err := io.CopyN(io.Discard, r.Body, offset-first)
 	if f.client.received.Add(skipped); err != nil {
 		return broken(fmt.Errorf("the download broke off before byte %d: %s", offset, err.Error()))
