@@ -56,7 +56,7 @@ func (c *pathCheck) register(flags *pflag.FlagSet) {
 
 // applies reports whether the command line asks for a check of files on disk.
 func (c *pathCheck) applies(args []string) bool {
-	return len(args) == 2 || len(args) == 1 && address.IsPath(args[0]) || c.want != store.Expected{} || filtered(c.filter)
+	return len(args) == 2 || c.want != store.Expected{} || filtered(c.filter)
 }
 
 func (c *pathCheck) run(ctx context.Context, a *app, args []string) (err error) {

@@ -122,6 +122,7 @@ type entry struct {
 	damage   *Damage
 	index    *index // set if this file is an index
 	listedBy *entry // the first index that lists this file
+	trailing int64  // bytes after the end of a PyTorch file
 	flaws    []Flaw // found by Strict
 }
 

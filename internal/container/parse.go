@@ -159,6 +159,7 @@ func (e *entry) setTorch(format string, f *torch.File, err error) {
 	case err != nil:
 		e.plain(err.Error())
 	default:
+		e.trailing = f.Trailing
 		e.file = File{Format: format, Note: f.Note, Tensors: make([]Tensor, len(f.Tensors))}
 		for i, t := range f.Tensors {
 			e.file.Tensors[i] = Tensor(t)

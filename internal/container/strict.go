@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"mstore/internal/gguf"
 	"mstore/safetensors"
 )
 
@@ -39,7 +40,7 @@ func Strict(ctx context.Context, inputs []Input, excluded func(path string) bool
 		case e.index != nil && e.index.items == nil:
 			e.checkIndex(r, byPath, excluded)
 		case e.file.Format == formatGGUF:
-			e.checkGGUF()
+			e.checkGGUF(r)
 		case e.damage == nil:
 			e.checkFile(r)
 		}
@@ -64,6 +65,9 @@ func (e *entry) flaw(tensor, format string, args ...any) {
 // checkFile adds to what the parsers demand anyway: that sizes fit shapes, and
 // that a safetensors file's tensors cover its data exactly.
 func (e *entry) checkFile(r *reader) {
+	if e.trailing > 0 {
+		e.flaw("", "%d bytes follow the end of its data", e.trailing)
+	}
 	if e.file.Format != formatSafetensors {
 		if e.expectsWeights() && startsLikeSafetensors(r.head()) {
 			if _, err := safetensors.ReadHeader(r, e.Size); err != nil {
@@ -91,14 +95,16 @@ func (e *entry) checkFile(r *reader) {
 	}
 }
 
-// checkGGUF allows only padding between and after the tensors. Their alignment
-// is taken to be the greatest power of two that divides every offset.
-func (e *entry) checkGGUF() {
-	var offsets int64
-	for _, t := range e.file.Tensors {
-		offsets |= t.Offset
+// checkGGUF allows only padding before, between and after the tensors.
+func (e *entry) checkGGUF(r *reader) {
+	data, alignment, err := gguf.Alignment(r, e.Size)
+	if err != nil {
+		e.flaw("", "%v", err)
+		return
 	}
-	alignment := offsets & -offsets
+	if first := e.file.Tensors[0]; first.Offset > data {
+		e.flaw(first.Names[0], "%d bytes that belong to no tensor come before it", first.Offset-data)
+	}
 	for i, t := range e.file.Tensors {
 		if strings.HasPrefix(t.DType, "GGML_") {
 			e.flaw(t.Names[0], "the dtype %q is unknown", t.DType)

@@ -62,23 +62,36 @@ func sniff(head []byte) (binary.ByteOrder, uint32) {
 // Read returns the tensors of the file of the given size that r holds, ordered
 // by offset, size and name. They lie inside the file and do not overlap.
 func Read(r io.ReaderAt, size int64) ([]Tensor, error) {
+	records, data, _, err := readHeader(r, size)
+	if err != nil {
+		return nil, err
+	}
+	return place(records, data, uint64(max(size, 0)))
+}
+
+// Alignment returns where the file's data starts, and what its tensors are aligned to.
+func Alignment(r io.ReaderAt, size int64) (data, alignment int64, err error) {
+	_, start, align, err := readHeader(r, size)
+	return int64(start), int64(align), err
+}
+
+func readHeader(r io.ReaderAt, size int64) (records []record, data, alignment uint64, err error) {
 	d := &decoder{r: bufio.NewReaderSize(io.NewSectionReader(r, 0, size), 64<<10), size: uint64(max(size, 0))}
 	var version uint32
 	switch d.order, version = sniff(d.take(8)); {
 	case d.err != nil:
-		return nil, d.err
+		return nil, 0, 0, d.err
 	case d.order == nil:
-		return nil, fmt.Errorf("%w: no magic number", ErrFormat)
+		return nil, 0, 0, fmt.Errorf("%w: no magic number", ErrFormat)
 	case version != 2 && version != 3:
-		return nil, fmt.Errorf("%w: version %d", ErrUnsupported, version)
+		return nil, 0, 0, fmt.Errorf("%w: version %d", ErrUnsupported, version)
 	}
 	tensors := d.uint64()
-	alignment := d.metadata(d.uint64())
-	records := d.records(tensors)
-	if d.err != nil {
-		return nil, d.err
+	alignment = d.metadata(d.uint64())
+	if records = d.records(tensors); d.err != nil {
+		return nil, 0, 0, d.err
 	}
-	return place(records, (d.pos+alignment-1)/alignment*alignment, d.size)
+	return records, (d.pos + alignment - 1) / alignment * alignment, alignment, nil
 }
 
 // record is a tensor as the header gives it.

@@ -51,7 +51,7 @@ func (c *Claim) Focus(opts *folder.ListOptions) {
 
 func (c *Claim) skipUnlisted(opts *folder.ListOptions, why string, skip func(string) bool) {
 	opts.Skip = func(name string) string {
-		if _, listed := c.file(name); listed || !skip(name) {
+		if _, listed := c.File(name); listed || !skip(name) {
 			return ""
 		}
 		return why

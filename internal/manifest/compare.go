@@ -46,7 +46,7 @@ func (m *Match) Compare(got *Reading) Report {
 	wantTensors, gotTensors := byFile(m.Tensors), byFile(got.Tensors)
 	whole := len(m.pairs) == len(m.Files) && len(m.pairs) == len(got.Files)
 	for _, want := range m.pairs {
-		f, _ := got.file(want.name)
+		f, _ := got.File(want.name)
 		before := len(r.Problems)
 		whole = whole && want.Path == f.Path
 		if want.Size != UnknownSize && want.Size != f.Size {

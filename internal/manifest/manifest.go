@@ -129,7 +129,8 @@ func SortFiles(files []File) ([]File, error) {
 	return files, nil
 }
 
-func (m *Manifest) file(path string) (File, bool) {
+// File returns the file with the given path, if it is listed.
+func (m *Manifest) File(path string) (File, bool) {
 	i, ok := slices.BinarySearchFunc(m.Files, path, func(f File, path string) int { return strings.Compare(f.Path, path) })
 	if !ok {
 		return File{}, false

@@ -61,7 +61,7 @@ func Scan(ctx context.Context, l *folder.Listing, needs Needs, visit folder.Visi
 		}
 	}
 	r := &Reading{Manifest: *m, Scanned: scanned, listing: l}
-	if f, ok := m.file(needs.Sidecar); ok && hashers[f.Path].block != nil {
+	if f, ok := m.File(needs.Sidecar); ok && hashers[f.Path].block != nil {
 		blocks := hashers[f.Path].blocks
 		r.Sidecar = &Sidecar{path.Base(f.Path), f.Size, f.SHA256, needs.ChunkSize, len(blocks), rootOf(blocks, true), blocks}
 	}

@@ -15,6 +15,7 @@ var (
 	// The line of sha256sum --tag, the BSDs and openssl dgst.
 	taggedLine = regexp.MustCompile(`^SHA(?:2-)?256 ?\((.*)\) ?= ?([[:xdigit:]]{64})\s*$`)
 
+	lineEnds  = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 	escaper   = strings.NewReplacer(`\`, `\\`, "\n", `\n`, "\r", `\r`)
 	unescaper = strings.NewReplacer(`\\`, `\`, `\n`, "\n", `\r`, "\r")
 )
@@ -36,9 +37,9 @@ func EncodeSums(files []File) (data []byte) {
 func parseSums(data []byte) (*Claim, error) {
 	c := &Claim{Called: "the checksum list", loose: true}
 	number := 0
-	for line := range strings.Lines(string(data)) {
+	for line := range strings.Lines(lineEnds.Replace(string(data))) {
 		number++
-		line = strings.TrimLeft(strings.TrimRight(line, "\r\n"), " \t")
+		line = strings.TrimLeft(strings.TrimSuffix(line, "\n"), " \t")
 		if line == "" || line[0] == '#' {
 			continue
 		}

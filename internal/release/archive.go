@@ -8,7 +8,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"slices"
 	"sort"
 	"strings"
 
@@ -67,6 +66,7 @@ func (c *Checked) readTar(archive *io.SectionReader, m *manifest.Manifest, descr
 		offset, _ := archive.Seek(0, io.SeekCurrent) // which cannot fail
 		open := func() section { return section{io.NewSectionReader(archive, offset, h.Size)} }
 		name, inside := strings.CutPrefix(h.Name, m.Release.Folder+"/")
+		_, listed := m.File(name)
 		switch want := own[h.Name]; {
 		case seen[h.Name]:
 			c.problem(h.Name, "the tar has it twice")
@@ -80,7 +80,7 @@ func (c *Checked) readTar(archive *io.SectionReader, m *manifest.Manifest, descr
 			if !bytes.Equal(got, want) {
 				c.problem(h.Name, "it disagrees with the %s beside the parts", manifest.ReleaseManifest)
 			}
-		case !inside || !fs.ValidPath(name) || name == "." || folder.NeverTaken(name) != "" && !lists(m, name):
+		case !inside || !listed:
 			c.problem(h.Name, "extra: the manifest does not list it")
 		default:
 			inputs = append(inputs, folder.Input{
@@ -100,10 +100,6 @@ func (c *Checked) readTar(archive *io.SectionReader, m *manifest.Manifest, descr
 		c.problem("", "%d bytes follow the end of the tar", archive.Size()-end)
 	}
 	return inputs, nil
-}
-
-func lists(m *manifest.Manifest, name string) bool {
-	return slices.ContainsFunc(m.Files, func(f manifest.File) bool { return f.Path == name })
 }
 
 // isPlain refuses links, devices, special modes, and records such as those of a sparse file.

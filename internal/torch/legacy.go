@@ -50,7 +50,12 @@ func ReadLegacy(r io.ReaderAt, size int64) (*File, error) {
 	if err := b.add(object.Root, "", storages, false); err != nil {
 		return nil, err
 	}
-	return b.finish(), nil
+	f, end := b.finish(), d.Offset()
+	for _, s := range storages {
+		end = max(end, s.offset+s.size)
+	}
+	f.Trailing = size - end
+	return f, nil
 }
 
 // legacyStorages steps through the storages, each a count of elements and their

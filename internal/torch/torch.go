@@ -34,6 +34,8 @@ type File struct {
 	Tensors []Tensor
 	// Note says why some storages are not among the tensors, if any are not.
 	Note string
+	// Trailing counts the bytes after the end of a single archive or a legacy file.
+	Trailing int64
 }
 
 // Tensor is a range of the file that holds one array in row-major order.

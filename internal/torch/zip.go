@@ -39,7 +39,9 @@ func ReadZip(r io.ReaderAt, size int64) (*File, error) {
 	if err := b.addArchive(r, archives[0], ""); err != nil {
 		return nil, err
 	}
-	return b.finish(), nil
+	f := b.finish()
+	f.Trailing = size - archives[0].end
+	return f, nil
 }
 
 // archive is the entries under the folder of one torch.save.
