@@ -3,17 +3,20 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
 	"mstore/internal/text"
+	"mstore/internal/web"
 	"mstore/merkle"
 	"mstore/store"
 )
 
 type diffOptions struct {
 	store.ReadOptions
-	exitCode, tensors bool
+	exitCode, tensors, values bool
+	html                      string
 }
 
 func (a *app) diff() *cobra.Command {
@@ -22,14 +25,30 @@ func (a *app) diff() *cobra.Command {
 		Use:   "diff A B",
 		Short: "Compare two versions, files or folders",
 		Long: `Say which files, layers, tensors and chunks of B differ from those of A. Each is a
-REF or a PATH; paths need no store. For what B would cost given A, see estimate.`,
+REF or a PATH; paths need no store. For what B would cost given A, see estimate.
+
+--values reads the tensors that differ and compares their numbers, in any two
+dtypes: the share that changed, the largest change, and the relative norm, which
+is |B-A| / |A|. --html draws the same as a heat map of layers by kind of tensor,
+in one file that needs nothing else.`,
 		Example: `  mstore diff smol:base smol:instruct
   mstore diff ./before.safetensors ./after.safetensors --tensors
-  mstore diff smol ./download --exit-code`,
+  mstore diff smol ./download --exit-code
+  mstore diff smol:base smol:instruct --values
+  mstore diff smol:base smol:instruct --html diff.html`,
 		Args:              takes(2, 2),
 		ValidArgsFunction: a.completeRefs,
-		RunE:              a.run(func(ctx context.Context, args []string) error { return a.runDiff(ctx, args, opts) }),
 	}
+	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
+		if cmd.Flags().Changed("html") {
+			if err := checkPagePath(opts.html); err != nil {
+				return err
+			}
+		}
+		return a.runDiff(ctx, args, opts)
+	})
+	cmd.Flags().BoolVar(&opts.values, "values", false, "also compare the values of the tensors that differ")
+	cmd.Flags().StringVar(&opts.html, "html", "", "write a heat map of the values to this `file`")
 	cmd.Flags().BoolVar(&opts.exitCode, "exit-code", false, "exit with 4 if the two differ")
 	cmd.Flags().BoolVar(&opts.tensors, "tensors", false, "list every tensor that differs, however many")
 	readFlags(cmd.Flags(), &opts.ReadOptions)
@@ -49,17 +68,40 @@ func (a *app) runDiff(ctx context.Context, args []string, opts diffOptions) erro
 	if err != nil {
 		return err
 	}
+	var values *store.ValueDiff
+	if opts.values || opts.html != "" {
+		if values, err = store.DiffValues(from, to, store.ValueOptions{Progress: a.report()}); err != nil {
+			return err
+		}
+	}
+	if opts.html != "" {
+		page, err := web.DiffFile(web.Side{Name: args[0], Root: from.Root}, web.Side{Name: args[1], Root: to.Root}, d, values)
+		if err == nil {
+			err = os.WriteFile(opts.html, page, 0o666)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if !opts.values {
+		values = nil
+	}
 	same := from.Root == to.Root
 	err = result(a, struct {
 		A         merkle.ID `json:"a"`
 		B         merkle.ID `json:"b"`
 		Identical bool      `json:"identical"`
 		*merkle.Diff
-	}{from.Root, to.Root, same, d}, nil, func() {
+		Values *store.ValueDiff `json:"values,omitempty"`
+		HTML   string           `json:"html,omitempty"`
+	}{from.Root, to.Root, same, d, values, opts.html}, nil, func() {
 		if same {
 			a.printf("identical: both are %s", to.Root)
 		} else {
-			a.printDiff(d, opts.tensors)
+			a.printDiff(d, values, opts.tensors)
+		}
+		if opts.html != "" {
+			a.printf("wrote %s", opts.html)
 		}
 	})
 	if err == nil && opts.exitCode && !same {
@@ -68,12 +110,12 @@ func (a *app) runDiff(ctx context.Context, args []string, opts diffOptions) erro
 	return err
 }
 
-func (a *app) printDiff(d *merkle.Diff, all bool) {
-	const shown = 12
+// printDiff prints values, unless that is nil, in place of the lists of tensors.
+func (a *app) printDiff(d *merkle.Diff, values *store.ValueDiff, all bool) {
 	list := func(what string, names []string) {
 		for i, name := range names {
-			if i == shown && len(names) > shown+1 && !all {
-				a.printf("%-15s and %d more; --tensors lists them", "", len(names)-shown)
+			if i == shownTensors && len(names) > shownTensors+1 && !all {
+				a.printf("%-15s and %d more; --tensors lists them", "", len(names)-shownTensors)
 				return
 			}
 			if chunks := d.ChunkChanges[name]; len(chunks) > 0 {
@@ -85,6 +127,11 @@ func (a *app) printDiff(d *merkle.Diff, all bool) {
 	list("changed file", d.ChangedFiles)
 	list("added file", d.AddedFiles)
 	list("removed file", d.RemovedFiles)
+	if values != nil {
+		a.printf("")
+		a.printValues(values, all)
+		return
+	}
 	list("changed tensor", d.ChangedTensors)
 	list("added tensor", d.AddedTensors)
 	list("removed tensor", d.RemovedTensors)
