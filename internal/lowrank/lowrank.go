@@ -23,6 +23,9 @@ import (
 // MaxBasis is the length of the longest basis.
 const MaxBasis = 8 << 20
 
+// FitMemory is about what each chunk of a sample takes during Fit, with its base.
+const FitMemory = 16 * chunkLen
+
 const (
 	maxRank    = 128
 	maxCols    = 1 << 17
@@ -49,17 +52,31 @@ func (p Pair) shared() int {
 	return min(len(p.Plain.Data)/p.Plain.Type.Width(), len(p.Base.Data)/p.Base.Type.Width())
 }
 
-// SampleChunks returns the indexes of the chunks that Fit should see of a tensor
-// with the given shape, in ascending order. They are evenly spread, and include
-// the last, from which Fit learns how many rows share the basis.
-func SampleChunks(rows, cols int) []int {
-	if rows <= 0 || cols <= 0 {
-		return nil
+// Columns returns the width of a tensor as a matrix, with a row for each index of
+// its first dimension, as adapters see it. It returns 0 if the tensor cannot have a basis.
+func Columns(t codec.Type, shape []uint64) int {
+	if !t.IsFloat() || len(shape) < 2 || shape[0] < minLines {
+		return 0
 	}
-	last := (int64(rows)*int64(cols) - 1) / chunkLen
-	sample := make([]int, min(last+1, maxSample))
+	cols := uint64(1)
+	for _, dim := range shape[1:] {
+		if cols *= min(dim, maxCols+1); cols > maxCols {
+			return 0
+		}
+	}
+	if cols < 2*minLines {
+		return 0
+	}
+	return int(cols)
+}
+
+// SampleChunks returns the indexes of those of n chunks that Fit should see, in
+// ascending order. They are evenly spread, and include the last, from which Fit
+// learns how many rows share the basis.
+func SampleChunks(n int) []int {
+	sample := make([]int, min(n, maxSample))
 	for i := 1; i < len(sample); i++ {
-		sample[i] = int(int64(i) * last / int64(len(sample)-1))
+		sample[i] = i * (n - 1) / (len(sample) - 1)
 	}
 	return sample
 }

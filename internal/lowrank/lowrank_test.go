@@ -122,11 +122,11 @@ func TestPortableFitIsAsGood(t *testing.T) {
 }
 
 func TestSampleChunks(t *testing.T) {
-	for _, shape := range [][2]int{{1, 1}, {1024, 512}, {1025, 512}, {4096, 4096}, {152064, 8192}} {
-		sample, last := SampleChunks(shape[0], shape[1]), (shape[0]*shape[1]-1)/chunkLen
+	for _, last := range []int{0, 1, 15, 16, 2375} {
+		sample := SampleChunks(last + 1)
 		if len(sample) != min(last+1, maxSample) || sample[0] != 0 || sample[len(sample)-1] != last ||
 			!slices.IsSorted(sample) || len(slices.Compact(slices.Clone(sample))) != len(sample) {
-			t.Errorf("%v: %v", shape, sample)
+			t.Errorf("up to %d: %v", last, sample)
 		}
 	}
 }

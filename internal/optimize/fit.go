@@ -1,0 +1,275 @@
+package optimize
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"mstore/internal/codec"
+	"mstore/internal/lowrank"
+	"mstore/internal/pack"
+	"mstore/internal/source"
+	"mstore/merkle"
+)
+
+const (
+	fitMemory = 512 << 20 // for all the fits that run at once
+
+	// A low-rank delta is slower to decode, so it must save one byte in this many.
+	lowRankYield = 16
+	// A delta under one part in this many of its chunk is not worth a probe.
+	tinyDelta = 200
+)
+
+// fitAll tries low-rank deltas for the named tensors, bases before what rests on them.
+func (j *job) fitAll() error {
+	var tensors []*tensor
+	depths := map[*tensor]int{}
+	for _, n := range j.nodes {
+		for _, t := range n.tensors {
+			tensors = append(tensors, t)
+			for _, c := range t.Chunks {
+				e, err := j.entry(c.ID)
+				if err != nil {
+					return err
+				}
+				depths[t] += int(e.Depth)
+			}
+		}
+	}
+	slices.SortStableFunc(tensors, func(a, b *tensor) int { return cmp.Compare(depths[a], depths[b]) })
+
+	seen := map[merkle.ID]bool{}
+	for _, t := range tensors {
+		var own []int // a chunk that a base has too is no part of the difference
+		for i, c := range t.Chunks {
+			e := j.entries[c.ID]
+			if !seen[c.ID] && e.Depth > 0 && e.Method != codec.LowRank && e.Stored*tinyDelta > e.Size {
+				own = append(own, i)
+			}
+			seen[c.ID] = true
+		}
+		if !t.named {
+			continue
+		}
+		f := fitting{job: j, tensor: t, cols: lowrank.Columns(t.dtype(), t.Shape), own: own, left: t.Size}
+		if f.cols > 0 && len(own) > 0 {
+			if err := f.run(); err != nil {
+				return err
+			}
+		}
+		j.meter.Add(f.left)
+	}
+	return nil
+}
+
+// A fitting turns one tensor's deltas into low-rank ones.
+type fitting struct {
+	*job
+	*tensor
+	cols int
+	own  []int // the indexes of the chunks in question
+	left int64 // the bytes not yet counted as done
+}
+
+// A model predicts a tensor from the chunks so many links below its own.
+type model struct {
+	up      int
+	factors []byte
+}
+
+func (f *fitting) run() error {
+	best, err := f.fit(1)
+	if err != nil {
+		return err
+	}
+	// Two checkpoints of one adapter are close, but each is simplest from the weights that it was merged into.
+	if base, err := f.below(f.own[0], 1); err != nil {
+		return err
+	} else if base.Method == codec.LowRank {
+		rival, err := f.fit(2)
+		if err == nil {
+			best, err = f.better(best, rival)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if best.factors == nil {
+		return nil
+	}
+	return f.encode(best)
+}
+
+// below returns the copy so many links below chunk i's, or else the end of its chain.
+func (f *fitting) below(i, up int) (e pack.Entry, err error) {
+	for e = f.entries[f.Chunks[i].ID]; err == nil && up > 0 && e.Depth > 0; up-- {
+		e, err = f.entry(e.Base())
+	}
+	return e, err
+}
+
+type reading func(*source.Scratch, merkle.ID, []byte) (codec.Chunk, error)
+
+// pair reads chunk i and its base into the memory of into.
+func (f *fitting) pair(read reading, i, up int, into lowrank.Pair) (p lowrank.Pair, err error) {
+	base, err := f.below(i, up)
+	if err = cmp.Or(err, f.ctx.Err()); err != nil {
+		return p, err
+	}
+	if p.Plain, err = read(f.scratch, f.Chunks[i].ID, into.Plain.Data); err != nil {
+		return p, err
+	}
+	p.Plain.Type = f.dtype()
+	p.Start = int64(i) * int64(f.Chunks[0].Size/p.Plain.Type.Width())
+	p.Base, err = read(f.scratch, base.ID, into.Base.Data)
+	return p, err
+}
+
+// fit returns a model without factors if the difference is not of low rank.
+func (f *fitting) fit(up int) (model, error) {
+	picks := lowrank.SampleChunks(len(f.own))
+	memory := min(int64(len(picks))*lowrank.FitMemory, fitMemory)
+	if err := f.memory.Acquire(f.ctx, memory); err != nil {
+		return model{}, err
+	}
+	defer f.memory.Release(memory)
+
+	// Most tensors fail the probe, so the first pair lives in memory that is used again.
+	sample, into := make([]lowrank.Pair, 0, len(picks)), f.buffers()
+	read := func(n int) error {
+		for len(sample) < min(n, len(picks)) {
+			p, err := f.pair(f.view.Peek, f.own[picks[len(sample)]], up, into)
+			if err != nil {
+				f.release(lowrank.Pair{})
+				return err
+			}
+			sample, into = append(sample, p), lowrank.Pair{}
+		}
+		f.release(sample[0])
+		return nil
+	}
+	if err := read(lowrank.ProbeChunks(f.cols)); err != nil {
+		return model{}, err
+	}
+	verdict, like := lowrank.Probe(f.cols, sample), likeness{f.version, f.Size, f.cols}
+	if verdict == lowrank.Unlikely || verdict == lowrank.Possible && f.letdown.enough(like) {
+		return model{}, nil
+	}
+	if err := read(len(picks)); err != nil {
+		return model{}, err
+	}
+	factors := f.scratch.LowRank.Fit(f.cols, sample)
+	f.letdown.note(like, factors != nil)
+	return model{up, factors}, nil
+}
+
+// buffers returns the Scratch's memory for a pair, and release gives it back.
+func (j *job) buffers() lowrank.Pair {
+	return lowrank.Pair{Plain: codec.Chunk{Data: j.scratch.Plain}, Base: codec.Chunk{Data: j.scratch.Base}}
+}
+
+func (j *job) release(p lowrank.Pair) { j.scratch.Plain, j.scratch.Base = p.Plain.Data, p.Base.Data }
+
+// better judges two models by the tensor's first chunk.
+func (f *fitting) better(a, b model) (model, error) {
+	switch {
+	case a.factors == nil:
+		return b, nil
+	case b.factors == nil:
+		return a, nil
+	}
+	var sizes [2]int
+	for i, m := range [...]model{a, b} {
+		d, err := f.draft(f.own[0], m)
+		if err != nil {
+			return model{}, err
+		}
+		sizes[i] = len(m.factors) + len(f.own)*cmp.Or(d.Stored, f.Chunks[0].Size)
+	}
+	if sizes[0] < sizes[1] {
+		return a, nil
+	}
+	return b, nil
+}
+
+// draft returns one without a payload if chunk i cannot be coded with m. Needs lacks the factors.
+func (f *fitting) draft(i int, m model) (draft, error) {
+	p, err := f.pair(f.view.Read, i, m.up, f.buffers())
+	if f.release(p); err != nil {
+		return draft{}, err
+	}
+	payload, err := f.scratch.EncodeLowRank(p, m.factors)
+	if payload == nil {
+		return draft{}, err
+	}
+	base, err := f.below(i, m.up)
+	return newDraft(f.Chunks[i].ID, p.Plain, payload, &base), err
+}
+
+// encode holds drafts back until they have paid for the factors.
+func (f *fitting) encode(m model) error {
+	plain := codec.Chunk{Type: codec.Bytes, Data: m.factors}
+	payload, err := f.scratch.Encode(plain, codec.Chunk{})
+	if err != nil {
+		return err
+	}
+	factors := newDraft(merkle.Sum(m.factors), plain, payload, nil)
+	waiting, paid := []draft{factors}, false
+	for _, i := range f.own {
+		d, err := f.draft(i, m)
+		if err != nil {
+			return err
+		}
+		f.meter.Add(int64(f.Chunks[i].Size))
+		f.left -= int64(f.Chunks[i].Size)
+
+		old := f.entries[f.Chunks[i].ID]
+		d.Needs, d.Skip = append(d.Needs, factors.Key), old.Skip
+		least := int64(old.Stored / lowRankYield)
+		if d.payload == nil || d.Depth > old.Depth || f.gain(d) <= least {
+			continue
+		}
+		if waiting = append(waiting, d); paid || f.gain(waiting...) > least {
+			if err := f.keep(waiting); err != nil {
+				return err
+			}
+			waiting, paid = nil, true
+		}
+	}
+	if paid {
+		f.fitted++
+	}
+	return nil
+}
+
+// A likeness is shared by the tensors of one shape in one version, which were trained alike.
+type likeness struct {
+	version merkle.ID
+	size    int64
+	cols    int
+}
+
+// letdowns counts fits that have come to nothing. A slight full fine-tune passes
+// the probe as possible, and would otherwise cost a fit for every tensor.
+type letdowns struct {
+	mu    sync.Mutex
+	count map[likeness]int // failures, less a wide margin for each success
+}
+
+func (l *letdowns) note(like likeness, success bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.count == nil {
+		l.count = map[likeness]int{}
+	}
+	if l.count[like]++; success {
+		l.count[like] -= 8
+	}
+}
+
+func (l *letdowns) enough(like likeness) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.count[like] >= 2
+}

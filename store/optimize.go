@@ -1,0 +1,105 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"mstore/internal/catalog"
+	"mstore/internal/fault"
+	"mstore/internal/optimize"
+	"mstore/merkle"
+)
+
+// OptimizeOptions adjust [Store.Optimize].
+type OptimizeOptions struct {
+	// Names limits the work to these models, or with a tag or a root to single
+	// versions. Any stored tensor may still become their base.
+	Names    []string
+	DryRun   bool // predict the result from a sample of the tensors, and change nothing
+	Progress Progress
+}
+
+// Optimized describes a run of [Store.Optimize].
+type Optimized struct {
+	FreedBytes     int64    `json:"freed_bytes"`      // how much smaller the packs are
+	LowRankTensors int      `json:"low_rank_tensors"` // that became low-rank deltas
+	RebasedTensors int      `json:"rebased_tensors"`  // that got a better base
+	Notes          []string `json:"notes,omitempty"`
+}
+
+// Optimize spends time to save space. It finds better bases, and stores merged
+// LoRAs as low-rank deltas, wherever that is smaller. No root changes. It ends
+// with [Store.GC], and so also frees removed versions.
+//
+// It runs beside readers and writers. If it is interrupted or fails, the next run
+// carries on from there, and until then the store holds old and new copies.
+func (s *Store) Optimize(ctx context.Context, opts OptimizeOptions) (*Optimized, error) {
+	roots, err := s.rootsOf(ctx, opts.Names)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.repo().CheckIsStore(ctx); err != nil {
+		return nil, err
+	}
+	if exists, err := s.repo().Exists(ctx); err != nil {
+		return nil, err
+	} else if !exists {
+		return &Optimized{}, nil
+	}
+	o, err := s.optimize(ctx, optimize.Options{Roots: roots, DryRun: opts.DryRun, Progress: opts.Progress})
+	if errors.Is(err, ErrCorrupt) {
+		err = fault.WithHint(err, "run `mstore verify`, then `mstore repair`")
+	}
+	return o, err
+}
+
+func (s *Store) optimize(ctx context.Context, opts optimize.Options) (*Optimized, error) {
+	done, err := optimize.Run(ctx, s.repo(), opts)
+	if err != nil {
+		return nil, err
+	}
+	o := &Optimized{FreedBytes: done.Saved, LowRankTensors: done.LowRank, RebasedTensors: done.Rebased}
+	if opts.DryRun {
+		return o, nil
+	}
+	freed, err := s.repo().Supersede(ctx, done.Chosen, opts.Progress)
+	if err != nil {
+		return nil, err
+	}
+	collected, err := s.GC(ctx, GCOptions{Progress: opts.Progress})
+	if err != nil {
+		return nil, err
+	}
+	o.FreedBytes, o.Notes = freed+collected.FreedBytes-done.Written, collected.Notes
+	return o, nil
+}
+
+// rootsOf returns nil for no names.
+func (s *Store) rootsOf(ctx context.Context, names []string) (map[merkle.ID]bool, error) {
+	if len(names) == 0 {
+		return nil, nil
+	}
+	roots := map[merkle.ID]bool{}
+	for _, name := range names {
+		if strings.ContainsAny(name, ":@") {
+			found, err := s.resolve(ctx, name)
+			if err != nil {
+				return nil, err
+			}
+			roots[found.Root] = true
+			continue
+		}
+		if err := catalog.CheckName(name); err != nil {
+			return nil, err
+		}
+		m, err := s.repo().Model(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		for _, v := range m.Versions {
+			roots[v.Root] = true
+		}
+	}
+	return roots, nil
+}
