@@ -29,7 +29,8 @@ type Expected struct {
 
 // VerifyFiles checks a file or folder, reading it once. It needs no store and
 // writes nothing. Differences are in the Verdict, and are no error. Files that
-// the filter leaves out are not looked for.
+// the filter leaves out are not looked for. Strict alone reads only headers, and
+// counts no bytes as checked.
 func VerifyFiles(ctx context.Context, path string, want Expected, opts ReadOptions) (*Verdict, error) {
 	if want == (Expected{}) {
 		return nil, fault.Errorf(ErrUsage, "there is nothing to check %s against", path)
@@ -42,9 +43,8 @@ func VerifyFiles(ctx context.Context, path string, want Expected, opts ReadOptio
 	}
 	listOpts := opts.list()
 	listOpts.AllowDamaged = true
-	if c.prepare(&listOpts); len(c.claims) == 1 && c.root == nil && !c.strict {
-		c.claims[0].Focus(&listOpts)
-	}
+	c.prepare(&listOpts)
+	focused := len(c.claims) == 1 && c.root == nil && !c.strict && c.claims[0].Focus(&listOpts)
 	listing, err := folder.List(ctx, path, listOpts)
 	if err == nil && len(c.claims) == 0 {
 		err = listing.CheckNotEmpty()
@@ -55,14 +55,21 @@ func VerifyFiles(ctx context.Context, path string, want Expected, opts ReadOptio
 	if err != nil {
 		return nil, err
 	}
-	report := c.flaws
-	if c.root != nil || len(c.claims) > 0 {
-		_, report, err = c.scan(ctx, listing, folder.Visitor{}, work.Progress(opts.Progress).Start("checking", listing.Size()))
-		if err != nil {
-			return nil, err
-		}
+	notes := listing.Notes
+	for _, p := range damageIn(listing) { // it is a problem, or else as expected
+		notes = slices.DeleteFunc(notes, func(note string) bool { return strings.HasSuffix(note, p.Reason) })
 	}
-	report.Notes = append(listing.Notes, report.Notes...)
+	if focused && !listing.Lone {
+		notes = []string{fmt.Sprintf("checked only %q, which the sidecar is about", c.claims[0].Files[0].Path)}
+	}
+	if c.root == nil && len(c.claims) == 0 {
+		return verdictOf(manifest.Report{Problems: c.flaws, Notes: notes}, 0), nil
+	}
+	_, report, err := c.scan(ctx, listing, folder.Visitor{}, work.Progress(opts.Progress).Start("checking", listing.Size()))
+	if err != nil {
+		return nil, err
+	}
+	report.Notes = append(notes, report.Notes...)
 	return verdictOf(report, listing.Size()), nil
 }
 
@@ -91,7 +98,7 @@ type expectation struct {
 	strict bool
 
 	matches []*manifest.Match
-	flaws   manifest.Report
+	flaws   []manifest.Problem
 }
 
 func (want Expected) load(ctx context.Context) (expectation, error) {
@@ -172,14 +179,14 @@ func (e *expectation) match(ctx context.Context, l *folder.Listing) error {
 	}
 	flaws, err := l.Flaws(ctx)
 	for _, f := range flaws {
-		e.flaws.Problems = append(e.flaws.Problems, manifest.Problem{File: f.Path, Tensor: f.Tensor, Reason: f.Cause})
+		e.flaws = append(e.flaws, manifest.Problem{File: f.Path, Tensor: f.Tensor, Reason: f.Cause})
 	}
 	return err
 }
 
 // known returns the problems that match has found.
 func (e *expectation) known() []manifest.Problem {
-	problems := slices.Clone(e.flaws.Problems)
+	problems := slices.Clone(e.flaws)
 	for _, m := range e.matches {
 		problems = append(problems, m.Inventory.Problems...)
 	}
@@ -190,6 +197,10 @@ func (e *expectation) known() []manifest.Problem {
 func (e *expectation) scan(ctx context.Context, l *folder.Listing, visit folder.Visitor, meter *work.Meter) (*folder.Scanned, manifest.Report, error) {
 	var needs manifest.Needs
 	var report manifest.Report
+	if e.root == nil && len(e.matches) == 0 {
+		scanned, err := l.Scan(ctx, visit, meter)
+		return scanned, manifest.Report{Problems: e.flaws}, err
+	}
 	for _, m := range e.matches {
 		m.Add(&needs)
 	}
@@ -208,7 +219,7 @@ func (e *expectation) scan(ctx context.Context, l *folder.Listing, visit folder.
 		}
 		report.Problems = append(report.Problems, manifest.Problem{Reason: fmt.Sprintf("the root is %s instead of %s", got.Root, *e.root)})
 	}
-	report.Problems = append(report.Problems, e.flaws.Problems...)
+	report.Problems = append(report.Problems, e.flaws...)
 	return got.Scanned, report, nil
 }
 

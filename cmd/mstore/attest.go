@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -76,7 +77,8 @@ func (o *attestOptions) checkOutput() (fs.FileInfo, error) {
 	info, err := os.Stat(o.output)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, nil
+		_, err = os.Stat(filepath.Dir(o.output))
+		return nil, fault.WithHint(err, "make the folder for -o first")
 	case err == nil && info.IsDir():
 		return nil, fault.Errorf(store.ErrUsage, "-o %s is a folder: name a file", o.output)
 	case err != nil || o.force || info.Size() == 0:

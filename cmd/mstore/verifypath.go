@@ -77,5 +77,9 @@ func (c *pathCheck) run(ctx context.Context, a *app, args []string) (err error) 
 	if err != nil {
 		return err
 	}
+	if verdict.OK && c.want == (store.Expected{Strict: true}) {
+		a.warn(verdict.Notes)
+		return result(a, verdict, nil, func() { a.printf("ok: the headers keep the strict rules; the data was not checked") })
+	}
 	return a.printVerdict(verdict)
 }

@@ -42,11 +42,14 @@ func (c *Claim) Prepare(opts *folder.ListOptions) {
 	}
 }
 
-// Focus leaves out the files beside the one that a sidecar is about. They would count as extra.
-func (c *Claim) Focus(opts *folder.ListOptions) {
-	if c.sidecar != nil && c.Files[0].Path != AnyFile {
-		c.skipUnlisted(opts, "the sidecar is about another file", func(string) bool { return true })
+// Focus leaves out the files beside the one that a sidecar is about, which would
+// count as extra. It reports whether the claim is such a sidecar.
+func (c *Claim) Focus(opts *folder.ListOptions) bool {
+	if c.sidecar == nil || c.Files[0].Path == AnyFile {
+		return false
 	}
+	c.skipUnlisted(opts, "the sidecar is about another file", func(string) bool { return true })
+	return true
 }
 
 func (c *Claim) skipUnlisted(opts *folder.ListOptions, why string, skip func(string) bool) {
@@ -82,7 +85,7 @@ func (c *Claim) Match(ctx context.Context, l *folder.Listing) (*Match, error) {
 	}
 	prefix, claimed := m.folderPrefix(), map[string]bool{}
 	for _, f := range c.Files {
-		name := strings.TrimPrefix(f.Path, prefix)
+		name := m.trimmed(strings.TrimPrefix(f.Path, prefix))
 		_, _, present := l.Find(name)
 		switch claimed[name] = true; {
 		case f.Path == AnyFile:
@@ -111,6 +114,15 @@ func (c *Claim) Match(ctx context.Context, l *folder.Listing) (*Match, error) {
 	return m, nil
 }
 
+// trimmed drops the blanks that copying leaves at the end of a checksum list's
+// lines, unless a file really has that name.
+func (m *Match) trimmed(name string) string {
+	if _, _, present := m.listing.Find(name); present || !m.loose {
+		return name
+	}
+	return strings.TrimRight(name, " \t")
+}
+
 // LeavesOut reports whether a file is one of the Uncovered, or in one.
 func (c *Claim) LeavesOut(name string) bool {
 	return slices.ContainsFunc(c.Uncovered, func(p string) bool { return name == p || strings.HasPrefix(name, p+"/") })
@@ -128,7 +140,7 @@ func (m *Match) matchLone() {
 	whole, _ := filepath.Abs(m.listing.Origin()) // failing that, nothing matches
 	var best File
 	for _, f := range m.Files {
-		if len(m.Files) == 1 || strings.HasSuffix(filepath.ToSlash(whole), "/"+f.Path) && len(f.Path) > len(best.Path) {
+		if len(m.Files) == 1 || strings.HasSuffix(filepath.ToSlash(whole), "/"+m.trimmed(f.Path)) && len(f.Path) > len(best.Path) {
 			best = f
 		}
 	}

@@ -74,6 +74,8 @@ func (m *Match) Compare(got *Reading) Report {
 	}
 	if whole && len(r.Problems) == 0 && !m.Root.IsZero() {
 		m.compareRest(&r, got)
+	} else if len(r.Problems) > 0 && len(m.Weights) > 0 && slices.EqualFunc(m.Weights, got.Weights, func(a, b Set) bool { return a.Root == b.Root }) {
+		r.note("the files differ, but the weights in them have the digests that %s has", m.Called)
 	}
 	slices.SortStableFunc(r.Problems, func(a, b Problem) int { return cmp.Compare(a.File, b.File) })
 	return r
@@ -161,7 +163,7 @@ func difference(want, got Tensor) *Problem {
 			p.Chunk = &changed[0]
 		}
 		if len(changed) > 1 {
-			p.Reason = fmt.Sprintf("changed, the first of %d in %d chunks", len(changed), len(got.tree.Chunks))
+			p.Reason = fmt.Sprintf("changed; %d of its %d chunks differ", len(changed), len(got.tree.Chunks))
 		}
 	}
 	return p

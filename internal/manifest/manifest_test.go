@@ -191,6 +191,7 @@ func TestChecksumListsAsPeopleHaveThem(t *testing.T) {
 		"clean":       clean,
 		"CRLF":        every("\n", "\r\n"),
 		"CR":          every("\n", "\r"),
+		"blanks":      every("\n", " \t\n"),
 		"binary":      every("  ", " *"),
 		"dot":         every("  ", "  ./"),
 		"one space":   every("  ", " "),

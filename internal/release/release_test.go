@@ -68,6 +68,17 @@ func TestPartsAlwaysSort(t *testing.T) {
 	}
 }
 
+func TestHugeFileHasAPlainHeader(t *testing.T) {
+	const size = 1 << 40 // beyond ustar
+	in := folder.Input{Name: "m/huge", Size: size}
+	var header bytes.Buffer
+	must(0, tar.NewWriter(&header).WriteHeader(headerOf(in)))
+	want := int64(header.Len()) + size + 2*blockSize
+	if h := must(tar.NewReader(&header).Next()); !isPlain(h) || h.Size != size || must(sizeOfTar([]folder.Input{in})) != want {
+		t.Errorf("read back %+v", h)
+	}
+}
+
 func TestVersionWithItsOwnChecksums(t *testing.T) {
 	m, inputs := version(t, "sha256sums")
 	dir := t.TempDir()

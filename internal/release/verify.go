@@ -62,7 +62,7 @@ func Verify(ctx context.Context, dir string, root *merkle.ID, progress work.Prog
 	if err != nil || len(c.Problems) > 0 {
 		return c, err
 	}
-	described, err := claim.Encode()
+	described, _, err := manifest.ReadText(filepath.Join(dir, manifest.ReleaseManifest))
 	if err != nil {
 		return nil, err
 	}
