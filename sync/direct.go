@@ -28,6 +28,7 @@ func (p *peer) routes(wants []want) ([]repo.Route, []want, error) {
 // routed returns the function that encodes each of the wants along its route.
 func (p *peer) routed(req sendRequest) (func(i int, buf []byte) (*chunk, error), error) {
 	routes, wants, err := p.routes(req.Wants)
+	p.view.Expect(routes)
 	return func(i int, buf []byte) (*chunk, error) {
 		if c, err := p.followRoute(wants[i], routes[i], buf); err == nil {
 			return c, nil

@@ -1,7 +1,9 @@
 package repo
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"sync"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -18,18 +20,23 @@ const (
 	blockSize    = 2 << 20
 	cachedBlocks = 80 // one for each sparse link of the longest chain, and a few for each dense one
 	readAhead    = 6
+	maxGap       = 16 << 10 // of unwanted bytes in a planned block
+	loneReads    = 4        // small copies read by themselves, before an unplanned block seems worth it
 )
 
-type blockKey struct {
-	pack   pack.Name
-	number int64
+// An extent is a range of a pack.
+type extent struct {
+	pack       pack.Name
+	start, end int64
 }
 
 // A blockCache is a backend for reading the chunks of packs.
 type blockCache struct {
 	backend.Backend
-	mu     sync.Mutex
-	blocks *lru.Cache[blockKey, *block]
+	mu      sync.Mutex
+	blocks  *lru.Cache[extent, *block]
+	touched *lru.Cache[extent, int]
+	planned map[pack.Name][]extent // in rising order
 }
 
 type block struct {
@@ -39,63 +46,99 @@ type block struct {
 }
 
 func newBlockCache(b backend.Backend) *blockCache {
-	blocks, _ := lru.New[blockKey, *block](cachedBlocks) // it fails only for a size below 1
-	return &blockCache{Backend: b, blocks: blocks}
+	c := &blockCache{Backend: b}
+	c.blocks, _ = lru.New[extent, *block](cachedBlocks) // it fails only for a size below 1
+	c.touched, _ = lru.New[extent, int](cachedBlocks)
+	return c
 }
 
-// start returns a block that is loaded or on its way. end is where the pack's chunks end.
-func (c *blockCache) start(ctx context.Context, key blockKey, end int64) *block {
+// plan cuts the blocks to fit the copies that are about to be read.
+func (c *blockCache) plan(copies []index.Copy) {
+	slices.SortFunc(copies, func(a, b index.Copy) int { return cmp.Compare(a.Offset, b.Offset) })
+	planned := map[pack.Name][]extent{}
+	for _, copied := range copies {
+		list, end := planned[copied.Pack], copied.Offset+int64(copied.Stored)
+		if n := len(list) - 1; n >= 0 && copied.Offset <= list[n].end+maxGap && end <= max(list[n].end, list[n].start+blockSize) {
+			list[n].end = end
+		} else {
+			planned[copied.Pack] = append(list, extent{copied.Pack, copied.Offset, end})
+		}
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	b, ok := c.blocks.Get(key)
-	if !ok {
-		b = &block{done: make(chan struct{}), data: make([]byte, min(blockSize, end-key.number*blockSize))}
-		c.blocks.Add(key, b)
-		go func() {
-			defer close(b.done)
-			if b.err = c.ReadAt(ctx, key.pack.Path(), b.data, key.number*blockSize); b.err != nil {
-				c.blocks.Remove(key)
-			}
-		}()
-	}
-	return b
+	c.planned = planned
 }
 
-// read fills p with a copy's bytes. It reports false if that failed in any way,
-// and the caller should then read just the copy, to learn why.
+// extents returns the blocks that hold a copy, and then those worth starting on
+// now. It returns none if the copy is better read by itself.
+func (c *blockCache) extents(copied *index.Copy) (list []extent) {
+	start, end := copied.Offset, copied.Offset+int64(copied.Stored)
+	dense := linkWork(copied.Stored, copied.Size) == denseWork && copied.Stored > maxGap
+	ahead := 0
+	if dense { // a block of sparse deltas lasts long enough
+		ahead = readAhead
+	}
+	list = c.planned[copied.Pack]
+	if i, _ := slices.BinarySearchFunc(list, end, func(e extent, end int64) int { return cmp.Compare(e.end, end) }); i < len(list) && list[i].start <= start {
+		return list[i:min(len(list), i+1+ahead)]
+	}
+	first, last := start/blockSize, (end-1)/blockSize
+	if last > first { // reading on from one block into the next is the sign of a long run
+		last += int64(ahead)
+	}
+	list = nil
+	for n := first; n <= last && n*blockSize < copied.ChunksEnd; n++ {
+		list = append(list, extent{copied.Pack, n * blockSize, min((n+1)*blockSize, copied.ChunksEnd)})
+	}
+	if len(list) > 0 && !dense && !c.blocks.Contains(list[0]) {
+		touches, _ := c.touched.Get(list[0])
+		if c.touched.Add(list[0], touches+1); touches < loneReads {
+			return nil
+		}
+	}
+	return list
+}
+
+// start returns the copy's extents, and their blocks, which are loaded or on their way.
+func (c *blockCache) start(ctx context.Context, copied *index.Copy) (extents []extent, blocks []*block) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	extents = c.extents(copied)
+	for _, e := range extents {
+		b, ok := c.blocks.Get(e)
+		if !ok {
+			b = &block{done: make(chan struct{}), data: make([]byte, e.end-e.start)}
+			c.blocks.Add(e, b)
+			go func() {
+				defer close(b.done)
+				if b.err = c.ReadAt(ctx, e.pack.Path(), b.data, e.start); b.err != nil {
+					c.blocks.Remove(e)
+				}
+			}()
+		}
+		blocks = append(blocks, b)
+	}
+	return extents, blocks
+}
+
+// read fills p with a copy's bytes. If it reports false, the caller should read
+// just the copy, which also tells why if that cannot be done.
 func (c *blockCache) read(ctx context.Context, copied *index.Copy, p []byte) bool {
-	if !c.readBlocks(ctx, copied, p) {
-		return false
+	extents, blocks := c.start(ctx, copied)
+	for i, filled := 0, 0; filled < len(p); i++ {
+		if i == len(blocks) {
+			return false
+		}
+		if <-blocks[i].done; blocks[i].err != nil {
+			return false
+		}
+		filled += copy(p[filled:], blocks[i].data[copied.Offset+int64(filled)-extents[i].start:])
 	}
 	// The link may have garbled what is sound in the store.
 	for tries := 3; pack.Checksum(p) != copied.CRC; tries-- {
 		if tries == 0 || c.ReadAt(ctx, copied.Pack.Path(), p, copied.Offset) != nil {
 			return false
 		}
-	}
-	return true
-}
-
-func (c *blockCache) readBlocks(ctx context.Context, copied *index.Copy, p []byte) bool {
-	last := (copied.ChunksEnd - 1) / blockSize
-	if linkWork(copied.Stored, copied.Size) < denseWork {
-		last = 0 // a block of sparse deltas lasts long enough
-	}
-	for offset := copied.Offset; len(p) > 0; {
-		number := offset / blockSize
-		if offset >= copied.ChunksEnd {
-			return false
-		}
-		b := c.start(ctx, blockKey{copied.Pack, number}, copied.ChunksEnd)
-		// Reading on from one block into the next is the sign of a long run.
-		for ahead := number + 1; offset > copied.Offset && ahead <= min(last, number+readAhead); ahead++ {
-			c.start(ctx, blockKey{copied.Pack, ahead}, copied.ChunksEnd)
-		}
-		if <-b.done; b.err != nil {
-			return false
-		}
-		n := copy(p, b.data[offset%blockSize:])
-		p, offset = p[n:], offset+int64(n)
 	}
 	return true
 }

@@ -93,6 +93,20 @@ func (v *View) routeThrough(c index.Copy, known map[place]Route) (Route, error) 
 	return Route{append(own.Links, rest.Links...), own.Bytes + rest.Bytes}, nil
 }
 
+// Expect lets a distant store merge the reads of these routes, and read nothing else.
+func (v *View) Expect(routes []Route) {
+	var copies []index.Copy
+	for _, r := range routes {
+		for _, link := range r.Links {
+			if factors, _ := v.FactorsCopy(&link.Entry); factors != nil {
+				copies = append(copies, *factors)
+			}
+		}
+		copies = append(copies, r.Links...)
+	}
+	v.repo.blocks.plan(copies)
+}
+
 // Follow decodes along a route. base is the chunk that it starts from, which it overwrites.
 func (v *View) Follow(s *source.Scratch, r Route, base codec.Chunk) (codec.Chunk, error) {
 	return v.apply(s, r.Links, base)

@@ -1,4 +1,4 @@
-// Package sketch summarises a tensor in a few hundred of its values, enough to
+// Package sketch summarises a tensor in 128 of its values, enough to
 // find its relatives by content and to tell which of them is closest.
 //
 // Sketches only guide the choice of a base. A wrong one costs space, never data.
@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	maxValues = 256
+	maxValues = 128
 	minValues = 32
 	thinning  = 16 // a sketch holds at most one value in this many
 )
@@ -66,7 +66,7 @@ func New(label Label, first codec.Chunk) *Sketch {
 	stride := span / len(s.Values)
 	for i := range s.Values {
 		// One value from each stretch, in an order that makes any prefix span them all.
-		stretch := int(bits.Reverse8(uint8(i))) * len(s.Values) / maxValues
+		stretch := int(bits.Reverse8(uint8(i))) * len(s.Values) >> 8
 		at := stretch*stride + int(uint32(i+1)*0x9E3779B1>>12)%stride
 		if s.Float {
 			s.Values[i] = first.Type.Float32At(first.Data, at)
