@@ -138,11 +138,15 @@ const markDir = "damaged"
 
 func (p place) markPath() string { return fmt.Sprintf("%s/%s.%d", markDir, p.pack, p.offset) }
 
-// mark cannot fail: a store that may not be written stays as it is.
-func (r *Repo) mark(ctx context.Context, p place) {
-	if !r.unmarked {
-		_ = backend.Put(ctx, r.backend, p.markPath(), nil)
+// mark notes damage in the store. A reader ignores the error: it may have no right to write.
+func (r *Repo) mark(ctx context.Context, p place) error {
+	if r.unmarked {
+		return nil
 	}
+	if err := backend.Put(ctx, r.backend, p.markPath(), nil); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
 }
 
 func (r *Repo) marks(ctx context.Context) (map[place]bool, error) {

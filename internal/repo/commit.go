@@ -318,7 +318,7 @@ func (c *commit) probe(names []pack.Name) (known bool, err error) {
 		}
 		err := pack.Probe(c.ctx, c.repo.backend, names[i], sizes[i])
 		if errors.Is(err, fault.ErrCorrupt) {
-			c.repo.mark(c.ctx, place{pack: names[i]})
+			_ = c.repo.mark(c.ctx, place{pack: names[i]})
 		}
 		if isLoss(err) {
 			c.avoid(place{pack: names[i]}, fault.Errorf(fault.ErrCorrupt, "pack %s is missing or cut short", names[i]))

@@ -63,12 +63,13 @@ func (d SourceDonor) Chunks(ctx context.Context, wants []Want, keep func(*source
 // bottom up, since one good base may heal many deltas.
 type healer struct {
 	*repairer
-	scraps           map[pack.Key][]index.Copy // damaged copies
-	tried, flattened map[*object]bool
+	scraps    map[pack.Key][]index.Copy // damaged copies
+	flattened map[*object]bool
+	asked     map[*object]int64 // with the size that was known then
 }
 
 func (p *repairer) heal(scraps []index.Copy) error {
-	h := healer{p, map[pack.Key][]index.Copy{}, map[*object]bool{}, map[*object]bool{}}
+	h := healer{p, map[pack.Key][]index.Copy{}, map[*object]bool{}, map[*object]int64{}}
 	for _, c := range scraps {
 		h.scraps[c.Key] = append(h.scraps[c.Key], c)
 	}
@@ -118,17 +119,25 @@ func (h healer) next() (lost, tooDeep []*object) {
 	if len(tooDeep) > 0 {
 		return nil, tooDeep
 	}
-	queue = slices.DeleteFunc(queue, func(o *object) bool { return h.tried[o] })
+	queue = slices.DeleteFunc(queue, h.tried)
 	lost = slices.DeleteFunc(slices.Clone(queue), func(o *object) bool {
-		return slices.ContainsFunc(h.needs(o), func(need *object) bool { return open[need] && !h.tried[need] })
+		return slices.ContainsFunc(h.needs(o), func(need *object) bool { return open[need] && !h.tried(need) })
 	})
-	if len(lost) == 0 {
+	if nodes := slices.DeleteFunc(slices.Clone(queue), func(o *object) bool { return o.Kind != pack.Node }); len(nodes) > 0 {
+		lost = nodes // trees first: they say what else to ask for
+	} else if len(lost) == 0 {
 		lost = queue // each waits for another
 	}
 	for _, o := range lost {
-		h.tried[o] = true
+		h.asked[o] = o.size
 	}
 	return lost, nil
+}
+
+// tried is false again once a tree has told a chunk's size, without which a remote cannot be asked.
+func (h healer) tried(o *object) bool {
+	size, ok := h.asked[o]
+	return ok && size == o.size
 }
 
 // needs returns what any copy of o needs, damaged or not.

@@ -160,7 +160,7 @@ func (inv *inventory) readPacks() error {
 		return err
 	}
 	for name, s := range inv.shelves {
-		if fresh[name] != s.size || s.size == 0 {
+		if size, ok := fresh[name]; !ok || size != s.size {
 			inv.drop(s)
 		} else {
 			delete(fresh, name)

@@ -90,6 +90,7 @@ func (r *Repo) Refresh(ctx context.Context) error {
 	if _, err := r.Exists(ctx); err != nil {
 		return err
 	}
+	r.refreshes.Add(1)
 	return r.indexed(ctx, func(x *index.Index) error {
 		r.mu.Lock()
 		defer r.mu.Unlock()

@@ -125,7 +125,7 @@ func (w *rewriter) copyOut(s *shelf) error {
 	move := func(h *held, data []byte, damage error) error {
 		if damage != nil {
 			h.bad = true
-			w.repo.mark(w.ctx, h.place())
+			_ = w.repo.mark(w.ctx, h.place())
 			return nil // the next plan finds another copy, or stops
 		}
 		l := mainLane

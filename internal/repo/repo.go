@@ -55,6 +55,7 @@ type Repo struct {
 	learning          sync.Mutex // makes a second miss wait for what the first is learning
 	probed            sync.Once
 	ignoresConditions atomic.Bool
+	refreshes         atomic.Int64
 
 	index atomic.Pointer[index.Index] // nil until the store is known to exist
 

@@ -67,8 +67,8 @@ func (p *repairer) findDefects() ([]*shelf, error) {
 		return nil, err
 	}
 	for _, d := range found {
-		if !marks[d.place] {
-			p.repo.mark(p.ctx, d.place)
+		if err := p.repo.mark(p.ctx, d.place); err != nil {
+			return nil, err
 		}
 		delete(marks, d.place)
 	}
@@ -110,7 +110,7 @@ func (p *repairer) retry(marks map[place]bool) error {
 		if err == nil {
 			var sound bool
 			if sound, err = p.repo.View(p.ctx).decodes(&s, &c.Entry, payload); err == nil && !sound {
-				p.repo.mark(p.ctx, suspect)
+				err = p.repo.mark(p.ctx, suspect)
 			}
 		}
 		if err != nil && !isLoss(err) {

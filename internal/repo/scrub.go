@@ -116,7 +116,7 @@ func (r *Repo) scrubPacks(ctx context.Context, out *Scrubbed, marks map[place]bo
 	for _, d := range found {
 		madeGood := marks[d.place]
 		if d.offset == 0 {
-			r.mark(ctx, d.place)
+			_ = r.mark(ctx, d.place)
 		} else if _, err := sound.copies(d.key); err != nil {
 			madeGood = false
 		}

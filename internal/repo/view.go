@@ -18,9 +18,10 @@ import (
 
 // A View reads a store for the length of one operation. It is a source.Source.
 type View struct {
-	ctx   context.Context
-	repo  *Repo
-	nodes sync.Map // merkle.ID → *merkle.Node
+	ctx      context.Context
+	repo     *Repo
+	nodes    sync.Map // merkle.ID → *merkle.Node
+	promised sync.Map // merkle.ID → the Repo's refreshes when Holds found that node
 
 	nearby source.Source // or nil
 
@@ -48,7 +49,7 @@ func (v *View) Repo() *Repo { return v.repo }
 // marked in the store too, so that the next writer with good bytes replaces it.
 func (v *View) avoid(p place, why error) {
 	if v.shun(p, why) && p.offset != 0 {
-		v.repo.mark(v.ctx, p)
+		_ = v.repo.mark(v.ctx, p)
 	}
 }
 
@@ -82,11 +83,8 @@ func (v *View) usable(copies []index.Copy) (_ []index.Copy, why error) {
 
 // copies returns an object's usable copies, shallowest first. If there are
 // none, the error is ErrCorrupt.
-func (v *View) copies(key pack.Key) (copies []index.Copy, err error) {
-	err = v.repo.indexed(v.ctx, func(x *index.Index) (err error) {
-		copies, err = x.Copies(key)
-		return err
-	})
+func (v *View) copies(key pack.Key) ([]index.Copy, error) {
+	copies, err := v.allCopies(key)
 	if err != nil {
 		return nil, err
 	}
@@ -95,6 +93,14 @@ func (v *View) copies(key pack.Key) (copies []index.Copy, err error) {
 		return nil, cmp.Or(why, error(missing(key)))
 	}
 	return copies, nil
+}
+
+func (v *View) allCopies(key pack.Key) (copies []index.Copy, err error) {
+	err = v.repo.indexed(v.ctx, func(x *index.Index) (err error) {
+		copies, err = x.Copies(key)
+		return err
+	})
+	return copies, err
 }
 
 // missing is an error. Looking for what is absent is common, so it costs no formatting.
@@ -136,31 +142,48 @@ func (v *View) Node(id merkle.ID) (n *merkle.Node, err error) {
 	if cached, ok := v.nodes.Load(id); ok {
 		return cached.(*merkle.Node), nil
 	}
-	err = v.persist(func() error {
-		copies, err := v.copies(pack.Key{Kind: pack.Node, ID: id})
-		for _, c := range copies {
-			if n, err = merkle.DecodeNode(c.Data); err == nil && n.ID() == id {
-				return nil
-			}
-			err = fault.Errorf(fault.ErrCorrupt, "pack %s has a wrong copy of node %s", c.Pack, id.Short())
-			v.avoid(place{c.Pack, c.Offset}, err)
-		}
+	err = v.persist(func() (err error) {
+		n, err = v.indexedNode(id)
 		return err
 	})
+	return n, err
+}
+
+// indexedNode takes a node from any pack, avoided or not: the index has its
+// bytes, and a commit stores it again if it must.
+func (v *View) indexedNode(id merkle.ID) (*merkle.Node, error) {
+	key := pack.Key{Kind: pack.Node, ID: id}
+	copies, err := v.allCopies(key)
 	if err != nil {
 		return nil, err
 	}
-	v.nodes.Store(id, n)
-	return n, nil
+	err = missing(key)
+	for _, c := range copies {
+		if n, err := merkle.DecodeNode(c.Data); err == nil && n.ID() == id {
+			v.nodes.Store(id, n)
+			return n, nil
+		}
+		err = fault.Errorf(fault.ErrCorrupt, "pack %s has a wrong copy of node %s", c.Pack, id.Short())
+		v.avoid(place{c.Pack, c.Offset}, err)
+	}
+	return nil, err
 }
 
-// Holds implements source.Source. A chunk counts only with all that decoding it needs.
+// Holds implements source.Source. A chunk counts only with all that decoding it
+// needs. A node stays held until the next Refresh, whatever gc does meanwhile, so
+// that one negotiation sees one tree.
 func (v *View) Holds(kind merkle.Kind, id merkle.ID) (bool, error) {
-	var err error
 	if kind == merkle.KindChunk {
-		_, err = v.chain(id)
-	} else {
-		_, err = v.copies(pack.Key{Kind: pack.Node, ID: id})
+		_, err := v.chain(id)
+		return present(err)
+	}
+	now := v.repo.refreshes.Load()
+	if since, ok := v.promised.Load(id); ok && since.(int64) == now {
+		return true, nil
+	}
+	_, err := v.indexedNode(id)
+	if err == nil {
+		v.promised.Store(id, now)
 	}
 	return present(err)
 }

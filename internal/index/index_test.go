@@ -1,0 +1,114 @@
+package index
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
+	"reflect"
+	"sync"
+	"testing"
+
+	"mstore/internal/pack"
+	"mstore/merkle"
+)
+
+var (
+	chunkKey = pack.Key{Kind: pack.Chunk, ID: merkle.ID{1}}
+	nodeKey  = pack.Key{Kind: pack.Node, ID: merkle.ID{1}}
+)
+
+// contents returns pack n, whose chunk lies n deep.
+func contents(n byte) Contents {
+	name := pack.Name{n}
+	chunk := pack.Entry{Key: chunkKey, Offset: 8, Stored: 100, CRC: 7, Size: 200, Depth: n, Needs: []pack.Key{{ID: merkle.ID{2}}}}
+	node := pack.Entry{Key: nodeKey, Offset: 108, Stored: 10}
+	return Contents{Name: name, Size: 500, Copies: []Copy{{name, chunk, nil, 108}, {name, node, []byte("node bytes"), 108}}}
+}
+
+func filled(t testing.TB) *Index {
+	x := NewScratch(filepath.Join(t.TempDir(), "index.db"))
+	t.Cleanup(x.Close)
+	if err := x.Add([]Contents{contents(3), contents(1), contents(2)}); err != nil {
+		t.Fatal(err)
+	}
+	return x
+}
+
+func TestCopies(t *testing.T) {
+	x := filled(t)
+	if err := errors.Join(x.Add([]Contents{contents(1)}), x.Drop([]pack.Name{{2}})); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := x.Copies(chunkKey); err != nil || !reflect.DeepEqual(got, []Copy{contents(1).Copies[0], contents(3).Copies[0]}) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	if got, err := x.Remembered([]pack.Name{{2}, {3}}); err != nil || !reflect.DeepEqual(got, []Contents{contents(3)}) {
+		t.Errorf("remembered %+v, %v", got, err)
+	}
+}
+
+func TestReplaceIsAllOrNothing(t *testing.T) {
+	x, failure := filled(t), errors.New("no")
+	for _, c := range []struct {
+		err  error
+		want int
+	}{{failure, 3}, {nil, 1}} {
+		err := x.Replace(func(fresh *Index) error { return errors.Join(fresh.Add([]Contents{contents(9)}), c.err) })
+		if packs, _ := x.Packs(); !errors.Is(err, c.err) || len(packs) != c.want {
+			t.Errorf("got %d packs and %v, want %d", len(packs), err, c.want)
+		}
+	}
+}
+
+// Each Index opens the file by itself, as a process would.
+func TestWritersTakeTurns(t *testing.T) {
+	x := filled(t)
+	var writers sync.WaitGroup
+	for i := range byte(6) {
+		writers.Go(func() {
+			own := NewScratch(x.path)
+			defer own.Close()
+			_, err := own.Copies(chunkKey)
+			if err = errors.Join(err, own.Add([]Contents{contents(10 + i)})); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	writers.Wait()
+	if packs, err := x.Packs(); len(packs) != 9 {
+		t.Errorf("got %d packs, %v", len(packs), err)
+	}
+}
+
+// FuzzDamage overwrites part of the file. The index may then fail or forget, but never invent.
+func FuzzDamage(f *testing.F) {
+	data, err := os.ReadFile(filled(f).path)
+	if err != nil {
+		f.Fatal(err)
+	}
+	data = bytes.TrimRight(data, "\x00")
+	for _, offset := range []int{0, 16, 4096 + 32, bytes.Index(data, []byte("node bytes"))} {
+		f.Add(uint(offset), []byte("damage"))
+	}
+	f.Fuzz(func(t *testing.T, offset uint, patch []byte) {
+		damaged := append(bytes.Clone(data), make([]byte, 8192)...)
+		copy(damaged[offset%uint(len(data)):], patch)
+		x := NewScratch(filepath.Join(t.TempDir(), "index.db"))
+		defer x.Close()
+		if err := os.WriteFile(x.path, damaged, 0o666); err != nil {
+			t.Fatal(err)
+		}
+		copies, err := x.Copies(nodeKey)
+		for _, c := range copies {
+			if want := contents(c.Pack[0]).Copies[1]; !reflect.DeepEqual(c, want) {
+				t.Fatalf("got %+v, want %+v", c, want)
+			}
+		}
+		for _, err := range []error{err, x.Add([]Contents{contents(4)})} {
+			if err != nil && !errors.Is(err, ErrFailed) {
+				t.Fatal(err)
+			}
+		}
+	})
+}

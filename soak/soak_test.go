@@ -1,0 +1,247 @@
+//go:build soak
+
+package soak
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"mstore/internal/modeltest"
+	"mstore/internal/scripttest"
+	"mstore/merkle"
+)
+
+const (
+	writers    = 8
+	collectors = 2
+	killShare  = 0.25 // of the commands, which get a kill at some moment of a typical run
+)
+
+func TestMain(m *testing.M) { scripttest.Main(m) }
+
+// A sample is a model on disk. The writers share them, so one's new version is often another's garbage.
+type sample struct {
+	dir, ref string // ref is its name in the origin
+	sums     map[string]merkle.ID
+}
+
+type soak struct {
+	*testing.T
+	ctx           context.Context
+	store, origin string
+	samples       []sample
+
+	mu      sync.Mutex
+	counts  map[string]int
+	typical map[string]time.Duration // by command
+}
+
+var errKilled = errors.New("killed")
+
+// run runs a command on the store. With rng set it may get a kill -9.
+func (s *soak) run(rng *rand.Rand, args ...string) error {
+	var stderr bytes.Buffer
+	cmd := exec.Command("mstore", append([]string{"--store", s.store, "-q"}, args...)...)
+	cmd.Stderr = &stderr
+	began := time.Now()
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	typical := s.typical[args[0]]
+	s.mu.Unlock()
+	if rng != nil && typical > 0 && rng.Float64() < killShare {
+		defer time.AfterFunc(time.Duration(rng.Int64N(int64(typical))), func() { _ = cmd.Process.Kill() }).Stop()
+	}
+	err := cmd.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err != nil && !cmd.ProcessState.Exited() {
+		s.counts[args[0]+" killed"]++
+		return errKilled
+	} else if err != nil {
+		return fmt.Errorf("mstore %s: %w: %s", strings.Join(args, " "), err, &stderr)
+	}
+	s.counts[args[0]]++
+	s.typical[args[0]] = (3*cmp.Or(typical, time.Since(began)) + time.Since(began)) / 4
+	return nil
+}
+
+func (s *soak) makeSamples() {
+	for family := range uint64(4) {
+		base := modeltest.New(family, 3, 300)
+		step := base
+		for i := range uint64(10) {
+			m := base.Tune(i, 2e-4)
+			switch i % 3 {
+			case 0:
+				step = step.Tune(i, 2e-7)
+				m = step
+			case 1:
+				m = base.Tune(i, 2e-4, "layers.1.mlp.weight")
+			}
+			x := sample{dir: m.Dir(s), ref: fmt.Sprintf("pulled:%d-%d", family, i)}
+			var err error
+			if x.sums, err = modeltest.Sums(x.dir); err == nil {
+				err = s.run(nil, "add", x.dir, x.ref, "--store", s.origin)
+			}
+			if s.samples = append(s.samples, x); err != nil {
+				s.Fatal(err)
+			}
+		}
+	}
+	clear(s.counts)
+}
+
+func (s *soak) restores(ref string, want sample) error {
+	dir, err := os.MkdirTemp(filepath.Dir(s.store), "out")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if err := s.run(nil, "checkout", ref, dir); err != nil {
+		return err
+	}
+	if got, err := modeltest.Sums(dir); err != nil || !maps.Equal(got, want.sums) {
+		return fmt.Errorf("%s came back with other bytes (%v)", ref, err) //nolint:errorlint // it may be nil
+	}
+	return nil
+}
+
+// forget removes a tag that a killed command may or may not have left.
+func (s *soak) forget(ref string) error {
+	if err := s.run(nil, "rm", ref); err != nil && !strings.Contains(err.Error(), "exit status 3") {
+		return err
+	}
+	return nil
+}
+
+// write keeps a few tags of its own under names that all writers share, and
+// returns those that were acknowledged and not removed. Only a killed command may fail.
+func (s *soak) write(id int, rng *rand.Rand) (map[string]sample, error) {
+	acknowledged := map[string]sample{}
+	for n := 0; s.ctx.Err() == nil; n++ {
+		refs := slices.Sorted(maps.Keys(acknowledged))
+		x, ref := s.samples[rng.IntN(len(s.samples))], fmt.Sprintf("team/m%d:w%d-%d", rng.IntN(3), id, n)
+		var err error
+		switch choice := rng.IntN(10); {
+		case len(refs) > 1+rng.IntN(2):
+			ref = refs[rng.IntN(len(refs))]
+			if err := s.restores(ref, acknowledged[ref]); err != nil {
+				return nil, err
+			}
+			delete(acknowledged, ref)
+			if err = s.run(rng, "rm", ref); err == nil {
+				continue
+			}
+		case choice == 0 && len(refs) > 0:
+			x, err = acknowledged[refs[0]], s.run(rng, "tag", refs[0], ref)
+		case choice < 4:
+			err = s.run(rng, "push", s.store, x.ref, "--as", ref, "--store", s.origin)
+		default:
+			err = s.run(rng, "add", x.dir, ref)
+		}
+		if errors.Is(err, errKilled) {
+			err = s.forget(ref)
+		} else if err == nil {
+			acknowledged[ref] = x
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return acknowledged, nil
+}
+
+// repeat runs a command again and again, with a rest of up to pause.
+func (s *soak) repeat(rng *rand.Rand, pause time.Duration, args ...string) error {
+	for s.ctx.Err() == nil {
+		if err := s.run(rng, args...); err != nil && !errors.Is(err, errKilled) {
+			return err
+		}
+		select {
+		case <-s.ctx.Done():
+		case <-time.After(time.Duration(rng.Int64N(int64(pause)))):
+		}
+	}
+	return nil
+}
+
+func TestSoak(t *testing.T) {
+	duration, err := time.ParseDuration(cmp.Or(os.Getenv("MSTORE_SOAK"), "10m"))
+	if err != nil {
+		t.Fatalf("MSTORE_SOAK: %v", err)
+	}
+	modeltest.OwnCache(t)
+	s := &soak{T: t, store: filepath.Join(t.TempDir(), "store"), origin: filepath.Join(t.TempDir(), "origin")}
+	s.counts, s.typical = map[string]int{}, map[string]time.Duration{}
+	s.makeSamples()
+	if err := s.run(nil, "add", s.samples[0].dir, "first"); err != nil {
+		t.Fatal(err)
+	}
+	var stop context.CancelFunc
+	s.ctx, stop = context.WithTimeout(t.Context(), duration)
+	defer stop()
+
+	seed, left := rand.Uint64(), make([]map[string]sample, writers)
+	t.Log("seed", seed)
+	var running sync.WaitGroup
+	for i := range writers + collectors + 1 {
+		running.Go(func() {
+			var err error
+			switch rng := rand.New(rand.NewPCG(seed, uint64(i))); {
+			case i < writers:
+				left[i], err = s.write(i, rng)
+			case i < writers+collectors:
+				err = s.repeat(rng, time.Second, "gc")
+			default:
+				err = s.repeat(rng, 20*time.Second, "verify")
+			}
+			if err != nil {
+				t.Error(err)
+				stop()
+			}
+		})
+	}
+	running.Wait()
+	for _, name := range slices.Sorted(maps.Keys(s.counts)) {
+		t.Logf("%6d %s", s.counts[name], name)
+	}
+
+	for _, acknowledged := range left {
+		for ref, x := range acknowledged {
+			if err := s.restores(ref, x); err != nil {
+				t.Error(err)
+			}
+		}
+	}
+	if err := errors.Join(s.restores("first", s.samples[0]), s.run(nil, "verify"), s.run(nil, "gc", "--unfinished"), s.run(nil, "verify")); err != nil {
+		t.Error(err)
+	}
+	for _, name := range []string{"first", "team/m0", "team/m1", "team/m2"} {
+		if err := s.run(nil, "rm", "--all", name); err != nil {
+			t.Log(err) // a model may have no version just now
+		}
+	}
+	if err := s.run(nil, "gc"); err != nil {
+		t.Fatal(err)
+	}
+	for _, folder := range []string{"packs", "versions", "claims", "deletes", "tmp", "damaged"} {
+		if files, _ := os.ReadDir(filepath.Join(s.store, folder)); len(files) > 0 {
+			t.Errorf("the emptied store still has %d files in %s", len(files), folder)
+		}
+	}
+}
