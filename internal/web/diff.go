@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"mstore/internal/httpd"
 	"mstore/merkle"
 	"mstore/store"
 )
@@ -90,7 +91,7 @@ func (s *Site) diff(r *http.Request) ([]byte, error) {
 	f := frame{Title: "Compare", Served: true, Crumbs: []anchor{{Text: "compare"}}}
 	var err error
 	if page.Refs, err = s.suggestRefs(r.Context(), page.A.Name, page.B.Name); err != nil {
-		return nil, err
+		httpd.Failed(r, err) // another model's damaged log need not stop this comparison
 	}
 	if page.A.Name == "" || page.B.Name == "" {
 		return render("diff", f, page)
