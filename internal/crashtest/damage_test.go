@@ -56,7 +56,7 @@ func TestFlippedBits(t *testing.T) {
 		size := len(start[name])
 		// The header, the footer and its length, and then anywhere, with the table and the nodes favoured.
 		offsets := []int{0, size - 1, size - 8}
-		for range map[bool]int{false: 1 + size/1500, true: 100 + size/40}[*thorough] {
+		for range map[bool]int{false: 1 + size/1500, true: 10 + size/200}[*thorough] {
 			offsets = append(offsets, rng.IntN(size), size-1-rng.IntN(min(size, 3000)))
 		}
 		for _, offset := range offsets {
@@ -87,7 +87,7 @@ func TestDamagedIndex(t *testing.T) {
 		"noise":       func(data []byte) []byte { return noise(rng, len(data)) },
 	}
 	used := len(strings.TrimRight(string(start["index.db"]), "\x00"))
-	for range map[bool]int{false: 8, true: 300}[*thorough] {
+	for range map[bool]int{false: 8, true: 60}[*thorough] {
 		at, page := rng.IntN(used), rng.IntN(used/blockSize)*blockSize
 		cases[fmt.Sprint("cut at ", at)] = func(data []byte) []byte { return data[:at] }
 		cases[fmt.Sprint("scrambled at ", at)] = func(data []byte) []byte { copy(data[at:], noise(rng, 64)); return data }

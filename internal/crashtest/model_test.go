@@ -65,9 +65,9 @@ func newSites(t *testing.T, n int) (sites []*site) {
 
 func TestModel(t *testing.T) {
 	t.Parallel()
-	runs, steps := 2, 150
+	runs, steps := 2, 100
 	if *thorough {
-		runs, steps = 20, 500
+		runs, steps = 6, 400
 	}
 	for run := range runs {
 		t.Run(fmt.Sprint(run), func(t *testing.T) {

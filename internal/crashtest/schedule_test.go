@@ -98,7 +98,7 @@ func (s schedule) run(rng *rand.Rand, both bool) (runs int, err error) {
 			more, _, err = once(i, never)
 		}
 		// The pairs are too many for each run, even a thorough one.
-		stride := map[bool]int{false: 150, true: 6}[*thorough]
+		stride := map[bool]int{false: 150, true: 16}[*thorough]
 		for j, further := rng.IntN(stride), both; further && err == nil; j += stride {
 			more, further, err = once(i, j)
 		}

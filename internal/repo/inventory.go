@@ -367,6 +367,9 @@ func (s *shelf) table() *pack.Table {
 
 // walk reads the copies on a shelf that want accepts. See [pack.Walk].
 func (inv *inventory) walk(s *shelf, want func(*held) bool, visit func(h *held, data []byte, damage error) error) error {
+	if err := context.Cause(inv.ctx); err != nil {
+		return err
+	}
 	t := s.table()
 	heldAt := make(map[*pack.Entry]*held, len(t.Entries))
 	for i := range t.Entries {

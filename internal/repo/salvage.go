@@ -123,7 +123,7 @@ func (p *repairer) retry(marks map[place]bool) error {
 // salvage copies what is sound in a damaged pack, and returns the copies that are not.
 func (p *repairer) salvage(w *Writer, s *shelf) (bad []index.Copy, err error) {
 	copies, err := p.contents(s)
-	if err != nil {
+	if err = cmp.Or(err, p.ctx.Err()); err != nil {
 		return nil, err
 	}
 	for _, c := range copies {
