@@ -11,8 +11,11 @@ const (
 	minSpread = 0.8 // a component whose entries would be smaller costs more than it saves
 	minSaving = 0.1 // the share of the plain delta that a basis must promise to save
 
-	maxFaintRank = 64 // of a difference that hardly stands out from rounding
-	maxRounds    = 5  // of Newton steps
+	// A difference that hardly stands out from rounding may have this rank, or one
+	// for every faintShare rows or columns. More is the mark of a full fine-tune.
+	faintRank, faintShare = 24, 16
+
+	maxRounds = 5 // of Newton steps
 )
 
 // Fit returns a basis for a tensor with cols columns, given the chunks that
@@ -36,9 +39,9 @@ func (c *Coder) Fit(cols int, sample []Pair) (basis []byte) {
 	}
 	limit := min(maxRank, maxEntries/cols, f.patch.rows*3/4, cols*3/4)
 	if verdict == Possible {
-		limit = min(limit, maxFaintRank)
+		limit = min(limit, max(faintRank, min(int(f.height), cols)/faintShare))
 	}
-	if f.u, f.v = sketch(f.simd, f.patch, limit); f.u == nil || !f.refine(verdict) {
+	if f.u, f.v = sketch(f.simd, f.patch, limit, verdict == Likely); f.u == nil || !f.refine() {
 		return nil
 	}
 	b := f.quantise()
@@ -83,14 +86,14 @@ func (f *fitter) assess() bool {
 // refine solves for each factor in turn, with the weights that the sketch could
 // not give. As the misfit falls, so does their floor, and the finest values count
 // for more. It reports false if the difference turns out not to be of low rank.
-func (f *fitter) refine(verdict Verdict) bool {
+func (f *fitter) refine() bool {
 	if !f.assess() {
 		return false
 	}
 	f.turned = f.patch.turned()
 	before := f.misfit
 	// Of a full fine-tune, the finest values are explained no better than the rest.
-	if !f.alternate((*solver).estimate) || verdict == Possible && f.misfit > before/4 {
+	if !f.alternate((*solver).estimate) || f.misfit > max(before/4, f.tally.energy()/1024) {
 		return false
 	}
 	for range maxRounds {

@@ -40,6 +40,16 @@ func TestMergesShrink(t *testing.T) {
 	}
 }
 
+// At a low rank the fit gets so close that some rows have no value near a wall of its cell.
+func TestCloseFitsHold(t *testing.T) {
+	for seed := range uint64(6) {
+		w, pairs := newTwins(), merge{rows: 200, cols: 512, rank: 2}.tensor(seed).pairs(chunkLen)
+		if size := w.roundTrip(t, pairs, w.fast.Fit(512, pairs)); size > 2000 {
+			t.Errorf("seed %d: %d bytes", seed, size)
+		}
+	}
+}
+
 func TestHighestRank(t *testing.T) {
 	if !haveKernels() {
 		t.Skip("the fit is slow without kernels; a frozen vector has this rank")

@@ -23,17 +23,18 @@ type sketcher struct {
 }
 
 // sketch returns first estimates of the factors, with as many components as
-// stand out from the noise, or nil if none does.
-func sketch(s simd, p *patch, limit int) (u, v *matrix) {
+// stand out from the noise, or nil if none does. If more than limit do, it
+// keeps the strongest if clip is true, and otherwise returns nil.
+func sketch(s simd, p *patch, limit int, clip bool) (u, v *matrix) {
 	k := sketcher{simd: s, patch: p}
 	k.rowScales, k.colScales = p.levelling()
 	for _, width := range [...]int{24, 72, maxRank + 16} {
-		width = min(width, p.rows, p.cols)
+		width = min(width, p.rows, p.cols, limit+4*oversampling)
 		directions := k.directions(width)
 		images := k.apply(directions, nil)
 		energies, axes := s.principalAxes(images)
 		rank := k.rank(energies)
-		if rank == 0 {
+		if rank == 0 || rank > limit && !clip {
 			break
 		}
 		if rank+oversampling > width && width < min(p.rows, p.cols, limit+oversampling) {

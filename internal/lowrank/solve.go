@@ -1,13 +1,17 @@
 package lowrank
 
-import "math"
+import (
+	"math"
+
+	"gonum.org/v1/gonum/floats"
+)
 
 const (
 	maxEntry  = 1 << 29 // of a quantised factor
 	batchRows = 128     // of the known factor, weighted at a time
 
-	// A wall that the guess is far from adds no curvature, so a full Newton step overshoots.
-	newtonDamping = 0.1
+	// A guess weighs this share of the evidence, plus as much as this many of the finest values.
+	newtonDamping, anchorWeight = 0.1, 0.5
 )
 
 // A solver finds rows of one factor that explain lines, given the other factor.
@@ -19,6 +23,8 @@ type solver struct {
 	spread float64   // of the error that all values share, beyond their rounding
 	grains [256]grainTerms
 	walls  []wall
+
+	anchors []float64 // the least weight of each unknown's guess
 
 	// The evidence: at each place, the root of a weight, and a target times that.
 	places          []int32
@@ -43,6 +49,10 @@ func (s *solver) prepare(v simd, known *matrix, ridge []float64, variance float6
 	}
 	s.batch.reset(batchRows, known.cols)
 	s.turned.transpose(known)
+	s.anchors = resize(s.anchors, known.cols)
+	for k := range s.anchors {
+		s.anchors[k] = anchorWeight * floats.Dot(s.turned.row(k), s.turned.row(k)) / (float64(known.rows) * variance)
+	}
 	for g := range int(unknown) {
 		half := math.Ldexp(0.5, g-150)
 		s.grains[g] = grainTerms{1 / math.Sqrt(roundingVariance(g)+variance), half, half - reach*s.spread}
@@ -54,7 +64,7 @@ func (s *solver) prepare(v simd, known *matrix, ridge []float64, variance float6
 func (s *solver) estimate(x *matrix, p *patch) {
 	for i := range p.rows {
 		s.weigh(p.row(i))
-		s.solve(x.row(i), 0, false)
+		s.solve(x.row(i), s.normalEquations(), false)
 	}
 }
 
@@ -70,21 +80,27 @@ func (s *solver) step(x *matrix, p *patch, whole bool) {
 		s.simd.addProduct(&s.guess, x.band(top, s.guess.rows), &s.turned)
 		for i := range s.guess.rows {
 			s.press(p.row(top+i), s.guess.row(i))
-			s.solve(x.row(top+i), newtonDamping, whole)
+			s.solve(x.row(top+i), s.damp(s.normalEquations(), x.row(top+i)), whole)
 		}
 	}
 }
 
-// solve fills x from the evidence, and by damping from what it held. If whole is
-// true it rounds one unknown at a time and lets the rest make up for it (Babai's
-// nearest plane).
-func (s *solver) solve(x []float64, damping float64, whole bool) {
-	y, r := s.normalEquations(), &s.normal
-	for i, guess := range x {
-		pull := damping * r.row(i)[i]
-		r.row(i)[i] += pull
-		y[i] += pull * guess
+// damp ties the normal equations to a guess, and returns their right-hand side y.
+// A wall that the guess is far from adds no curvature, so a full Newton step
+// overshoots, and a guess that is inside every cell has no evidence at all.
+func (s *solver) damp(y, guess []float64) []float64 {
+	for k, x := range guess {
+		diagonal := &s.normal.row(k)[k]
+		pull := newtonDamping**diagonal + s.anchors[k]
+		*diagonal, y[k] = *diagonal+pull, y[k]+pull*x
 	}
+	return y
+}
+
+// solve fills x from the normal equations. If whole is true it rounds one unknown
+// at a time and lets the rest make up for it (Babai's nearest plane).
+func (s *solver) solve(x, y []float64, whole bool) {
+	r := &s.normal
 	s.simd.cholesky(r)
 	for i := range x {
 		row := r.row(i)

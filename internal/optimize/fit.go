@@ -3,7 +3,6 @@ package optimize
 import (
 	"cmp"
 	"slices"
-	"sync"
 
 	"mstore/internal/codec"
 	"mstore/internal/lowrank"
@@ -54,8 +53,11 @@ func (j *job) fitAll() error {
 		}
 		f := fitting{job: j, tensor: t, cols: lowrank.Columns(t.dtype(), t.Shape), own: own, left: t.Size}
 		if f.cols > 0 && len(own) > 0 {
+			before := f.footprint()
 			if err := f.run(); err != nil {
 				return err
+			} else if f.tried {
+				j.letdown.note(f.likeness(), f.footprint() < before/2)
 			}
 		}
 		j.meter.Add(f.left)
@@ -70,12 +72,23 @@ type fitting struct {
 	cols int
 	own  []int // the indexes of the chunks in question
 	left int64 // the bytes not yet counted as done
+
+	tried bool // Fit has run
 }
 
 // A model predicts a tensor from the chunks so many links below its own.
 type model struct {
 	up      int
 	factors []byte
+}
+
+func (f *fitting) likeness() likeness { return likeness{f.version, f.Size, f.cols} }
+
+func (f *fitting) footprint() (sum int) {
+	for _, i := range f.own {
+		sum += f.entries[f.Chunks[i].ID].Stored
+	}
+	return sum
 }
 
 func (f *fitting) run() error {
@@ -152,16 +165,14 @@ func (f *fitting) fit(up int) (model, error) {
 	if err := read(lowrank.ProbeChunks(f.cols)); err != nil {
 		return model{}, err
 	}
-	verdict, like := lowrank.Probe(f.cols, sample), likeness{f.version, f.Size, f.cols}
-	if verdict == lowrank.Unlikely || verdict == lowrank.Possible && f.letdown.enough(like) {
+	if lowrank.Probe(f.cols, sample) < f.letdown.bar(f.likeness()) {
 		return model{}, nil
 	}
 	if err := read(len(picks)); err != nil {
 		return model{}, err
 	}
-	factors := f.scratch.LowRank.Fit(f.cols, sample)
-	f.letdown.note(like, factors != nil)
-	return model{up, factors}, nil
+	f.tried = true
+	return model{up, f.scratch.LowRank.Fit(f.cols, sample)}, nil
 }
 
 // buffers returns the Scratch's memory for a pair, and release gives it back.
@@ -241,35 +252,4 @@ func (f *fitting) encode(m model) error {
 		f.fitted++
 	}
 	return nil
-}
-
-// A likeness is shared by the tensors of one shape in one version, which were trained alike.
-type likeness struct {
-	version merkle.ID
-	size    int64
-	cols    int
-}
-
-// letdowns counts fits that have come to nothing. A slight full fine-tune passes
-// the probe as possible, and would otherwise cost a fit for every tensor.
-type letdowns struct {
-	mu    sync.Mutex
-	count map[likeness]int // failures, less a wide margin for each success
-}
-
-func (l *letdowns) note(like likeness, success bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.count == nil {
-		l.count = map[likeness]int{}
-	}
-	if l.count[like]++; success {
-		l.count[like] -= 8
-	}
-}
-
-func (l *letdowns) enough(like likeness) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.count[like] >= 2
 }

@@ -20,6 +20,8 @@ const (
 	minSaving = 2048 // bytes of a chunk; less is not worth rewriting its pack
 	passes    = 4
 
+	sketchError = 0.4 // bits per value, in the gain of an exchange
+
 	trialRuns, trialRun = 16, 1024 // a trial codes so many runs of so many values
 )
 
@@ -33,7 +35,8 @@ type planner struct {
 	*job
 	samples map[*node]codec.Chunk
 	tried   map[edge]float64
-	err     error // the first; every trial after it is worthless
+	doubt   float64 // by how much a guess may be too low
+	err     error   // the first; every trial after it is worthless
 }
 
 // plan sets the nodes' parents. It reads chunks only where sketches promise a gain.
@@ -56,6 +59,7 @@ func (j *job) plan() error {
 		if gained == before {
 			break
 		}
+		p.doubt = sketchError // a family that was out of order is worth a closer look
 	}
 	if gained > 0 {
 		p.centre(gained / 4)
@@ -98,8 +102,10 @@ func (p *planner) improve(e edge) (most float64) {
 	for cut := e.child; cut != nil && cut.movable() && !e.parent.restsOn(cut); cut = cut.parent {
 		edges, old := exchange(e, cut), edge{cut, cut.parent}
 		least := 8 * minSaving * float64(cut.entry.Type.Width()) / float64(cut.entry.Size)
-		pays := func(c cost) bool { return c.gain(edges) > max(minGain*c(old), least) }
-		if pays(guess) && pays(p.try) && cost(p.try).gain(edges) > most {
+		pays := func(c cost, doubt float64) bool {
+			return c(old) > least && c.gain(edges)+doubt > max(minGain*c(old), least)
+		}
+		if pays(guess, p.doubt) && pays(p.try, 0) && cost(p.try).gain(edges) > most {
 			best, most = edges, cost(p.try).gain(edges)
 		}
 	}

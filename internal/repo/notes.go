@@ -12,11 +12,8 @@ import (
 	"mstore/merkle"
 )
 
-// A probe takes about as long as adding a megabyte, so this keeps them well under 1% of an add.
-const (
-	bytesPerProbe = 256 << 20
-	maxProbes     = 4
-)
+// probes is how many tensors vote. The odd tensor of a full fine-tune looks low-rank too.
+const probes = 3
 
 // A suspect is a matrix whose first chunk the Writer has stored as a delta.
 type suspect struct {
@@ -25,27 +22,40 @@ type suspect struct {
 }
 
 // Notes returns advice on what the Writer has committed: whether it looks like a
-// merged LoRA. It costs a millisecond or two, and cannot fail. No Put may run beside it.
+// merged LoRA. It costs a few milliseconds, and cannot fail. No Put may run beside it.
 func (w *Writer) Notes() []string {
-	suspects, size := w.suspects()
+	suspects := w.suspects()
 	// The smallest are the quickest to read back. Ties go by ID, which is as good as chance.
 	slices.SortFunc(suspects, func(a, b suspect) int { return cmp.Or(a.first.Size-b.first.Size, a.first.ID.Compare(b.first.ID)) })
 	var s source.Scratch
-	for _, t := range suspects[:min(len(suspects), 1+size/bytesPerProbe, maxProbes)] {
-		plain, _, err := w.restore(&s, t.first.ID, nil)
-		if err != nil {
-			return nil
+	var ayes, noes int
+	voters := suspects[:min(len(suspects), probes)]
+	for _, t := range voters {
+		if w.looksLowRank(&s, t) {
+			ayes++
+		} else {
+			noes++
 		}
-		base, _, err := w.restore(&s, t.first.Base(), nil)
-		if err == nil && lowrank.Probe(t.cols, []lowrank.Pair{{Plain: plain, Base: base}}) == lowrank.Likely {
+		if 2*ayes > len(voters) {
 			return []string{"this looks like a merged LoRA: `mstore optimize` can store it in far less space"}
+		} else if 2*noes >= len(voters) {
+			break
 		}
 	}
 	return nil
 }
 
-// suspects also returns the size of their tensors.
-func (w *Writer) suspects() (all []suspect, size int) {
+func (w *Writer) looksLowRank(s *source.Scratch, t suspect) bool {
+	base, _, err := w.restore(s, t.first.Base(), s.Base)
+	if s.Base = base.Data; err != nil {
+		return false
+	}
+	plain, err := w.apply(s, []index.Copy{*t.first}, codec.Chunk{Type: base.Type, Data: append(s.Plain[:0], base.Data...)})
+	s.Plain = plain.Data
+	return err == nil && lowrank.Probe(t.cols, []lowrank.Pair{{Plain: plain, Base: base}}) == lowrank.Likely
+}
+
+func (w *Writer) suspects() (all []suspect) {
 	const minRows = 64 // fewer hide the usual ranks
 	for key, c := range w.written {
 		if key.Kind != pack.Node || c == nil || len(c.Data) == 0 || merkle.Kind(c.Data[0]) != merkle.KindTensor {
@@ -61,10 +71,10 @@ func (w *Writer) suspects() (all []suspect, size int) {
 		}
 		first, cols := w.written[pack.Key{Kind: pack.Chunk, ID: t.Chunks[0].ID}], lowrank.Columns(codec.TypeOf(t.DType), t.Shape)
 		if first != nil && cols > 0 && t.Shape[0] >= minRows && LinkWork(&first.Entry) == denseWork && first.Method != codec.LowRank {
-			all, size = append(all, suspect{first, cols}), size+int(t.Size)
+			all = append(all, suspect{first, cols})
 		}
 	}
-	return all, size
+	return all
 }
 
 // ownNodes reads the Writer's own nodes from memory.
