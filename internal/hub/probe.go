@@ -7,8 +7,9 @@ import (
 )
 
 const (
-	minWindow = 64 << 10
-	maxWindow = 4 << 20
+	headWindow = 64 << 10
+	minWindow  = 16 << 10 // a PyTorch file has a small header before every tensor
+	maxWindow  = 4 << 20
 	// maxKept bounds the heads that a Client keeps. With its head kept, a small file costs one request, not two.
 	maxKept = 32 << 20
 )
@@ -44,7 +45,9 @@ func (p *Probe) ReadAt(buf []byte, offset int64) (n int, err error) {
 // move fills the window from offset on. It doubles while reads follow each other.
 func (p *Probe) move(offset int64, wanted int) error {
 	size := max(wanted, minWindow)
-	if offset == p.start+int64(len(p.window)) {
+	if offset == 0 {
+		size = max(size, headWindow)
+	} else if offset == p.start+int64(len(p.window)) {
 		size = max(size, 2*len(p.window))
 	}
 	size = int(min(int64(size), maxWindow, p.file.Size-offset))
