@@ -72,7 +72,7 @@ func (b bands) members(v simd, buf *[blockLen / 64]bandSet, base []byte) []bandS
 	for first := v.bandMasks(b, sets, base); first < n; first += 64 {
 		var exps [64]byte
 		k := min(64, n-first)
-		grid{t: b.t, last: 255}.classify(false, exps[:k], base[first*b.t.Width():])
+		grid{t: b.t, last: 255}.classify(portable, exps[:k], base[first*b.t.Width():])
 		var lower uint64
 		for band := range rankedBands {
 			under := bytesUnder(&exps, byte(b.origin+2*band)) & (^uint64(0) >> (64 - k))

@@ -5,8 +5,7 @@ import (
 	"testing"
 )
 
-func benchmark(b *testing.B, name string, portable bool, e example) {
-	c := &Coder{portable: portable}
+func benchmark(b *testing.B, name string, c *Coder, e example) {
 	payload, plain := c.Encode(nil, e.plain, e.base), make([]byte, len(e.plain.Data))
 	b.Run(name+"/encode", func(b *testing.B) {
 		b.SetBytes(int64(len(plain)))
@@ -27,14 +26,8 @@ func benchmark(b *testing.B, name string, portable bool, e example) {
 
 func BenchmarkChunk(b *testing.B) {
 	for _, e := range examples(1 << 19) {
-		benchmark(b, e.name, false, e)
-	}
-}
-
-func BenchmarkPortable(b *testing.B) {
-	for _, e := range examples(1 << 19) {
-		if e.plain.Type.IsFloat() {
-			benchmark(b, e.name, true, e)
+		for _, c := range newCoders() {
+			benchmark(b, fmt.Sprint(e.name, "/", c.simd()), c, e)
 		}
 	}
 }
@@ -42,7 +35,7 @@ func BenchmarkPortable(b *testing.B) {
 func BenchmarkTiny(b *testing.B) {
 	for _, n := range []int{8, 64, 256, 576, 2048} {
 		plain, base := seeded(12).trained(BF16, n, 1e-3)
-		benchmark(b, fmt.Sprint(n, " alone"), false, example{plain: plain})
-		benchmark(b, fmt.Sprint(n, " tuned"), false, example{plain: plain, base: base})
+		benchmark(b, fmt.Sprint(n, " alone"), new(Coder), example{plain: plain})
+		benchmark(b, fmt.Sprint(n, " tuned"), new(Coder), example{plain: plain, base: base})
 	}
 }

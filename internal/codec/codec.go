@@ -12,6 +12,7 @@ import (
 )
 
 //go:generate go run ./gen -out kernels_amd64.s -stubs kernels_amd64.go -pkg codec
+//go:generate go run ./gen -avx512 -out wide_amd64.s -stubs wide_amd64.go -pkg codec
 
 // MaxChunk is the length of the longest plain chunk.
 const MaxChunk = 8 << 20
@@ -38,7 +39,7 @@ func MaxEncodedLen(n int) int { return n + 1 }
 // fit the chunks that it meets and is then reused. The zero value is ready.
 // A Coder is not safe for concurrent use, and must not be copied.
 type Coder struct {
-	portable bool // leave the vector kernels out
+	stepsDown simd // from the processor's best kernels, so that tests reach the others
 
 	// Methods nest, so every level has buffers of its own.
 	narrow, base []byte    // the chunk and its base in the type that is coded
@@ -59,11 +60,17 @@ type Coder struct {
 	twin    gridTwin
 }
 
-// simd runs the vector kernels if it is true. Each of its methods does as much
-// of a job as whole vectors cover, and leaves the rest to the portable twin.
-type simd bool
+// simd is a set of vector kernels. Each of its methods does as much of a job as
+// whole vectors cover, and leaves the rest to the portable twin.
+type simd int
 
-func (c *Coder) simd() simd { return simd(!c.portable && haveKernels()) }
+const (
+	portable simd = iota // no kernels
+	avx2
+	avx512
+)
+
+func (c *Coder) simd() simd { return bestKernels - c.stepsDown }
 
 // resize returns a slice of length n with arbitrary contents, in buf's memory if that will do.
 func resize[T any](buf []T, n int) []T {

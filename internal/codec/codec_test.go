@@ -11,7 +11,7 @@ import (
 )
 
 func TestEveryLength(t *testing.T) {
-	p, s := newPair(), seeded(2)
+	p, s := newCoders(), seeded(2)
 	for _, typ := range floatTypes {
 		dense, base := s.trained(typ, 4200, 1e-3)
 		sparse := s.touched(base, 200)
@@ -32,7 +32,7 @@ func TestEveryLength(t *testing.T) {
 }
 
 func TestEveryPatternAndTypePair(t *testing.T) {
-	p, s := newPair(), seeded(3)
+	p, s := newCoders(), seeded(3)
 	for _, own := range floatTypes {
 		all := patterns(own)
 		p.roundTrip(t, all, Chunk{})
@@ -46,7 +46,7 @@ func TestEveryPatternAndTypePair(t *testing.T) {
 }
 
 func TestEveryTypeWithEveryBase(t *testing.T) {
-	p, s := newPair(), seeded(4)
+	p, s := newCoders(), seeded(4)
 	for own := range numTypes + 1 {
 		plain := Chunk{own, s.records(own%numTypes, 700+s.intN(2000)).Data}
 		for _, other := range []Type{own, Bytes, BF16, F32, Int64, blockQ80, 255} {
@@ -130,7 +130,7 @@ func examples(n int) []example {
 }
 
 func TestChoicesAndSizes(t *testing.T) {
-	p, digest := newPair(), sha256.New()
+	p, digest := newCoders(), sha256.New()
 	for _, e := range examples(1<<17 + 37) {
 		payload := p.roundTrip(t, e.plain, e.base)
 		bits := 8 * float64(len(payload)) / float64(len(e.plain.Data)/e.plain.Type.Width())
@@ -149,7 +149,7 @@ func TestChoicesAndSizes(t *testing.T) {
 }
 
 func TestConversionsCostTwoBytes(t *testing.T) {
-	p, s := newPair(), seeded(7)
+	p, s := newCoders(), seeded(7)
 	for _, from := range floatTypes {
 		// Some of these are subnormal in F16.
 		base := floats(from, 5000, func(int) float32 { return s.normal(1e-4) })
@@ -164,7 +164,7 @@ func TestConversionsCostTwoBytes(t *testing.T) {
 }
 
 func TestWideChunksCostNoMoreThanNarrowOnes(t *testing.T) {
-	p, s := newPair(), seeded(8)
+	p, s := newCoders(), seeded(8)
 	for _, narrow := range []Type{BF16, F16} {
 		for _, n := range []int{1, 10, 100, 5000} {
 			tuned, from := s.trained(narrow, n, 1e-3)

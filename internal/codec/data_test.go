@@ -67,7 +67,7 @@ func (s source) touched(c Chunk, k int) Chunk {
 
 func as(t Type, c Chunk) Chunk {
 	out := Chunk{t, make([]byte, len(c.Data)/c.Type.Width()*t.Width())}
-	convert(false, out, c)
+	convert(portable, out, c)
 	return out
 }
 
@@ -113,36 +113,45 @@ func (s source) vocabulary(words int) Chunk {
 	return c
 }
 
-// A pair is the two kinds of Coder. Without kernels they are the same.
-type pair struct{ fast, portable Coder }
+func (v simd) String() string { return [...]string{"portable", "AVX2", "AVX-512"}[v] }
 
-func newPair() *pair { return &pair{portable: Coder{portable: true}} }
+// coders has a Coder for each set of kernels that the processor runs, from the best to none.
+type coders []*Coder
+
+func newCoders() (p coders) {
+	for steps := range bestKernels + 1 {
+		p = append(p, &Coder{stepsDown: steps})
+	}
+	return p
+}
 
 // roundTrip checks every promise that Encode and Decode make of good input, and returns the payload.
-func (p *pair) roundTrip(t testing.TB, plain, base Chunk) []byte {
+func (p coders) roundTrip(t testing.TB, plain, base Chunk) []byte {
 	t.Helper()
 	const prefix = "prefix"
-	payload, ok := bytes.CutPrefix(p.fast.Encode([]byte(prefix), plain, base), []byte(prefix))
+	payload, ok := bytes.CutPrefix(p[0].Encode([]byte(prefix), plain, base), []byte(prefix))
 	m := MethodOf(payload)
 	what := fmt.Sprintf("%d bytes of %v from %d of %v, by %v", len(plain.Data), plain.Type, len(base.Data), base.Type, m)
 	if !ok || len(payload) > MaxEncodedLen(len(plain.Data)) {
 		t.Fatalf("%s: prefix kept: %v; payload has %d bytes", what, ok, len(payload))
 	}
-	if !bytes.Equal(p.portable.Encode(nil, plain, base), payload) {
-		t.Fatalf("%s: the portable twin writes other bytes", what)
+	for _, c := range p[1:] {
+		if !bytes.Equal(c.Encode(nil, plain, base), payload) {
+			t.Fatalf("%s: %v and %v write different bytes", what, bestKernels, c.simd())
+		}
 	}
 	if !m.UsesBase() {
 		base.Data = nil
 	}
-	for _, c := range []*Coder{&p.fast, &p.portable} {
+	for _, c := range p {
 		got := bytes.Repeat([]byte{0xa5}, len(plain.Data))
 		if err := c.Decode(got, payload, base.Data); err != nil || !bytes.Equal(got, plain.Data) {
-			t.Fatalf("%s: portable %v: does not come back: %v", what, c.portable, err)
+			t.Fatalf("%s: %v: does not come back: %v", what, c.simd(), err)
 		}
 		if m.InPlace() && base.Type == plain.Type && len(base.Data) == len(got) {
 			copy(got, base.Data)
 			if err := c.Decode(got, payload, got); err != nil || !bytes.Equal(got, plain.Data) {
-				t.Fatalf("%s: portable %v: does not come back in place: %v", what, c.portable, err)
+				t.Fatalf("%s: %v: does not come back in place: %v", what, c.simd(), err)
 			}
 		}
 	}

@@ -52,14 +52,14 @@ func frozenBase(t Type, n int) Chunk {
 }
 
 func TestFrozenVectors(t *testing.T) {
-	p, seen := newPair(), map[Method]bool{}
+	p, seen := newCoders(), map[Method]bool{}
 	for _, v := range vectors(t) {
 		seen[MethodOf(v.payload)] = true
-		for _, c := range []*Coder{&p.fast, &p.portable} {
+		for _, c := range p {
 			plain := make([]byte, v.size)
 			err := c.Decode(plain, v.payload, v.base)
 			if sum := sha256.Sum256(plain); err != nil || !bytes.HasPrefix(sum[:], v.sum) {
-				t.Errorf("%s: portable %v: decodes wrongly: %v", v.name, c.portable, err)
+				t.Errorf("%s: %v: decodes wrongly: %v", v.name, c.simd(), err)
 			}
 		}
 	}
@@ -94,16 +94,19 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
-// decodeBoth decodes what may be damaged. Kernels and twin must agree even on that.
-func (p *pair) decodeBoth(t *testing.T, dst, payload, base []byte) {
+// decodeAll decodes what may be damaged. Kernels and twin must agree even on that.
+func (p coders) decodeAll(t *testing.T, dst, payload, base []byte) {
 	t.Helper()
-	twin := make([]byte, len(dst))
-	err, twinErr := p.fast.Decode(dst, payload, base), p.portable.Decode(twin, payload, base)
-	switch {
-	case err != nil && !errors.Is(err, ErrCorrupt):
-		t.Fatalf("%x: error %v does not wrap ErrCorrupt", payload, err)
-	case (err == nil) != (twinErr == nil), err == nil && !bytes.Equal(dst, twin):
-		t.Fatalf("%x: kernels and twin disagree: %v, %v", payload, err, twinErr)
+	wantErr := p[0].Decode(dst, payload, base)
+	if wantErr != nil && !errors.Is(wantErr, ErrCorrupt) {
+		t.Fatalf("%x: error %v does not wrap ErrCorrupt", payload, wantErr)
+	}
+	want := bytes.Clone(dst)
+	for _, c := range p[1:] {
+		clear(dst)
+		if err := c.Decode(dst, payload, base); (err == nil) != (wantErr == nil) || err == nil && !bytes.Equal(dst, want) {
+			t.Fatalf("%x: %v and %v disagree: %v, %v", payload, bestKernels, c.simd(), wantErr, err)
+		}
 	}
 }
 
@@ -113,9 +116,9 @@ func FuzzDecode(f *testing.F) {
 			f.Add(v.payload, v.base, uint16(v.size))
 		}
 	}
-	p := newPair()
+	p := newCoders()
 	f.Fuzz(func(t *testing.T, payload, base []byte, size uint16) {
-		p.decodeBoth(t, make([]byte, size), payload, base)
+		p.decodeAll(t, make([]byte, size), payload, base)
 	})
 }
 
@@ -123,7 +126,7 @@ func FuzzRoundTrip(f *testing.F) {
 	for _, e := range examples(1024) {
 		f.Add(e.plain.Data, e.base.Data, uint8(e.plain.Type), uint8(e.base.Type))
 	}
-	p := newPair()
+	p := newCoders()
 	f.Fuzz(func(t *testing.T, plain, base []byte, own, other uint8) {
 		p.roundTrip(t, Chunk{Type(own), plain}, Chunk{Type(other), base})
 	})

@@ -50,7 +50,7 @@ func specSplit(g grid, xs, bases []byte) (syms, raw []byte) {
 }
 
 func TestGridFollowsTheFormatForEveryPattern(t *testing.T) {
-	p, s := newPair(), seeded(9)
+	p, s := newCoders(), seeded(9)
 	for _, typ := range floatTypes {
 		all, mant := patterns(typ), typ.mantissa()
 		n := len(all.Data) / typ.Width()
@@ -69,16 +69,16 @@ func TestGridFollowsTheFormatForEveryPattern(t *testing.T) {
 	}
 }
 
-func checkGrid(t *testing.T, p *pair, g grid, x, base []byte) {
+func checkGrid(t *testing.T, p coders, g grid, x, base []byte) {
 	t.Helper()
 	size := g.t.Width()
 	n := len(x) / size
 	wantSyms, wantRaw := specSplit(g, x, base)
-	for _, c := range []*Coder{&p.fast, &p.portable} {
+	for _, c := range p {
 		syms, raw := make([]byte, 2*n), make([]byte, g.t.rawBytes(n))
 		end := c.split(g, syms, raw, 0, x, base)
 		if !bytes.Equal(syms, wantSyms) || !bytes.Equal(raw[:(end+7)/8], wantRaw) {
-			t.Fatalf("%+v, base %v, portable %v: split departs from the format", g, base != nil, c.portable)
+			t.Fatalf("%+v, base %v, %v: split departs from the format", g, base != nil, c.simd())
 		}
 		got, pos := make([]byte, len(x)), 0
 		for first := 0; first < n; first += blockLen {
@@ -89,14 +89,14 @@ func checkGrid(t *testing.T, p *pair, g grid, x, base []byte) {
 			}
 			for i, class := range block {
 				if block[i] = syms[2*(first+i)]; class != syms[2*(first+i)+1] {
-					t.Fatalf("%+v, portable %v: value %d has class %d", g, c.portable, first+i, class)
+					t.Fatalf("%+v, %v: value %d has class %d", g, c.simd(), first+i, class)
 				}
 			}
 			pos = c.join(g, got[from:to], block, raw, pos, part(base, from, to))
 		}
 		for i := range n {
 			if syms[2*i] != symEscape && g.t.load(got, i) != g.t.load(x, i) {
-				t.Fatalf("%+v, base %v, portable %v: %#x comes back as %#x", g, base != nil, c.portable, g.t.load(x, i), g.t.load(got, i))
+				t.Fatalf("%+v, base %v, %v: %#x comes back as %#x", g, base != nil, c.simd(), g.t.load(x, i), g.t.load(got, i))
 			}
 		}
 	}
@@ -108,7 +108,7 @@ func TestConvert(t *testing.T) {
 			src := patterns(from)
 			want := as(to, src)
 			got := Chunk{to, make([]byte, len(want.Data))}
-			if convert(simd(haveKernels()), got, src); !bytes.Equal(got.Data, want.Data) {
+			if convert(bestKernels, got, src); !bytes.Equal(got.Data, want.Data) {
 				t.Errorf("%v to %v: kernel and twin differ", from, to)
 			}
 		}
@@ -127,22 +127,22 @@ func TestConvert(t *testing.T) {
 
 // Tables with a few slots, or with one symbol that owns nearly all, strain the rounding of shares and of the kernel's division.
 func TestSymbolsOfEverySkew(t *testing.T) {
-	p, s := newPair(), seeded(10)
+	p, s := newCoders(), seeded(10)
 	for _, n := range []int{1, 31, 256, 1025, 4096, 4127, 1<<17 + 63} {
 		for _, rare := range []int{1, 2, 50, n, 1 << 30} {
-			want, sections := make([]byte, n), [2][]byte{}
+			want, sections := make([]byte, n), make([][]byte, len(p))
 			for i := range want {
 				if s.intN(rare) == 0 {
 					want[i] = byte(i)
 				}
 			}
-			for k, c := range []*Coder{&p.fast, &p.portable} {
+			for k, c := range p {
 				c.countBytes(want)
 				head, words := c.encoder.encode(c.simd(), c.bytes.syms, &c.bytes.hist)
 				sections[k] = append(bytes.Clone(head), words...)
 				got := make([]byte, n)
 				if err := c.decodeEntropy(got, cursor{rest: sections[0]}); err != nil || !bytes.Equal(got, want) || !bytes.Equal(sections[k], sections[0]) {
-					t.Fatalf("%d symbols, one in %d rare, portable %v: %v", n, rare, c.portable, err)
+					t.Fatalf("%d symbols, one in %d rare, %v: %v", n, rare, c.simd(), err)
 				}
 			}
 		}

@@ -44,7 +44,7 @@ func (f fence) hold(data []byte, upper bool) []byte {
 }
 
 func TestDamagedPayloadsStayInBounds(t *testing.T) {
-	p, s := newPair(), seeded(11)
+	p, s := newCoders(), seeded(11)
 	dsts, payloads, bases := newFence(t, 1<<20), newFence(t, 1<<20), newFence(t, 1<<20)
 	for _, v := range vectors(t) {
 		for round := range min(300, 3<<20/max(v.size, 1)) {
@@ -64,13 +64,13 @@ func TestDamagedPayloadsStayInBounds(t *testing.T) {
 				size = s.intN(size+80) &^ (s.intN(2) * 3)
 			}
 			upper := round%2 == 0
-			p.decodeBoth(t, dsts.hold(make([]byte, size), upper), payloads.hold(payload, upper), bases.hold(base, upper))
+			p.decodeAll(t, dsts.hold(make([]byte, size), upper), payloads.hold(payload, upper), bases.hold(base, upper))
 		}
 	}
 }
 
 func TestEncoderStaysInBounds(t *testing.T) {
-	p := newPair()
+	p := newCoders()
 	plains, bases := newFence(t, 1<<20), newFence(t, 1<<20)
 	for _, n := range []int{4096, 4099} {
 		for _, e := range examples(n) {
@@ -83,7 +83,12 @@ func TestEncoderStaysInBounds(t *testing.T) {
 
 // The kernels also read and write scratch memory. Here it is as short as their callers allow, and they use all they can.
 func TestKernelsAtTheirWidest(t *testing.T) {
-	var c Coder
+	for _, c := range newCoders() {
+		t.Run(c.simd().String(), func(t *testing.T) { checkWidest(t, c) })
+	}
+}
+
+func checkWidest(t *testing.T, c *Coder) {
 	const n = blockLen
 	first, second := newFence(t, 8*n), newFence(t, 8*n)
 	for _, upper := range []bool{false, true} {

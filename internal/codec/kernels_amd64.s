@@ -2882,77 +2882,77 @@ loop518:
 // Requires: AVX, BMI, BMI2, POPCNT
 TEXT ·locateBMI2(SB), NOSPLIT, $0-64
 	MOVQ out+0(FP), AX
-	MOVQ masks+8(FP), CX
-	MOVQ marks+16(FP), DX
-	MOVQ next+24(FP), BX
-	MOVQ top+32(FP), SI
-	MOVQ first+40(FP), DI
+	MOVQ first+40(FP), CX
+	MOVQ masks+8(FP), DX
+	MOVQ marks+16(FP), BX
+	MOVQ next+24(FP), SI
+	MOVQ top+32(FP), DI
 	MOVQ n+48(FP), R8
 
 loop525:
-	MOVQ    (SI), R9
-	MOVQ    (CX), R10
-	MOVQ    (BX), R11
+	MOVQ    (DI), R9
+	MOVQ    (DX), R10
+	MOVQ    (SI), R11
 	MOVQ    R11, R13
 	POPCNTQ R10, R12
-	ADDQ    R12, (BX)
+	ADDQ    R12, (SI)
 	SHRQ    $0x03, R13
 	ANDL    $0x07, R11
-	SHRXQ   R11, (DX)(R13*1), R14
+	SHRXQ   R11, (BX)(R13*1), R14
 	CMPL    R12, $0x38
 	JBE     enough0
-	SHRXQ   R11, 1(DX)(R13*1), R12
+	SHRXQ   R11, 1(BX)(R13*1), R12
 	SHLQ    $0x08, R12
 	ORQ     R12, R14
 
 enough0:
 	PDEPQ   R10, R14, R14
 	ORQ     R14, R9
-	MOVQ    8(CX), R10
-	MOVQ    8(BX), R11
+	MOVQ    8(DX), R10
+	MOVQ    8(SI), R11
 	MOVQ    R11, R13
 	POPCNTQ R10, R12
-	ADDQ    R12, 8(BX)
+	ADDQ    R12, 8(SI)
 	SHRQ    $0x03, R13
 	ANDL    $0x07, R11
-	SHRXQ   R11, (DX)(R13*1), R14
+	SHRXQ   R11, (BX)(R13*1), R14
 	CMPL    R12, $0x38
 	JBE     enough1
-	SHRXQ   R11, 1(DX)(R13*1), R12
+	SHRXQ   R11, 1(BX)(R13*1), R12
 	SHLQ    $0x08, R12
 	ORQ     R12, R14
 
 enough1:
 	PDEPQ   R10, R14, R14
 	ORQ     R14, R9
-	MOVQ    16(CX), R10
-	MOVQ    16(BX), R11
+	MOVQ    16(DX), R10
+	MOVQ    16(SI), R11
 	MOVQ    R11, R13
 	POPCNTQ R10, R12
-	ADDQ    R12, 16(BX)
+	ADDQ    R12, 16(SI)
 	SHRQ    $0x03, R13
 	ANDL    $0x07, R11
-	SHRXQ   R11, (DX)(R13*1), R14
+	SHRXQ   R11, (BX)(R13*1), R14
 	CMPL    R12, $0x38
 	JBE     enough2
-	SHRXQ   R11, 1(DX)(R13*1), R12
+	SHRXQ   R11, 1(BX)(R13*1), R12
 	SHLQ    $0x08, R12
 	ORQ     R12, R14
 
 enough2:
 	PDEPQ   R10, R14, R14
 	ORQ     R14, R9
-	MOVQ    24(CX), R10
-	MOVQ    24(BX), R11
+	MOVQ    24(DX), R10
+	MOVQ    24(SI), R11
 	MOVQ    R11, R13
 	POPCNTQ R10, R12
-	ADDQ    R12, 24(BX)
+	ADDQ    R12, 24(SI)
 	SHRQ    $0x03, R13
 	ANDL    $0x07, R11
-	SHRXQ   R11, (DX)(R13*1), R14
+	SHRXQ   R11, (BX)(R13*1), R14
 	CMPL    R12, $0x38
 	JBE     enough3
-	SHRXQ   R11, 1(DX)(R13*1), R12
+	SHRXQ   R11, 1(BX)(R13*1), R12
 	SHLQ    $0x08, R12
 	ORQ     R12, R14
 
@@ -2965,26 +2965,26 @@ enough3:
 
 list:
 	TZCNTQ R9, R11
-	ADDL   DI, R11
+	ADDL   CX, R11
 	MOVL   R11, (R10)
 	BLSRQ  R9, R9
 	TZCNTQ R9, R11
-	ADDL   DI, R11
+	ADDL   CX, R11
 	MOVL   R11, 4(R10)
 	BLSRQ  R9, R9
 	TZCNTQ R9, R11
-	ADDL   DI, R11
+	ADDL   CX, R11
 	MOVL   R11, 8(R10)
 	BLSRQ  R9, R9
 	TZCNTQ R9, R11
-	ADDL   DI, R11
+	ADDL   CX, R11
 	MOVL   R11, 12(R10)
 	BLSRQ  R9, R9
 	LEAQ   16(R10), R10
 	JNZ    list
-	ADDQ   $+64, DI
-	ADDQ   $+32, CX
-	ADDQ   $+8, SI
+	ADDQ   $+64, CX
+	ADDQ   $+32, DX
+	ADDQ   $+8, DI
 	SUBQ   $0x40, R8
 	JG     loop525
 	MOVQ   out+0(FP), CX

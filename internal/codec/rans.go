@@ -61,7 +61,7 @@ func (e *symbolEncoder) encode(v simd, syms []byte, h *histogram) (head, words [
 		states[i] = stateLow
 	}
 	at, whole := len(syms), 0
-	if v && len(states) >= vectorLanes {
+	if v != portable && len(states) >= vectorLanes {
 		whole = n &^ (len(states) - 1)
 	}
 	at = e.put(syms, whole, n, at, len(states), scale)

@@ -11,10 +11,15 @@ import (
 // The kernels check no bounds. What each touches depends only on its count, and
 // the methods here cut every buffer to that length first, so a short one panics in Go.
 
-func haveKernels() bool {
-	x := &cpu.X86
-	return x.HasAVX2 && x.HasBMI1 && x.HasBMI2 && x.HasPOPCNT && x.HasF16C
-}
+var bestKernels = func() simd {
+	switch x := &cpu.X86; {
+	case !x.HasAVX2 || !x.HasBMI1 || !x.HasBMI2 || !x.HasPOPCNT || !x.HasF16C:
+		return portable
+	case !x.HasAVX512F || !x.HasAVX512BW || !x.HasAVX512CD || !x.HasAVX512DQ || !x.HasAVX512VL || !x.HasAVX512VBMI || !x.HasAVX512VBMI2:
+		return avx2
+	}
+	return avx512
+}()
 
 // first returns the start of buf, having checked that it has n elements. It returns nil for nil.
 func first[T any](buf []T, n int) *T {
@@ -37,11 +42,14 @@ func (w *workspace) notes(size int) *byte {
 
 // whole returns how many of n values the kernels take, in steps of a power of two.
 func (v simd) whole(n, step int) int {
-	if !v {
+	if v == portable {
 		return 0
 	}
 	return n &^ (step - 1)
 }
+
+// width returns the bytes in a vector.
+func (v simd) width() int { return 16 << v }
 
 // encodeSymbols codes the first n symbols of buf, a multiple of lanes, as symbolEncoder.put does.
 func (v simd) encodeSymbols(e *symbolEncoder, buf []byte, n, at, lanes, scale int) int {
@@ -49,6 +57,10 @@ func (v simd) encodeSymbols(e *symbolEncoder, buf []byte, n, at, lanes, scale in
 		return at
 	}
 	_ = buf[2*n : at]
+	if v == avx512 {
+		kernel := [...]func(_ *byte, _, _ int, _ *[maxLanes]uint32, _ *uint32, _ int) int{wideEncodeSymbols32, wideEncodeSymbols64}[lanes/maxLanes]
+		return kernel(&buf[0], n, at, &e.states, &e.table[0], scale)
+	}
 	return encodeSymbolsAVX2(&buf[0], n, at, &e.states, lanes, &e.table[0], scale)
 }
 
@@ -57,6 +69,11 @@ func (v simd) decodeSymbols(d *symbolDecoder, syms, words []byte) (done, used in
 	switch {
 	case n == 0 || d.lanes < vectorLanes:
 		return 0, 0
+	case v == avx512:
+		kernel := [...][2]func(_ *byte, _ int, _ *[maxLanes]uint32, _ *byte, _ *uint32, _ int) int{
+			{wideDecodeSymbols32, wideDecodeSymbols64}, {wideDecodeClassed32, wideDecodeClassed64},
+		}[min(d.tables-1, 1)][d.lanes/maxLanes]
+		return n, kernel(&syms[0], n, &d.states, first(words, 2*n), &d.table[0], d.scale)
 	case d.tables == 1:
 		return n, decodeSymbolsAVX2(&syms[0], n, &d.states, d.lanes, first(words, 2*n+16), &d.table[0], d.scale)
 	}
@@ -64,61 +81,70 @@ func (v simd) decodeSymbols(d *symbolDecoder, syms, words []byte) (done, used in
 }
 
 func (v simd) split(g grid, work *workspace, syms, raw []byte, pos int, x, base []byte) (done, end int) {
-	n := v.whole(len(x), 32) / g.t.Width()
+	n := v.whole(len(x), v.width()) / g.t.Width()
 	if n == 0 {
 		return 0, pos
 	}
 	kernel := [...]func(_, _, _ *byte, _ int, _, _ *byte, _, _, _, _, _, _ int) int{
 		splitAloneBF16, splitAloneF16, splitAloneF32, splitDeltaBF16, splitDeltaF16, splitDeltaF32,
-	}[g.variant(base)]
+		wideSplitAloneBF16, wideSplitAloneF16, wideSplitAloneF32, wideSplitDeltaBF16, wideSplitDeltaF16, wideSplitDeltaF32,
+	}[v.variant(g.t, base)]
 	return n, kernel(work.notes(n*g.t.Width()), first(syms, 2*n), first(raw, pos/8+g.t.rawBytes(n)), pos, &x[0], first(base, n*g.t.Width()),
 		n, g.pivot, g.drop(), int(g.floor()), g.origin, g.last)
 }
 
 func (v simd) join(g grid, work *workspace, dst, syms, raw []byte, pos int, base []byte) (done, end int) {
-	n := v.whole(len(syms), 32/g.t.Width())
+	n := v.whole(len(syms), v.width()/g.t.Width())
 	if n == 0 {
 		return 0, pos
 	}
 	kernel := [...]func(_, _, _, _ *byte, _ int, _ *byte, _, _, _, _ int) int{
 		joinAloneBF16, joinAloneF16, joinAloneF32, joinDeltaBF16, joinDeltaF16, joinDeltaF32,
-	}[g.variant(base)]
+		wideJoinAloneBF16, wideJoinAloneF16, wideJoinAloneF32, wideJoinDeltaBF16, wideJoinDeltaF16, wideJoinDeltaF32,
+	}[v.variant(g.t, base)]
 	return n, kernel(work.notes(n*g.t.Width()), first(dst, n*g.t.Width()), &syms[0], first(raw, pos/8+g.t.rawBytes(n)), pos, first(base, n*g.t.Width()),
 		n, g.pivot, g.drop(), int(g.floor()))
 }
 
-func (g grid) variant(base []byte) Type {
-	if base == nil {
-		return g.t - BF16
-	}
-	return g.t - BF16 + 3
+// variant returns a kernel's place in a list by instruction set, then by whether there is a base, then by type.
+func (v simd) variant(t Type, base []byte) int {
+	return 6*int(v-avx2) + 3*min(len(base), 1) + int(t-BF16)
 }
 
 func (v simd) classify(g grid, dst, base []byte) (done int) {
-	n := v.whole(len(dst), 32)
-	switch {
-	case n == 0:
+	n := v.whole(len(dst), v.width())
+	if n == 0 {
+		return 0
+	}
+	// Calls by name keep the buffers, which may be on the stack, from escaping.
+	to, from := &dst[0], first(base, n*g.t.Width())
+	switch wide := v == avx512; {
+	case wide && g.t == BF16:
+		wideClassifyBF16(to, from, n, g.origin, g.last)
+	case wide && g.t == F16:
+		wideClassifyF16(to, from, n, g.origin, g.last)
+	case wide:
+		wideClassifyF32(to, from, n, g.origin, g.last)
 	case g.t == BF16:
-		classifyBF16(&dst[0], first(base, 2*n), n, g.origin, g.last)
+		classifyBF16(to, from, n, g.origin, g.last)
 	case g.t == F16:
-		classifyF16(&dst[0], first(base, 2*n), n, g.origin, g.last)
+		classifyF16(to, from, n, g.origin, g.last)
 	default:
-		classifyF32(&dst[0], first(base, 4*n), n, g.origin, g.last)
+		classifyF32(to, from, n, g.origin, g.last)
 	}
 	return n
 }
 
 func (v simd) bandMasks(b bands, sets []bandSet, base []byte) (done int) {
 	n := v.whole(len(base)/b.t.Width(), 64)
-	switch {
-	case n == 0:
-	case b.t == BF16:
-		bandMasksBF16(first(sets, n/64), &base[0], n, b.origin)
-	case b.t == F16:
-		bandMasksF16(first(sets, n/64), &base[0], n, b.origin)
-	default:
-		bandMasksF32(first(sets, n/64), &base[0], n, b.origin)
+	if n == 0 {
+		return 0
 	}
+	kernel := [...][3]func(_ *bandSet, _ *byte, _, _ int){
+		avx2:   {bandMasksBF16, bandMasksF16, bandMasksF32},
+		avx512: {wideBandMasksBF16, wideBandMasksF16, wideBandMasksF32},
+	}[v][b.t-BF16]
+	kernel(first(sets, n/64), &base[0], n, b.origin)
 	return n
 }
 
@@ -129,18 +155,22 @@ func (v simd) locate(out []uint32, sets []bandSet, marks []byte, next *[rankedBa
 		return 0, false
 	}
 	reach := (max(next[0], next[1], next[2], next[3])+n)/8 + 9
+	if v == avx512 {
+		return wideLocate(first(out, n), &sets[0], first(marks, reach), next, first(top, n/8), start, n), true
+	}
 	return locateBMI2(first(out, n+4), &sets[0], first(marks, reach), next, first(top, n/8), start, n), true
 }
 
 func (v simd) differences(size int, out []uint32, x, base []byte, start int) (done, found int) {
 	n := v.whole(len(x)/size, 64)
-	switch {
-	case n == 0:
+	if n == 0 {
 		return 0, 0
-	case size == 2:
-		return n, differences16(first(out, n+4), &x[0], first(base, 2*n), start, n)
 	}
-	return n, differences32(first(out, n+4), &x[0], first(base, 4*n), start, n)
+	kernel := [...][2]func(_ *uint32, _, _ *byte, _, _ int) int{
+		avx2:   {differences16, differences32},
+		avx512: {wideDifferences16, wideDifferences32},
+	}[v][size/4]
+	return n, kernel(first(out, n+4), &x[0], first(base, size*n), start, n)
 }
 
 func (v simd) convert(dst, src Chunk, count int) (done int) {

@@ -6,7 +6,7 @@ package codec
 
 type workspace struct{}
 
-func haveKernels() bool { return false }
+const bestKernels = portable
 
 func (simd) encodeSymbols(_ *symbolEncoder, _ []byte, _, at, _, _ int) int { return at }
 

@@ -24,12 +24,21 @@ type grid struct {
 	syms, base         gpr
 }
 
-func (g *generator) grid(verb, signature string, f format, delta bool) grid {
-	variant := "Alone"
+const (
+	splitSignature    = "func(work, syms, raw *byte, pos int, x, base *byte, n, pivot, drop, floor, origin, last int) (end int)"
+	joinSignature     = "func(work, dst, syms, raw *byte, pos int, base *byte, n, pivot, drop, floor int) (end int)"
+	classifySignature = "func(dst, base *byte, n, origin, last int)"
+)
+
+func (f format) variant(delta bool) string {
 	if delta {
-		variant = "Delta"
+		return "Delta" + f.name
 	}
-	kernel(verb+variant+f.name, signature)
+	return "Alone" + f.name
+}
+
+func (g *generator) grid(verb, signature string, f format, delta bool) grid {
+	kernel(verb+f.variant(delta), signature)
 	return grid{g, f, delta, f.spread("pivot"), f.spread("drop"), f.spread("floor"), param("syms"), param("base")}
 }
 
@@ -61,7 +70,7 @@ func (f format) eachNote(body func(note mem)) {
 }
 
 func (g *generator) split(f format, delta bool) {
-	grid := g.grid("split", "func(work, syms, raw *byte, pos int, x, base *byte, n, pivot, drop, floor, origin, last int) (end int)", f, delta)
+	grid := g.grid("split", splitSignature, f, delta)
 	step := grid.split32
 	if f.size == 2 {
 		step = grid.split16
@@ -109,7 +118,7 @@ func (g *generator) split(f format, delta bool) {
 // the raw fields' widths, and their masks. Then it adds the fields. Eight of
 // them always lie within one load, so a shuffle does the work of a gather.
 func (g *generator) join(f format, delta bool) {
-	grid := g.grid("join", "func(work, dst, syms, raw *byte, pos int, base *byte, n, pivot, drop, floor int) (end int)", f, delta)
+	grid := g.grid("join", joinSignature, f, delta)
 	cells, fields := grid.cells32, grid.fields32
 	if f.size == 2 {
 		cells, fields = grid.cells16, grid.fields16
@@ -177,7 +186,7 @@ func (g *generator) exponents(f format, m mem) vec {
 }
 
 func (g *generator) classify(f format) {
-	kernel("classify"+f.name, "func(dst, base *byte, n, origin, last int)")
+	kernel("classify"+f.name, classifySignature)
 	dst, base := param("dst"), param("base")
 	origin, last := broadcast(asm.VPBROADCASTB, param("origin")), broadcast(asm.VPBROADCASTB, param("last"))
 	loop(32, func() {

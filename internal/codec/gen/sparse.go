@@ -7,10 +7,16 @@ import (
 	"github.com/mmcloughlin/avo/operand"
 )
 
-const rankedBands = 4
+const (
+	rankedBands = 4
+
+	bandMasksSignature   = "func(masks *[4]uint64, base *byte, n, origin int)"
+	locateSignature      = "func(out *uint32, masks *[4]uint64, marks *byte, next *[4]int, top *byte, first, n int) (found int)"
+	differencesSignature = "func(out *uint32, x, base *byte, first, n int) (found int)"
+)
 
 func (g *generator) bandMasks(f format) {
-	kernel("bandMasks"+f.name, "func(masks *[4]uint64, base *byte, n, origin int)")
+	kernel("bandMasks"+f.name, bandMasksSignature)
 	masks, base := param("masks"), param("base")
 	// Bytes compare as signed numbers, so both sides have their top bit flipped.
 	const flip = 0x80808080
@@ -67,8 +73,15 @@ func listed(out gpr) gpr {
 }
 
 func (g *generator) locate() {
-	kernel("locateBMI2", "func(out *uint32, masks *[4]uint64, marks *byte, next *[4]int, top *byte, first, n int) (found int)")
-	out, masks, marks, next, top, first := param("out"), param("masks"), param("marks"), param("next"), param("top"), param("first")
+	kernel("locateBMI2", locateSignature)
+	out, first := param("out"), param("first")
+	eachChanged(func(set gpr) { listBits(out, set, first) })
+	finish(listed(out))
+}
+
+// eachChanged deals each band's marks out to its members, and calls list with the marked ones of every 64 values.
+func eachChanged(list func(set gpr)) {
+	masks, marks, next, top := param("masks"), param("marks"), param("next"), param("top")
 	loop(64, func() {
 		changed := clone(at(top, 0))
 		for b := range rankedBands {
@@ -92,15 +105,14 @@ func (g *generator) locate() {
 			asm.PDEPQ(mask, bits, bits)
 			asm.ORQ(bits, changed)
 		}
-		listBits(out, changed, first)
+		list(changed)
 		advance(masks, 8*rankedBands)
 		advance(top, 8)
 	})
-	finish(listed(out))
 }
 
 func (g *generator) differences(size int) {
-	kernel(fmt.Sprint("differences", 8*size), "func(out *uint32, x, base *byte, first, n int) (found int)")
+	kernel(fmt.Sprint("differences", 8*size), differencesSignature)
 	out, x, base, first := param("out"), param("x"), param("base"), param("first")
 	loop(64, func() {
 		var same [2]gpr

@@ -22,8 +22,16 @@ type (
 // and takes its operands in the order of the arithmetic, not of the assembler.
 // Lanes are 32 bits wide unless a name says otherwise.
 
+// like returns a fresh register: of 512 bits if one of the operands is, and otherwise of 256.
+func like(operands ...op) vec {
+	if slices.ContainsFunc(operands, operand.IsZMM) {
+		return asm.ZMM()
+	}
+	return asm.YMM()
+}
+
 func apply(ins func(...op), a, b op) vec {
-	r := asm.YMM()
+	r := like(a, b)
 	ins(b, a, r)
 	return r
 }
@@ -33,7 +41,7 @@ func apply3(ins func(b, a, r op), a, b op) vec {
 }
 
 func unary(ins func(...op), a op) vec {
-	r := asm.YMM()
+	r := like(a)
 	ins(a, r)
 	return r
 }

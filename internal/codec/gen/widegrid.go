@@ -1,0 +1,207 @@
+package main
+
+import (
+	"fmt"
+	"math/bits"
+
+	asm "github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/operand"
+)
+
+// The grid for every float type, 64 bytes at a time. The vector units find the
+// cells, and note a mask of each value's raw bits. The integer units then move
+// the bits, 64 at a time, by PEXT and PDEP.
+
+// overlap runs first and then second for each vector's note. The two take turns,
+// which keeps all units busy, and second stays far enough behind never to wait.
+func (w *wide) overlap(first, second func(note mem)) {
+	const lag = 6 * 2 * noteSize
+	ahead, behind, end := param("work"), param("work"), param("n")
+	asm.SHLQ(imm(w.bytes/2+1), end)
+	asm.ADDQ(ahead, end)
+
+	asm.Label("first")
+	first(at(ahead, 0))
+	advance(ahead, 2*noteSize)
+	asm.CMPQ(ahead, end)
+	asm.JAE(operand.LabelRef("second"))
+	asm.CMPQ(ahead, addressOf(at(behind, lag)))
+	asm.JB(operand.LabelRef("first"))
+
+	asm.Label("second")
+	second(at(behind, 0))
+	advance(behind, 2*noteSize)
+	asm.CMPQ(ahead, end)
+	asm.JB(operand.LabelRef("first"))
+	asm.CMPQ(behind, end)
+	asm.JB(operand.LabelRef("second"))
+}
+
+// fieldMasks returns in each lane of k as many ones as width says, and elsewhere none.
+func (w *wide) fieldMasks(k mask, width vec) vec {
+	r, add := asm.ZMM(), asm.VPADDD_Z
+	if w.bytes == 2 {
+		add = asm.VPADDW_Z
+	}
+	add(w.all(-1), w.shlBy(w.all(1), width), k, r)
+	return r
+}
+
+// next reads the vector at p, and moves p on.
+func next(p gpr) vec {
+	prefetch(at(p, 0))
+	x := loadWide(at(p, 0))
+	advance(p, 64)
+	return x
+}
+
+// place returns the cell of x, its exponent, and how many bits the cell leaves open.
+func (w *wide) place(f format, x vec) (cell, exp, shift vec) {
+	mag := w.and(x, w.all(1<<(8*f.size-1)-1))
+	exp = w.shr(mag, f.mant)
+	capped := w.least(exp, w.arg("pivot"))
+	shift = w.add(w.sub(w.arg("pivot"), capped), w.arg("drop"))
+	u := w.shrBy(w.sub(w.add(mag, w.all(1<<f.mant)), w.shl(capped, f.mant)), shift)
+	return w.xor(u, w.sign(x)), exp, shift
+}
+
+func (g *generator) wideSplit(f format, delta bool) {
+	g.wideKernel("Split"+f.variant(delta), splitSignature, f.size, func(w *wide) []gpr {
+		xs, bases, syms := param("x"), param("base"), param("syms")
+		symbols := func(note mem) {
+			x, base := next(xs), w.all(0)
+			sym, _, shift := w.place(f, x)
+			var class vec
+			if delta {
+				base = next(bases)
+				from, exp, _ := w.place(f, base)
+				sym, class = w.sub(sym, from), w.shl(w.least(subFloor16(exp, w.arg("origin")), w.arg("last")), 8)
+			}
+			sym = w.add(sym, w.all(symOrigin))
+			changed := w.where(x, otherThan, base)
+			placed := w.whereAlso(w.whereAlso(changed, shift, under, w.all(f.mant+nearOctaves+1)), sym, under, w.all(symSame))
+			if sym = w.pick(placed, sym, w.pick(changed, w.all(symEscape), w.all(symSame))); delta {
+				sym = w.or(sym, class)
+			}
+			asm.PREFETCHT0(at(syms, 1024))
+			w.either(asm.VMOVDQU64, asm.VPMOVDW)(sym, at(syms, 0))
+			advance(syms, 128/f.size)
+
+			width := w.pick(w.where(shift, atLeast, w.all(f.mant+1)), w.all(f.mant+nearBits), shift)
+			asm.VMOVDQU64(w.sub(x, w.arg("floor")), note)
+			asm.VMOVDQU64(w.fieldMasks(placed, width), note.Offset(64))
+		}
+
+		// acc has the held bits of the unfinished byte, which is raw[out].
+		raw, out, held, acc := param("raw"), param("pos"), param("pos"), asm.GP64()
+		asm.SHRQ(imm(3), out)
+		asm.ANDL(imm(7), held.As32())
+		asm.MOVBQZX(indexed(raw, out, 1), acc)
+		asm.BZHIQ(held, acc, acc)
+		w.overlap(symbols, func(note mem) {
+			for i := 0; i < 64; i += 8 {
+				bits, masks := clone(note.Offset(i)), clone(note.Offset(64+i))
+				asm.PEXTQ(masks, bits, bits)
+				asm.SHLXQ(held, bits, bits)
+				asm.ORQ(bits, acc)
+				asm.MOVQ(acc, indexed(raw, out, 1))
+				whole := countOf(masks)
+				asm.ADDL(held.As32(), whole.As32())
+				asm.MOVL(whole.As32(), held.As32())
+				asm.ANDL(imm(7), held.As32())
+				asm.ANDL(imm(56), whole.As32())
+				asm.SHRXQ(whole, acc, acc)
+				asm.SHRL(imm(3), whole.As32())
+				asm.ADDQ(whole, out)
+			}
+		})
+		return []gpr{addressOf(indexed(held, out, 8))}
+	})
+}
+
+// normalise returns how far u is shifted up to give its cell's lowest value: enough
+// to bring its top bit to the mantissa's hidden one, and at least the argument drop.
+// For zero it returns what takes the exponent down to the grid's floor.
+func (w *wide) normalise(f format, u vec) vec {
+	nearShift := f.mant + nearOctaves - 1
+	if f.mant == 7 {
+		// Every u that matters is an index into two vectors of bytes.
+		shifts := func(first int) vec {
+			return w.pattern(fmt.Sprint("shiftsFrom", first), 1, func(i int) int {
+				if first+i == 0 {
+					return nearShift
+				}
+				return f.mant + 1 - bits.Len(uint(first+i))
+			})
+		}
+		shift := unary(asm.VMOVDQA64, u)
+		asm.VPERMI2B(shifts(64), shifts(0), shift)
+		return w.pick(w.where(u, under, w.all(1<<f.mant)), w.most(w.and(shift, w.all(0xff)), w.arg("drop")), w.arg("drop"))
+	}
+	zeros := unary(asm.VPLZCNTD, u)
+	if f.size == 2 {
+		zeros = w.or(shl(zeros, 16), unary(asm.VPLZCNTD, shl(u, 16)))
+	}
+	return w.pick(w.where(u, equalTo, w.all(0)), w.all(nearShift), w.most(w.sub(zeros, w.all(8*f.size-1-f.mant)), w.arg("drop")))
+}
+
+// wideJoin notes the lowest value of each cell, turns the masks into fields, and last adds the two.
+func (g *generator) wideJoin(f format, delta bool) {
+	g.wideKernel("Join"+f.variant(delta), joinSignature, f.size, func(w *wide) []gpr {
+		bias := w.add(w.arg("floor"), w.all((f.mant+nearOctaves-1)<<f.mant))
+		syms, bases, dst := param("syms"), param("base"), param("dst")
+		cells := func(note mem) {
+			sym, base := fill(w.either(asm.VPMOVZXBW, asm.VPMOVZXBD), at(syms, 0)), w.all(0)
+			advance(syms, 64/f.size)
+			cell := w.sub(sym, w.all(symOrigin))
+			if delta {
+				base = next(bases)
+				from, _, _ := w.place(f, base)
+				cell = w.add(cell, from)
+			}
+			u := w.xor(cell, w.sign(cell))
+			shift := w.normalise(f, u)
+			x := w.add(w.sub(bias, w.shl(shift, f.mant)), w.xor(w.shlBy(u, shift), w.and(cell, w.all(1<<(8*f.size-1)))))
+			placed := w.where(sym, under, w.all(symSame))
+			asm.VMOVDQU64(w.pick(placed, x, base), note)
+			asm.VMOVDQU64(w.fieldMasks(placed, w.least(shift, w.all(f.mant+nearBits))), note.Offset(64))
+			asm.PREFETCHT0(at(dst, 0))
+			advance(dst, 64)
+		}
+
+		raw, pos, three := param("raw"), param("pos"), clone(operand.U32(3))
+		w.overlap(cells, func(note mem) {
+			for i := 64; i < 128; i += 8 {
+				masks, whole, bits := clone(note.Offset(i)), asm.GP64(), asm.GP64()
+				asm.SHRXQ(three, pos, whole)
+				asm.BZHIQ(three, pos, bits)
+				asm.SHRXQ(bits, indexed(raw, whole, 1), bits)
+				asm.PDEPQ(masks, bits, bits)
+				asm.MOVQ(bits, note.Offset(i))
+				asm.ADDQ(countOf(masks), pos)
+			}
+		})
+
+		// A floor that has wrapped below zero carries out of its lane, so the sum is a vector's job.
+		work, dst := param("work"), param("dst")
+		loop(64/f.size, func() {
+			asm.VMOVDQU64(w.add(loadWide(at(work, 0)), at(work, 64)), at(dst, 0))
+			advance(work, 2*noteSize)
+			advance(dst, 64)
+		})
+		return []gpr{pos}
+	})
+}
+
+func (g *generator) wideClassify(f format) {
+	g.wideKernel("Classify"+f.name, classifySignature, f.size, func(w *wide) []gpr {
+		dst, base := param("dst"), param("base")
+		origin, last := fill(asm.VPBROADCASTB, param("origin").As32()), fill(asm.VPBROADCASTB, param("last").As32())
+		loop(64, func() {
+			asm.VMOVDQU64(apply(asm.VPMINUB, apply(asm.VPSUBUSB, w.exponents(f, at(base, 0)), origin), last), at(dst, 0))
+			advance(base, 64*f.size)
+			advance(dst, 64)
+		})
+		return nil
+	})
+}
