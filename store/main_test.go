@@ -1,0 +1,9 @@
+package store_test
+
+import (
+	"testing"
+
+	"mstore/internal/modeltest"
+)
+
+func TestMain(m *testing.M) { modeltest.Main(m) }
