@@ -123,9 +123,13 @@ func (s *TensorSum) Add(t *TensorDiff) {
 
 // A LayerDiff sums up the tensors of one layer.
 type LayerDiff struct {
+	Set  string `json:"set,omitempty"` // empty unless there are several weight sets
 	Name string `json:"name"`
 	TensorSum
 }
+
+// FullName returns the name as [Diff] writes it.
+func (l *LayerDiff) FullName() string { return qualified(l.Set, l.Name) }
 
 // A ValueDiff says how far the values of version B are from those of version A.
 // Its lists are in the order of names, with layers.2 before layers.10.
@@ -181,17 +185,18 @@ func DiffValues(a, b *Version, opts ValueOptions) (*ValueDiff, error) {
 }
 
 func (d *ValueDiff) sumUp() {
-	layers := map[string]int{}
+	layers := map[[2]string]int{}
 	for i := range d.Tensors {
 		t := &d.Tensors[i]
 		if t.Stats != nil {
 			t.Stats = new(*t.Stats) // its own, and no longer a pointer that keeps both trees alive
 		}
-		name := qualified(t.Set, merkle.Layer(t.Name))
-		if _, seen := layers[name]; !seen {
-			layers[name], d.Layers = len(d.Layers), append(d.Layers, LayerDiff{Name: name})
+		key := [2]string{t.Set, merkle.Layer(t.Name)}
+		if _, seen := layers[key]; !seen {
+			d.Layers = append(d.Layers, LayerDiff{Set: key[0], Name: key[1]})
+			layers[key] = len(d.Layers) - 1
 		}
-		d.Layers[layers[name]].Add(t)
+		d.Layers[layers[key]].Add(t)
 		d.Total.Add(t)
 	}
 }

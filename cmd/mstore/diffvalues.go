@@ -46,12 +46,13 @@ func (a *app) printValues(d *store.ValueDiff, all bool) {
 	a.printValueTotal(d.Total)
 }
 
-// printLayers draws a bar for each layer, to the scale of the longest.
+// printLayers draws a bar for each layer, to the scale of the longest in its
+// weight set: an optimizer's state moves far more than the model does.
 func (a *app) printLayers(layers []store.LayerDiff, all bool) {
-	var longest float64
+	longest := map[string]float64{}
 	for _, l := range layers {
 		if norm := l.Stats.RelativeNorm(); !math.IsInf(norm, 0) {
-			longest = max(longest, norm)
+			longest[l.Set] = max(longest[l.Set], norm)
 		}
 	}
 	differs := func(l store.LayerDiff) bool { return l.Changed+l.Added+l.Removed > 0 }
@@ -61,7 +62,7 @@ func (a *app) printLayers(layers []store.LayerDiff, all bool) {
 		if run < 0 {
 			run = len(layers)
 		}
-		row := []string{l.Name, "", "", "unchanged"}
+		row := []string{l.FullName(), "", "", "unchanged"}
 		switch {
 		case run > 1:
 			row[3] = fmt.Sprintf("unchanged, as are the next %d", run-1)
@@ -69,10 +70,10 @@ func (a *app) printLayers(layers []store.LayerDiff, all bool) {
 				row[3] = "unchanged, as is the next"
 			}
 		case run == 0 && l.Stats.Compared == 0:
-			row = []string{l.Name, "-", "-", layerNote(l)}
+			row = []string{l.FullName(), "-", "-", layerNote(l)}
 		case run == 0:
 			row = append(row[:1], statCells(&l.Stats)...)
-			row[3] = fmt.Sprintf("%-8s %s %s", row[3], bar(l.Stats.RelativeNorm(), longest), layerNote(l))
+			row[3] = fmt.Sprintf("%-8s %s %s", row[3], bar(l.Stats.RelativeNorm(), longest[l.Set]), layerNote(l))
 		}
 		rows, layers = append(rows, row), layers[max(run, 1):]
 	}

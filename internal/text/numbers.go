@@ -24,12 +24,12 @@ func Number(x float64) string {
 
 // ExactShare is [Share] that never rounds to nothing or to everything.
 func ExactShare(part, whole int64) string {
-	switch s := Share(part, whole); {
-	case s == "0.00%":
+	switch s := Share(part, whole); s {
+	case "0.00%":
 		return "<0.01%"
-	case s == "100.00%":
+	case "100.00%":
 		return ">99.99%"
-	case s == "0.0%" || s == "100.0%":
+	case "0.0%", "100.0%":
 		return strings.Replace(s, ".0", "", 1)
 	default:
 		return s

@@ -37,7 +37,7 @@ func shareScale(key, name, about string, of func(*cell) float64) scale {
 	return scale{Key: key, Name: name, About: about, Ticks: [3]string{">0%", "50%", "100%"}, of: of}
 }
 
-// logScale spans the figures that the cells have, but from one to four powers of
+// logScale spans the figures that the cells have, but from one to six powers of
 // ten: less would make a picture of noise, and more would flatten the top.
 func logScale(key, name, about string, cells []*cell, of func(*cell) float64) scale {
 	s := scale{Key: key, Name: name, About: about + ", on a log scale", of: of, low: math.Inf(1)}
@@ -50,10 +50,10 @@ func logScale(key, name, about string, cells []*cell, of func(*cell) float64) sc
 		s.high = 1
 	}
 	below := ""
-	if s.low < s.high/1e4 {
+	if s.low < s.high/1e6 {
 		below = "≤ "
 	}
-	s.low = min(max(s.low, s.high/1e4), s.high/10)
+	s.low = min(max(s.low, s.high/1e6), s.high/10)
 	s.Ticks = [3]string{below + text.Number(s.low), text.Number(math.Sqrt(s.low) * math.Sqrt(s.high)), text.Number(s.high)}
 	return s
 }
