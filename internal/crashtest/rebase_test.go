@@ -4,27 +4,28 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"testing"
 
 	"mstore/internal/modeltest"
 	"mstore/store"
 )
 
+// The other samples are too small for a better base to pay.
+func init() {
+	others := samples
+	samples = sync.OnceValue(func() map[string]*sample {
+		all, base := others(), modeltest.New(5, 0, 64)
+		all["late-a"], all["late-b"], all["late-base"] = save(base.Tune(1, 2e-4)), save(base.Tune(2, 2e-4)), save(base)
+		return all
+	})
+}
+
 // With a late base, optimize turns a base into a delta and a delta into a base.
 // Half done, that leaves two chunks that each have a copy resting on the other.
 func TestCrashesWhileRebasing(t *testing.T) {
 	t.Parallel()
-	base := modeltest.New(5, 0, 40)
-	var late []*sample
-	for _, m := range []modeltest.Model{base.Tune(1, 2e-4), base.Tune(2, 2e-4), base} {
-		late = append(late, save(m))
-	}
-	before := from(func(ctx context.Context, s *store.Store) (err error) {
-		for i := 0; i < len(late) && err == nil; i++ {
-			_, err = s.Add(ctx, late[i].dir, fmt.Sprint("m", i), store.AddOptions{})
-		}
-		return err
-	})
+	before := from(add("late-a", "late-b", "late-base"))
 	start := before()
 	best := start.then(optimize).size("packs")
 	if best >= start.size("packs") {

@@ -15,7 +15,8 @@ const (
 	// for every faintShare rows or columns. More is the mark of a full fine-tune.
 	faintRank, faintShare = 24, 16
 
-	maxRounds = 5 // of Newton steps
+	maxRounds = 5            // of Newton steps
+	maxRows   = 16 * maxRank // more would add little to what is known of the basis
 )
 
 // Fit returns a basis for a tensor with cols columns, given the chunks that
@@ -30,7 +31,7 @@ func (c *Coder) Fit(cols int, sample []Pair) (basis []byte) {
 		return nil
 	}
 	rows := wholeRows(cols, sample, how)
-	f := fitter{simd: c.simd(), solver: &c.solver, patch: readPatch(rows, maxSample*chunkLen/cols, cols, cols)}
+	f := fitter{simd: c.simd(), solver: &c.solver, patch: readPatch(rows, maxRows, cols, cols)}
 	if f.patch.rows < minLines {
 		return nil
 	}
@@ -41,7 +42,7 @@ func (c *Coder) Fit(cols int, sample []Pair) (basis []byte) {
 	if verdict == Possible {
 		limit = min(limit, max(faintRank, min(int(f.height), cols)/faintShare))
 	}
-	if f.u, f.v = sketch(f.simd, f.patch, limit, verdict == Likely); f.u == nil || !f.refine() {
+	if f.u, f.v = sketch(f.simd, f.patch, limit); f.u == nil || !f.refine() {
 		return nil
 	}
 	b := f.quantise()

@@ -23,9 +23,8 @@ type sketcher struct {
 }
 
 // sketch returns first estimates of the factors, with as many components as
-// stand out from the noise, or nil if none does. If more than limit do, it
-// keeps the strongest if clip is true, and otherwise returns nil.
-func sketch(s simd, p *patch, limit int, clip bool) (u, v *matrix) {
+// stand out from the noise, or nil if none does, or clearly more than limit.
+func sketch(s simd, p *patch, limit int) (u, v *matrix) {
 	k := sketcher{simd: s, patch: p}
 	k.rowScales, k.colScales = p.levelling()
 	for _, width := range [...]int{24, 72, maxRank + 16} {
@@ -34,7 +33,7 @@ func sketch(s simd, p *patch, limit int, clip bool) (u, v *matrix) {
 		images := k.apply(directions, nil)
 		energies, axes := s.principalAxes(images)
 		rank := k.rank(energies)
-		if rank == 0 || rank > limit && !clip {
+		if rank == 0 || rank > limit+oversampling {
 			break
 		}
 		if rank+oversampling > width && width < min(p.rows, p.cols, limit+oversampling) {
