@@ -187,6 +187,7 @@ func TestImportReplacesDamagedChunks(t *testing.T) {
 func TestImportResumes(t *testing.T) {
 	s := newSite(t, modeltest.New(1, 8, 400))
 	ctx, interrupt := context.WithCancel(t.Context())
+	const withheld = 3 * (400 + 1) * 512 * 2 // the last three layers
 	size := len(s.files[weights])
 	s.intercept(func(w http.ResponseWriter, r *http.Request) bool {
 		first, last := span(r)
@@ -195,21 +196,22 @@ func TestImportResumes(t *testing.T) {
 		}
 		w.Header().Set("Content-Range", fmt.Sprintf("bytes %d-%d/%d", first, last, size))
 		w.WriteHeader(http.StatusPartialContent)
-		_, _ = w.Write(s.files[weights][first : size*9/10])
+		_, _ = w.Write(s.files[weights][first : size-withheld])
+		_ = http.NewResponseController(w).Flush()
 		<-ctx.Done()
 		return true
 	})
 	var opts store.AddOptions
 	opts.Progress = func(_ string, done, total int64) {
-		if done > total*6/10 {
+		if done == total-withheld {
 			interrupt()
 		}
 	}
 	_, err := s.try(ctx, opts)
 	s.wantFailure(err, context.Canceled, "")
 	s.intercept(nil)
-	if got := s.wantImport(); got.DownloadedBytes > got.LogicalBytes*55/100 {
-		t.Errorf("with 60%% done, the rerun downloaded %d of %d bytes", got.DownloadedBytes, got.LogicalBytes)
+	if got := s.wantImport(); got.DownloadedBytes != withheld {
+		t.Errorf("with %d bytes to go, the rerun downloaded %d", withheld, got.DownloadedBytes)
 	}
 }
 
