@@ -69,13 +69,17 @@ func chooseBands(s sample, changed []byte) bands {
 func (b bands) members(v simd, buf *[blockLen / 64]bandSet, base []byte) []bandSet {
 	n := len(base) / b.t.Width()
 	sets := buf[:(n+63)/64]
-	for first := v.bandMasks(b, sets, base); first < n; first += 64 {
-		var exps [64]byte
+	done := v.bandMasks(b, sets, base)
+	if done == n {
+		return sets
+	}
+	var exps [blockLen]byte
+	grid{t: b.t, last: 255}.classify(portable, exps[done:n], base[done*b.t.Width():])
+	for first := done; first < n; first += 64 {
 		k := min(64, n-first)
-		grid{t: b.t, last: 255}.classify(portable, exps[:k], base[first*b.t.Width():])
 		var lower uint64
 		for band := range rankedBands {
-			under := bytesUnder(&exps, byte(b.origin+2*band)) & (^uint64(0) >> (64 - k))
+			under := bytesUnder((*[64]byte)(exps[first:]), byte(b.origin+2*band)) & (^uint64(0) >> (64 - k))
 			sets[first/64][band], lower = under^lower, under
 		}
 	}

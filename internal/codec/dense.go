@@ -36,6 +36,7 @@ func (c *Coder) appendDense(dst []byte, baseType Type, p plan, x, base []byte) [
 	n, pos := len(x)/size, 0
 	c.syms, d.raw, d.escapes = resize(c.syms, 2*n), resize(d.raw, g.t.rawBytes(n)), d.escapes[:0]
 	c.hist.reset(classes, n)
+	c.chart(g, n)
 	for i := 0; i < n; i += blockLen {
 		end := min(i+blockLen, n)
 		syms, values := c.syms[2*i:2*end], x[size*i:size*end]
@@ -95,6 +96,9 @@ func (c *Coder) decodeDense(dst []byte, t Type, in cursor, base []byte) error {
 		return corrupt("several tables and no classes")
 	}
 
+	if base != nil {
+		c.chart(g, n)
+	}
 	raw, pos := in.rest, 0
 	for i := 0; i < n; i += blockLen {
 		end := min(i+blockLen, n)

@@ -86,24 +86,21 @@ func (c *Coder) join(g grid, dst, syms, raw []byte, pos int, base []byte) int {
 func (g grid) classify(v simd, dst, base []byte) {
 	done := v.classify(g, dst, base)
 	dst, base = dst[done:], base[done*g.t.Width():]
-	if g.t != F32 {
-		// Four at a time: the top bit of each 16 catches the borrow of a subtraction.
-		const ones = 0x0001000100010001
-		mant, origin, last := g.t.mantissa()&63, uint64(g.origin)*ones, uint64(g.last)*ones
-		exps := uint64(0x7fff>>mant) * ones
-		subFloor := func(a, b uint64) uint64 {
-			d := a + ones<<15 - b
-			return d & (d >> 15 & ones * 0xff)
+	if g.t != F32 && len(dst) >= 256 {
+		// The byte above the mantissa is the exponent, and for F16 three bits more.
+		var classes [256]byte
+		mant := g.t.mantissa() & 63
+		for b := range classes {
+			classes[b] = g.class(b & (0x7fff >> mant))
 		}
-		for ; len(dst) >= 4 && len(base) >= 8; dst, base = dst[4:], base[8:] {
-			four := le.Uint64(base) >> mant & exps
-			if g.origin > 0 || g.last < 255 {
-				four = subFloor(four, origin)
-				four -= subFloor(four, last)
-			}
-			four = (four | four>>8) & 0x0000ffff0000ffff
-			le.PutUint32(dst, uint32(four|four>>16))
+		whole := len(dst) &^ 7
+		for i := 0; i < whole; i += 8 {
+			out, in := dst[i:i+8:i+8], base[2*i:2*i+16:2*i+16]
+			a, b := le.Uint64(in)>>mant, le.Uint64(in[8:])>>mant
+			out[0], out[1], out[2], out[3] = classes[byte(a)], classes[byte(a>>16)], classes[byte(a>>32)], classes[byte(a>>48)]
+			out[4], out[5], out[6], out[7] = classes[byte(b)], classes[byte(b>>16)], classes[byte(b>>32)], classes[byte(b>>48)]
 		}
+		dst, base = dst[whole:], base[2*whole:]
 	}
 	for i := range dst {
 		dst[i] = g.class(g.t.exponent(g.t.load(base, i)))

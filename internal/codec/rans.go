@@ -22,8 +22,20 @@ var laneCounts = [4]struct{ lanes, from int }{{1, 0}, {4, 1 << 10}, {vectorLanes
 // A symbolEncoder turns symbols into a section of a payload.
 type symbolEncoder struct {
 	table  [maxClasses * 256]uint32 // frequency<<16 | first slot
+	steps  [maxClasses * 256]step   // the same for put
 	states [maxLanes]uint32
 	head   []byte
+}
+
+// A step codes a symbol with no division: x + first + x/frequency × others.
+type step struct {
+	inverse       uint64 // x/frequency is x×inverse >> (31+scale), for any x under limit
+	limit         uint32 // a state this large gives up a word first
+	first, others uint16 // the symbol's first slot, and how many slots are not its own
+}
+
+func newStep(start, freq uint32, scale int) step {
+	return step{(1<<(31+scale)-1)/uint64(freq) + 1, freq << (31 - scale), uint16(start), uint16(1<<scale - freq)}
 }
 
 // encode codes syms, which h has counted, and destroys them: the words take
@@ -49,11 +61,13 @@ func (e *symbolEncoder) encode(v simd, syms []byte, h *histogram) (head, words [
 		var start uint32
 		for _, s := range w.shares(&buf, scale) {
 			e.table[256*k+int(s.sym)] = uint32(s.freq)<<16 | start
+			e.steps[256*k+int(s.sym)] = newStep(start, uint32(s.freq), scale)
 			start += uint32(s.freq)
 		}
 	}
 	for k := tables; k < h.classes; k++ {
 		copy(e.table[256*k:][:256], e.table[256*(tables-1):])
+		copy(e.steps[256*k:][:256], e.steps[256*(tables-1):])
 	}
 
 	states := e.states[:laneCounts[laneCode].lanes]
@@ -78,22 +92,58 @@ func (e *symbolEncoder) encode(v simd, syms []byte, h *histogram) (head, words [
 // put codes the symbols from first to end, last one first. It writes words
 // downwards from buf[at], and returns where they start.
 func (e *symbolEncoder) put(buf []byte, first, end, at, lanes, scale int) int {
-	for i := end - 1; i >= first; i-- {
-		entry := e.table[le.Uint16(buf[2*i:2*i+2:2*i+2])%(maxClasses*256)]
-		state := &e.states[i&(lanes-1)&(maxLanes-1)]
-		x, freq := *state, entry>>16
+	for end > first {
+		if lanes >= groupLen && scale == maxScale && end%groupLen == 0 {
+			end -= groupLen
+			at -= e.putGroup((*[groupLen]uint32)(e.states[end&(lanes-1):]), (*groupWords)(buf[2*end:]), (*groupWords)(buf[at-2*groupLen:]))
+			continue
+		}
+		end--
+		s, state := &e.steps[le.Uint16(buf[2*end:])%(maxClasses*256)], &e.states[end&(lanes-1)&(maxLanes-1)]
+		x := *state
 		le.PutUint16(buf[at-2:at:at], uint16(x))
-		full := (freq - 1 - x>>((31-scale)&31)) >> 31
-		at -= int(2 * full)
-		x >>= 16 * full & 31
-		*state = x/freq<<(scale&31) + x%freq + entry&0xffff
+		if x >= s.limit {
+			x, at = x>>16, at-2
+		}
+		*state = s.code(x, uint(scale))
 	}
 	return at
 }
 
+func (s *step) code(x uint32, scale uint) uint32 {
+	return x + uint32(s.first) + uint32(uint64(x)*s.inverse>>((31+scale)%64))*uint32(s.others)
+}
+
+// Portable code takes a long stream in groups of lanes. With arrays for slices
+// and a constant scale, it checks no bounds and has registers enough.
+const groupLen = vectorLanes
+
+type groupWords = [2 * groupLen]byte
+
+// putGroup is put for a group. It returns how many bytes it wrote at the end of words.
+func (e *symbolEncoder) putGroup(states *[groupLen]uint32, syms, words *groupWords) int {
+	_, _, _, _ = e.steps[0], states[0], syms[0], words[0] // one check for nil each, outside the loop
+	at := uint(len(words) - 2)
+	one := func(i int) {
+		s, x := &e.steps[(uint(syms[2*i])|uint(syms[2*i+1])<<8)%(maxClasses*256)], states[i]
+		words[at&62], words[at&62+1] = byte(x), byte(x>>8)
+		if x >= s.limit {
+			x, at = x>>16, at-2
+		}
+		states[i] = s.code(x, maxScale)
+	}
+	for i := groupLen - 4; i >= 0; i -= 4 {
+		one(i + 3)
+		one(i + 2)
+		one(i + 1)
+		one(i)
+	}
+	return len(words) - 2 - int(at)
+}
+
 // A symbolDecoder reads a symbolEncoder's section, a block at a time.
 type symbolDecoder struct {
-	table  [maxClasses << maxScale]uint32 // (frequency-1)<<20 | slot within the share<<8 | symbol
+	table  [maxClasses<<maxScale + 8]uint32 // (frequency-1)<<20 | slot within the share<<8 | symbol
 	states [maxLanes]uint32
 	spare  [2*blockLen + 16]byte
 
@@ -119,10 +169,12 @@ func (d *symbolDecoder) open(in *cursor) error {
 			return corrupt("table has more symbols than slots")
 		}
 		for _, s := range shares {
+			// Eight at a time, since the next share overwrites any that are too many.
 			entry := uint32(s.freq-1)<<20 | uint32(s.sym)
-			for i := range slots[:s.freq] {
-				slots[i] = entry
-				entry += 1 << 8
+			for i := 0; i < int(s.freq); i, entry = i+8, entry+8<<8 {
+				p := (*[8]uint32)(slots[i : i+8 : i+8])
+				p[0], p[1], p[2], p[3] = entry, entry+1<<8, entry+2<<8, entry+3<<8
+				p[4], p[5], p[6], p[7] = entry+4<<8, entry+5<<8, entry+6<<8, entry+7<<8
 			}
 			slots = slots[s.freq:]
 		}
@@ -158,29 +210,51 @@ func (d *symbolDecoder) read(v simd, syms []byte) error {
 
 // get is the portable part of read. It returns how many bytes of words it used.
 func (d *symbolDecoder) get(syms, words []byte) int {
-	// The two loops take the lanes in step, and each is small enough for the registers.
-	at, scale := 0, d.scale&31
-	mask := uint32(1)<<scale - 1
-	for len(syms) > 0 {
-		states := d.states[:min(d.lanes, len(syms))]
-		round := syms[:len(states)]
-		for i, x := range states {
-			entry := d.table[uint32(round[i]%maxClasses)<<maxScale|x&mask&(1<<maxScale-1)]
-			states[i], round[i] = (entry>>20+1)*(x>>scale)+entry>>8&0xfff, byte(entry)
-		}
-		at, syms = refill(states, words, at), syms[len(states):]
+	at, i := 0, 0
+	for ; d.lanes >= groupLen && d.scale == maxScale && i+groupLen <= len(syms); i += groupLen {
+		at += d.getGroup((*[groupLen]uint32)(d.states[i&(d.lanes-1):]), (*[groupLen]byte)(syms[i:]), (*groupWords)(words[at:]))
+	}
+	for ; i < len(syms); i++ {
+		state := &d.states[i&(d.lanes-1)&(maxLanes-1)]
+		x, sym := d.decode(*state, syms[i], uint(d.scale)%32)
+		*state, syms[i] = refill(x, le.Uint16(words[at:at+2:at+2])), sym
+		at += int((x - stateLow) >> 31 * 2)
 	}
 	return at
 }
 
-// refill gives the next words to the states that have run low.
-func refill(states []uint32, words []byte, at int) int {
-	for i, x := range states {
-		low := uint32(int32(x-stateLow) >> 31)
-		states[i] = x ^ (x<<16^x^uint32(le.Uint16(words[at:at+2:at+2])))&low
-		at += int(low & 2)
+// getGroup is get for a group.
+func (d *symbolDecoder) getGroup(states *[groupLen]uint32, syms *[groupLen]byte, words *groupWords) int {
+	_, _, _, _ = d.table[0], states[0], syms[0], words[0] // one check for nil each, outside the loop
+	var used uint32
+	one := func(i int) {
+		var x uint32
+		x, syms[i] = d.decode(states[i], syms[i], maxScale)
+		at := 2 * int(used%groupLen)
+		states[i] = refill(x, uint16(words[at])|uint16(words[at+1])<<8)
+		used += (x - stateLow) >> 31
 	}
-	return at
+	for i := 0; i < groupLen; i += 4 {
+		one(i)
+		one(i + 1)
+		one(i + 2)
+		one(i + 3)
+	}
+	return int(2 * used)
+}
+
+// decode takes a symbol out of the state x.
+func (d *symbolDecoder) decode(x uint32, class byte, scale uint) (uint32, byte) {
+	entry := d.table[(uint32(class)<<maxScale|x&(1<<scale-1))%(maxClasses<<maxScale)]
+	return (entry>>20+1)*(x>>scale) + entry>>8&0xfff, byte(entry)
+}
+
+// refill gives the word to a state that has run low.
+func refill(x uint32, word uint16) uint32 {
+	if filled := x<<16 | uint32(word); x < stateLow {
+		x = filled
+	}
+	return x
 }
 
 // close checks that the stream has unwound to where the encoder began.

@@ -9,9 +9,13 @@ type gridTwin struct {
 	grid
 	octaves [512]octave // by a value's sign and exponent
 	spans   [512]span   // by the sign and exponent of 2×cell+1 as a float32
+	alone   [256]start  // by symbol; zero until findAlone needs it
 
 	// What the first of two loops leaves for the second; one loop would run out of registers.
-	values, fields [blockLen]uint32
+	fields [blockLen]uint32 // for split: raw bits<<6 | width
+	starts [blockLen]start  // for join
+
+	atlas *atlas // made for the first long chunk of a 16-bit type
 }
 
 // An octave places its values: the cell of x is (x×slope + offset) >> 32.
@@ -26,16 +30,25 @@ type octave struct {
 // A span finds the first value of a cell: cell×slope + offset.
 type span struct {
 	slope, offset uint32
-	field         uint32 // mask<<5 | width of the raw bits
-	_             uint32
+	field         start // without the value
 }
+
+func (s *span) first(cell uint32) start { return s.field | start(cell*s.slope+s.offset) }
+
+// A start is a cell's first value in the low 32 bits, then the mask of its raw bits, and in the top six their number.
+type start uint64
+
+func (s start) width() uint { return uint(s >> 58) }
+
+// plus returns the value that has the low ones of bits as its raw bits. For F32, bits must have at most 26.
+func (s start) plus(bits uint64) uint32 { return uint32(s) + uint32(bits)&uint32(s>>32) }
 
 // on returns t, with its tables made for g.
 func (t *gridTwin) on(g grid) *gridTwin {
 	if t.grid == g {
 		return t
 	}
-	t.grid = g
+	t.grid, t.alone[symOrigin] = g, 0
 	mant, signBit, drop := g.t.mantissa(), 8*g.t.Width()-1, g.drop()
 	for exp := range 1 << (signBit - mant) {
 		capped := min(exp, g.pivot)
@@ -58,7 +71,7 @@ func (t *gridTwin) on(g grid) *gridTwin {
 			width = max(mant+1-size, drop)
 			s = span{slope: 1 << width, offset: uint32(g.pivot-1+drop-width) << mant}
 		}
-		s.field = (1<<width-1)<<5 | uint32(width)
+		s.field = start(width)<<58 | (1<<width-1)<<32
 		t.spans[127+size] = s
 		s.slope, s.offset = -s.slope, s.offset-s.slope+1<<signBit
 		t.spans[256+127+size] = s
@@ -76,24 +89,42 @@ type (
 )
 
 func (t *gridTwin) split(syms, raw []byte, pos int, x, base []byte) int {
-	switch t.t {
-	case BF16:
+	fields := t.fields[:len(x)/t.t.Width()]
+	switch {
+	case base == nil && t.atlas.serves(t.grid, len(fields)):
+		t.atlas.symboliseAlone(fields, syms, x)
+	case t.atlas.serves(t.grid, len(fields)):
+		t.atlas.symbolise(fields, syms, x, base)
+	case t.t == BF16:
 		symbolise[bf16](t, syms, x, base)
-	case F16:
+	case t.t == F16:
 		symbolise[f16](t, syms, x, base)
 	default:
 		symbolise[f32](t, syms, x, base)
 	}
-	at := uint(pos)
+	return int(putFields(raw, uint(pos), fields, t.t != F32))
+}
+
+// putFields writes the fields to raw from bit at on, and returns where they end.
+func putFields(raw []byte, at uint, fields []uint32, narrow bool) uint {
 	acc := uint64(raw[at>>3]) & (1<<(at&7) - 1)
-	for _, field := range t.fields[:len(x)/t.t.Width()] {
+	put := func(bits uint64, width uint) {
 		held := at & 7
-		acc |= uint64(field>>5) << held
+		acc |= bits << held
 		le.PutUint64(raw[at>>3:at>>3+8:at>>3+8], acc)
-		acc >>= (held + uint(field&31)) & 56
-		at += uint(field & 31)
+		acc >>= (held + width) & 56
+		at += width
 	}
-	return int(at)
+	// Four fields of a 16-bit type have at most 52 bits, and go out together.
+	i := 0
+	for ; narrow && i < len(fields)-3; i += 4 {
+		a, b, c, d := uint64(fields[i]), uint64(fields[i+1]), uint64(fields[i+2]), uint64(fields[i+3])
+		put(((d>>6<<(c&63)|c>>6)<<(b&63)|b>>6)<<(a&63)|a>>6, uint(a+b+c+d)&63)
+	}
+	for _, field := range fields[i:] {
+		put(uint64(field>>6), uint(field&63))
+	}
+	return at
 }
 
 // valueAt returns value i of b, whose values take size bytes.
@@ -104,7 +135,7 @@ func valueAt(b []byte, i, size int) uint32 {
 	return uint32(le.Uint16(b[2*i : 2*i+2 : 2*i+2]))
 }
 
-// symbolise writes the symbols of xs, and leaves their raw bits<<5 | width in t.fields.
+// symbolise writes the symbols of xs, and leaves their raw bits in t.fields.
 func symbolise[F format](t *gridTwin, syms, xs, bases []byte) {
 	var f F
 	mant, size := len(f), 2+len(f)/16*2
@@ -123,7 +154,7 @@ func symbolise[F format](t *gridTwin, syms, xs, bases []byte) {
 		same := uint32((uint64(x^base) - 1) >> 32)
 		special := isSpecial(sym) | same
 		le.PutUint16(syms[2*i:2*i+2:2*i+2], class|uint16((sym|special&symEscape)+same))
-		t.fields[i] = ((x-floor)&o.mask<<5 | uint32(o.width)) &^ special
+		t.fields[i] = ((x-floor)&o.mask<<6 | uint32(o.width)) &^ special
 	}
 }
 
@@ -133,6 +164,72 @@ func (o *octave) cell(x uint32) uint32 { return uint32((int64(x)*o.slope + o.off
 func isSpecial(sym uint32) uint32 { return uint32(int32(symSame-1-sym) >> 31) }
 
 func (t *gridTwin) join(dst, syms, raw []byte, pos int, base []byte) int {
+	starts := t.starts[:len(syms)]
+	switch {
+	case base == nil && len(syms) > len(t.alone):
+		t.findAlone(starts, syms)
+	case base != nil && t.atlas.serves(t.grid, len(syms)):
+		t.atlas.findCells(starts, syms, base)
+	default:
+		t.findCells(syms, base)
+	}
+
+	if t.t == F32 {
+		return int(addFields32(dst, starts, raw, uint(pos)))
+	}
+	return int(addFields16(dst, starts, raw, uint(pos)))
+}
+
+// peek returns at least 57 bits of raw, from bit at on.
+func peek(raw []byte, at uint) uint64 { return le.Uint64(raw[at>>3:at>>3+8:at>>3+8]) >> (at & 7) }
+
+// addFields32 gives the values their raw bits, from bit at of raw on, and returns where those end.
+func addFields32(dst []byte, starts []start, raw []byte, at uint) uint {
+	for i, s := range starts {
+		le.PutUint32(dst[4*i:4*i+4:4*i+4], s.plus(peek(raw, at)&(1<<26-1)))
+		at += s.width()
+	}
+	return at
+}
+
+// addFields16 does the same for a 16-bit type, four values to a load.
+func addFields16(dst []byte, starts []start, raw []byte, at uint) uint {
+	for i := 0; i < len(starts)-3; i += 4 {
+		bits, out := peek(raw, at), dst[2*i:2*i+8:2*i+8]
+		add := func(k int, s start) {
+			le.PutUint16(out[2*k:], uint16(s.plus(bits)))
+			bits >>= s.width()
+			at += s.width()
+		}
+		add(0, starts[i])
+		add(1, starts[i+1])
+		add(2, starts[i+2])
+		add(3, starts[i+3])
+	}
+	for i := len(starts) &^ 3; i < len(starts); i++ {
+		le.PutUint16(dst[2*i:], uint16(starts[i].plus(peek(raw, at))))
+		at += starts[i].width()
+	}
+	return at
+}
+
+// findAlone is findCells without a base, when each symbol has one answer.
+func (t *gridTwin) findAlone(starts []start, syms []byte) {
+	if t.alone[symOrigin] == 0 {
+		var all [256]byte
+		for sym := range all {
+			all[sym] = byte(sym)
+		}
+		t.findCells(all[:], nil)
+		t.alone = [256]start(t.starts[:])
+	}
+	for i, sym := range syms[:len(starts)] {
+		starts[i] = t.alone[sym]
+	}
+}
+
+// findCells leaves the start of each symbol's cell in t.starts.
+func (t *gridTwin) findCells(syms, base []byte) {
 	switch t.t {
 	case BF16:
 		findCells[bf16](t, syms, base)
@@ -141,20 +238,8 @@ func (t *gridTwin) join(dst, syms, raw []byte, pos int, base []byte) int {
 	default:
 		findCells[f32](t, syms, base)
 	}
-	at, wide := uint(pos), t.t == F32
-	for i := range min(len(syms), blockLen) {
-		field := t.fields[i]
-		x := t.values[i] + uint32(le.Uint64(raw[at>>3:at>>3+8:at>>3+8])>>(at&7))&(field>>5)
-		if at += uint(field & 31); wide {
-			le.PutUint32(dst[4*i:4*i+4:4*i+4], x)
-		} else {
-			le.PutUint16(dst[2*i:2*i+2:2*i+2], uint16(x))
-		}
-	}
-	return int(at)
 }
 
-// findCells leaves the first value of each symbol's cell in t.values, and its span's field in t.fields.
 func findCells[F format](t *gridTwin, syms, bases []byte) {
 	var f F
 	mant, size := len(f), 2+len(f)/16*2
@@ -173,6 +258,6 @@ func findCells[F format](t *gridTwin, syms, bases []byte) {
 		// The conversion rounds only above the pivot, where all spans are alike. Span 0 is empty.
 		special := isSpecial(sym)
 		s := &t.spans[math.Float32bits(float32(2*signed+1))&^special>>23]
-		t.values[i], t.fields[i] = cell*s.slope+s.offset+base&special, s.field
+		t.starts[i] = s.first(cell) | start(base&special)
 	}
 }
