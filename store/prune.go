@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"strconv"
@@ -8,7 +9,6 @@ import (
 
 	"mstore/internal/catalog"
 	"mstore/internal/fault"
-	"mstore/internal/work"
 	"mstore/merkle"
 )
 
@@ -71,22 +71,15 @@ func (s *Store) best(ctx context.Context, m *catalog.Model, rules []bestRule) (m
 	if len(rules) == 0 {
 		return kept, nil
 	}
-	labels := make([]map[string]string, len(m.Versions))
-	err := work.EachOn(ctx, parallelReads, len(labels), func(_ *struct{}, i int) error {
-		record, err := s.repo().Catalog().Record(ctx, &m.Versions[i])
-		if err == nil {
-			labels[i] = record.Labels
-		}
-		return err
-	})
-	if err != nil {
+	records, damage, err := s.repo().Records(ctx, m)
+	if err := cmp.Or(err, cmp.Or(damage...)); err != nil {
 		return nil, err
 	}
 	for _, rule := range rules {
 		best, highest := -1, math.Inf(-1)
-		for i := range labels {
+		for i, record := range records {
 			// A NaN, as from a run that diverged, is never the best.
-			if value, err := strconv.ParseFloat(strings.TrimSpace(labels[i][rule.label]), 64); err == nil && rule.sign*value >= highest {
+			if value, err := strconv.ParseFloat(strings.TrimSpace(record.Labels[rule.label]), 64); err == nil && rule.sign*value >= highest {
 				best, highest = i, rule.sign*value
 			}
 		}

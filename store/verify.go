@@ -125,16 +125,7 @@ func (v *verifier) records(models []*catalog.Model) (damaged map[string]error, s
 	damaged = map[string]error{}
 	counted := map[merkle.ID]bool{}
 	for _, m := range models {
-		sizes, errs := make([]int64, len(m.Versions)), make([]error, len(m.Versions))
-		err := work.EachOn(v.ctx, parallelReads, len(m.Versions), func(_ *struct{}, i int) error {
-			record, err := v.repo.Catalog().Record(v.ctx, &m.Versions[i])
-			if errs[i] = err; err == nil {
-				sizes[i] = record.Size
-			} else if !errors.Is(err, ErrCorrupt) {
-				return err
-			}
-			return nil
-		})
+		records, errs, err := v.repo.Records(v.ctx, m)
 		if err != nil {
 			return nil, 0, err
 		}
@@ -142,7 +133,7 @@ func (v *verifier) records(models []*catalog.Model) (damaged map[string]error, s
 			if errs[i] != nil {
 				damaged[version.Record] = errs[i]
 			} else if !counted[version.Root] {
-				counted[version.Root], size = true, size+sizes[i]
+				counted[version.Root], size = true, size+records[i].Size
 			}
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -168,13 +169,25 @@ func TestRepairUsesWhatIsLeft(t *testing.T) {
 		}
 		return nil
 	}
+	// Here base is whole, but only as a delta, and so too deep to be the base of a.
+	deep := start.with(name, deleted)
+	for file, data := range from(add("m:b", "m:base"))() {
+		if strings.HasPrefix(file, "packs/") {
+			deep[file] = data
+		}
+	}
+	slandered := maps.Clone(start)
+	slandered["damaged/"], slandered["damaged/"+path.Base(name)+".8"] = nil, []byte{}
+	noRecord := start.with(start.under("versions")[0], deleted)
 	for what, err := range map[string]error{
+		"a base that lies too deep":   deep.check(inTurn(damaged, repair(""), holds(want))),
+		"a sound copy that is marked": errors.Join(gcStops(slandered), slandered.check(inTurn(repair(""), gc(false), holds(want)))),
 		"a lost table from the index": start.with(name, func(data []byte) []byte { return data[:len(data)-300] }).check(inTurn(repair(""), holds(want))),
 		"a delta, when its base is beyond help": start.with(name, scribbled(2000)).check(inTurn(
 			incomplete, incomplete, rm("m:base"), repair("a"), gc(false), restores("m:a"))),
 		"the rest, once the damaged versions are removed": start.with(name, scribbled(-40)).with("index.db", deleted).check(inTurn(
 			incomplete, rm("m", "other"), add("wide"), repair(""), gc(false), restores("wide"))),
-		"a record from the tree": start.with(start.under("versions")[0], deleted).check(inTurn(damaged, repair(""), holds(want))),
+		"a record from the tree": errors.Join(gcStops(noRecord), noRecord.check(inTurn(damaged, repair(""), holds(want)))),
 		"the format file":        start.with("format", deleted).check(inTurn(damaged, repair(""), holds(want))),
 	} {
 		if err != nil {

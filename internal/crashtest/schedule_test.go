@@ -64,6 +64,7 @@ type schedule struct {
 	first, second action
 	// mayFail says that first may fail, if it then has changed no name.
 	mayFail bool
+	sparse  bool                    // by default, only a sample of its steps is tried
 	hide    func(backend.Step) bool // from second
 }
 
@@ -94,7 +95,7 @@ func (s schedule) run(rng *rand.Rand, both bool) (runs int, err error) {
 	}
 	const never = 1 << 30
 	for i, more := 0, true; more && err == nil; i++ {
-		if !both {
+		if !both && (!s.sparse || sampled(rng, 4)) {
 			more, _, err = once(i, never)
 		}
 		// The pairs are too many for each run, even a thorough one.
@@ -131,6 +132,7 @@ func TestSchedules(t *testing.T) {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
 			rng := newRand(t)
+			s.sparse = strings.HasPrefix(s.name, "paused gc") && s.name != "paused gc, add"
 			single, err := s.run(rng, false)
 			double := 0
 			if err == nil && (*thorough || strings.HasSuffix(s.name, "add, gc")) {

@@ -32,8 +32,8 @@ func bandKeys(s *sketch.Sketch) (keys [][]byte) {
 func newest(b *bolt.Bucket, prefix []byte, limit int) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
 		c := b.Cursor()
-		key, value := c.Seek(binary.BigEndian.AppendUint64(slices.Clip(prefix), math.MaxUint64))
-		if key == nil {
+		var key, value []byte
+		if after, _ := c.Seek(binary.BigEndian.AppendUint64(slices.Clip(prefix), math.MaxUint64)); after == nil {
 			key, value = c.Last()
 		} else {
 			key, value = c.Prev()

@@ -1,6 +1,7 @@
 package repo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,6 +35,7 @@ type collector struct {
 	*inventory
 	GCOptions
 	Collected
+	recordsRead bool
 }
 
 // GC frees what no version needs.
@@ -106,8 +108,17 @@ func (c *collector) findDamage() error {
 	orphans, err := c.orphans()
 	if len(orphans) > 0 {
 		return orphans[0].damage()
+	} else if err != nil || c.recordsRead {
+		return err
 	}
-	return err
+	for _, m := range c.models {
+		_, damage, err := c.repo.Records(c.ctx, m)
+		if err := cmp.Or(err, cmp.Or(damage...)); err != nil {
+			return err
+		}
+	}
+	c.recordsRead = true
+	return nil
 }
 
 // clearTemp deletes the files that were never published. Should their writer be alive after all, it fails.

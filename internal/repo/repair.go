@@ -176,13 +176,7 @@ func (p *repairer) fillGaps(name string, audit *catalog.Audit, records []orphan)
 // mendRecords gives every version a readable record, and deletes damaged ones that none has.
 func (p *repairer) mendRecords() error {
 	for _, m := range p.models {
-		errs := make([]error, len(m.Versions))
-		err := work.EachOn(p.ctx, parallelReads, len(errs), func(_ *struct{}, i int) error {
-			if _, errs[i] = p.catalog.Record(p.ctx, &m.Versions[i]); errors.Is(errs[i], fault.ErrCorrupt) {
-				return nil
-			}
-			return errs[i]
-		})
+		_, errs, err := p.repo.Records(p.ctx, m)
 		for i := 0; i < len(errs) && err == nil; i++ {
 			if errs[i] != nil {
 				err = p.mendRecord(m, m.Versions[i])

@@ -191,6 +191,22 @@ func (inv *inventory) damagedRecords() (names []string, err error) {
 	return names, nil
 }
 
+// Records reads the record of each of a model's versions, without its pack hints.
+// For one that is missing or damaged it has an error in damage instead.
+func (r *Repo) Records(ctx context.Context, m *catalog.Model) (records []*catalog.Record, damage []error, err error) {
+	records, damage = make([]*catalog.Record, len(m.Versions)), make([]error, len(m.Versions))
+	return records, damage, work.EachOn(ctx, parallelReads, len(records), func(_ *struct{}, i int) error {
+		record, err := r.catalog.Record(ctx, &m.Versions[i])
+		if errors.Is(err, fault.ErrCorrupt) {
+			damage[i] = err
+			return nil
+		} else if err == nil {
+			record.Packs, record.BasePacks, records[i] = nil, nil, record
+		}
+		return err
+	})
+}
+
 // Unreadable restores chunks, and returns why each that fails does.
 func (v *View) Unreadable(ids []merkle.ID) (map[merkle.ID]error, error) {
 	// Beside gc, a second try with a fresh index finds what has moved.

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"mstore/internal/fault"
 	"mstore/internal/index"
@@ -25,7 +26,8 @@ type View struct {
 
 	nearby source.Source // or nil
 
-	rebuild sync.Once
+	rebuild  sync.Once
+	vanished atomic.Int64 // packs that it has found missing
 
 	mu      sync.RWMutex
 	avoided map[place]error // why each is of no use
@@ -48,7 +50,11 @@ func (v *View) Repo() *Repo { return v.repo }
 // avoid makes the View do without a place. A copy that has proved damaged is
 // marked in the store too, so that the next writer with good bytes replaces it.
 func (v *View) avoid(p place, why error) {
-	if v.shun(p, why) && p.offset != 0 {
+	if !v.shun(p, why) {
+		return
+	} else if p.offset == 0 {
+		v.vanished.Add(1)
+	} else {
 		_ = v.repo.mark(v.ctx, p)
 	}
 }
@@ -123,15 +129,17 @@ func (v *View) persist(read func() error) error {
 	if v.repo.uncached {
 		reloads = reloads[:len(reloads)-1]
 	}
-	for _, reload := range reloads {
-		if !errors.Is(err, fault.ErrCorrupt) {
-			break
-		}
-		if err := reload(v.ctx); err != nil {
+	for len(reloads) > 0 && errors.Is(err, fault.ErrCorrupt) {
+		if err := reloads[0](v.ctx); err != nil {
 			return err
 		}
+		before := v.vanished.Load()
 		if again := read(); again == nil || !errors.As(again, new(missing)) {
 			err = again // otherwise the first error says more
+		}
+		// A try that met yet another deleted pack lost a race with gc, and does not count.
+		if reloads = reloads[1:]; v.vanished.Load() != before {
+			reloads = slices.Insert(reloads, 0, v.repo.Refresh)
 		}
 	}
 	return err
