@@ -2,20 +2,21 @@ export CGO_ENABLED := 0
 export AWS_EC2_METADATA_DISABLED := true
 export HF_HUB_DISABLE_TELEMETRY := 1
 
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 TOOLS := $(CURDIR)/.tools
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 PYTHON_LINTERS := ruff==0.17.8 mypy==2.5.0
 PYTHON_FILES = $(shell find . -name '*.py' -not -path './.*')
 
-.PHONY: build install test race noasm arm64 lint check cross interop soak demo generate clean
+.PHONY: build install test race noasm arm64 lint check cross interop soak fuzz bench scale dist demo generate clean
 
 build:
-	go build -trimpath -o bin/ ./cmd/mstore
+	go build -trimpath -ldflags "-X main.release=$(VERSION)" -o bin/ ./cmd/mstore
 
 # Into GOBIN, or else GOPATH/bin.
 install:
-	go install -trimpath ./cmd/mstore
+	go install -trimpath -ldflags "-X main.release=$(VERSION)" ./cmd/mstore
 
 test:
 	go test ./...
@@ -50,6 +51,21 @@ interop:
 soak:
 	go test -count 1 -timeout 0 -v -tags soak ./soak
 
+# Every fuzz target in turn, each for FUZZTIME and within 4 GiB.
+FUZZTIME ?= 3m
+fuzz:
+	.ci/fuzz $(FUZZTIME)
+
+# It needs Linux, with GNU time, openssl, restic, rsync and zstd.
+bench: build $(TOOLS)/bench/bin/python
+	PATH="$(CURDIR)/bin:$$PATH" $(TOOLS)/bench/bin/python bench/compare.py .bench
+
+scale:
+	go test -timeout 0 -run '^$$' -bench . -benchtime 1x ./bench
+
+dist:
+	.ci/dist $(VERSION) $(PLATFORMS)
+
 demo: build
 	docs/demo.sh
 
@@ -57,7 +73,7 @@ generate:
 	go generate ./...
 
 clean:
-	rm -rf bin dist .demo .tools
+	rm -rf bin dist .bench .demo .tools
 
 $(TOOLS)/golangci-lint:
 	GOBIN=$(TOOLS) go install $(GOLANGCI_LINT)
@@ -65,3 +81,7 @@ $(TOOLS)/golangci-lint:
 $(TOOLS)/lint/bin/ruff:
 	python3 -m venv $(TOOLS)/lint
 	$(TOOLS)/lint/bin/pip install -q $(PYTHON_LINTERS)
+
+$(TOOLS)/bench/bin/python: bench/requirements.txt
+	python3 -m venv --clear $(TOOLS)/bench
+	$(TOOLS)/bench/bin/pip install -q -r $<
