@@ -238,3 +238,14 @@ func TestListing(t *testing.T) {
 		}
 	}
 }
+
+func TestVersionWithManyTensors(t *testing.T) {
+	f, m := newFixture(t), make(modeltest.Model, summedTensors+1)
+	for i := range m {
+		m[i] = modeltest.Tensor{Name: fmt.Sprintf("l.0.experts.%d.w", i), Shape: []int{1, 2}, Values: []float32{1, 2}}
+	}
+	f.add("many", m, store.AddOptions{})
+	f.add("few", m[:3], store.AddOptions{})
+	f.get("/-/version?ref=many&tensors-page=51", 200, "5,001–5,001 of 5,001", "l.0.experts.5000.w", "1 × 2", "!values in")
+	f.get("/-/version?ref=few", 200, "6 values in BF16")
+}

@@ -2,57 +2,20 @@ package web
 
 import (
 	"context"
-	"maps"
 	"net/http"
 	"path"
-	"slices"
-	"strings"
 
 	"github.com/kballard/go-shellquote"
 
-	"mstore/internal/values"
+	"mstore/internal/repo"
 	"mstore/merkle"
 	"mstore/store"
 )
 
-// contents is a version's tree, less the chunks.
-type contents struct {
-	files      []merkle.File
-	tensors    []tensorRow
-	DTypes     string
-	Parameters int64
-}
-
-type tensorRow struct {
-	Name, DType string
-	Shape       []uint64
-	Size        int64
-}
-
-func newContents(tree *merkle.Version) *contents {
-	c, dtypes := new(contents), map[string]bool{}
-	for _, f := range tree.Files {
-		f.Layout = nil
-		c.files = append(c.files, f)
-	}
-	for _, set := range tree.Sets {
-		for _, t := range set.Tensors {
-			if len(tree.Sets) > 1 {
-				t.Name = set.Name + ":" + t.Name
-			}
-			n, _ := values.Count(t.Shape)
-			c.tensors, c.Parameters, dtypes[t.DType] = append(c.tensors, tensorRow{t.Name, t.DType, t.Shape, t.Size}), c.Parameters+n, true
-		}
-	}
-	slices.SortFunc(c.tensors, func(a, b tensorRow) int { return values.CompareNames(a.Name, b.Name) })
-	c.DTypes = strings.Join(slices.Sorted(maps.Keys(dtypes)), ", ")
-	return c
-}
-
 type versionPage struct {
 	named
 	Contents *contents // nil while it is being read
-	Files    listing[merkle.File]
+	Files    listing[fileRow]
 	Tensors  listing[tensorRow]
 	Size     *sized
 	Graph    graph
@@ -71,22 +34,21 @@ func (s *Site) version(r *http.Request) ([]byte, error) {
 	page := versionPage{named: v, Commands: pullCommands(origin(r), v), Token: r.Header.Get("Authorization") != ""}
 	f := frame{Title: v.Ref(), Served: true, Crumbs: []anchor{{v.Model, link("model", "name", v.Model)}, {Text: v.Ref()[len(v.Model)+1:]}}}
 	page.Contents, f.Pending, err = s.contents.get(r.Context(), v.Root.String(), s.patience, func(ctx context.Context, _ store.Progress) (*contents, error) {
-		opened, err := s.store.Version(ctx, v.pinned())
-		if err != nil {
-			return nil, err
-		}
-		tree, err := opened.Tree()
-		if err != nil {
-			return nil, err
-		}
-		return newContents(tree), nil
+		return readContents((*repo.Repo)(s.store).View(ctx), v.Root)
 	})
 	if err != nil {
 		return nil, err
 	}
 	if c := page.Contents; c != nil {
-		page.Files = list(r.URL.Query(), "files", c.files, func(f merkle.File) string { return f.Path })
-		page.Tensors = list(r.URL.Query(), "tensors", c.tensors, func(t tensorRow) string { return t.Name + " " + t.DType })
+		nodes, key := (*repo.Repo)(s.store).View(r.Context()), func(e merkle.Entry) string { return e.Key }
+		files, tensors := list(r.URL.Query(), "files", c.files, key), list(r.URL.Query(), "tensors", c.tensors, key)
+		page.Files.pager, page.Tensors.pager = files.pager, tensors.pager
+		if page.Files.Rows, err = readFiles(nodes, files.Rows); err != nil {
+			return nil, err
+		}
+		if page.Tensors.Rows, err = readTensors(nodes, tensors.Rows); err != nil {
+			return nil, err
+		}
 		var all *sizes
 		all, f.Pending = s.measure(r, nil)
 		page.Size = all.ofVersion(v.Model, v.Root)
