@@ -56,7 +56,11 @@ func (w *Writer) looksLowRank(s *source.Scratch, t suspect) bool {
 }
 
 func (w *Writer) suspects() (all []suspect) {
-	const minRows = 64 // fewer hide the usual ranks
+	const (
+		minRows    = 64 // fewer hide the usual ranks
+		maxTensors = 1024
+	)
+	var seen int
 	for key, c := range w.written {
 		if key.Kind != pack.Node || c == nil || len(c.Data) == 0 || merkle.Kind(c.Data[0]) != merkle.KindTensor {
 			continue
@@ -64,6 +68,9 @@ func (w *Writer) suspects() (all []suspect) {
 		n, err := merkle.DecodeNode(c.Data)
 		if err != nil || len(n.Head) == 0 {
 			continue // a page of a long tensor
+		}
+		if seen++; seen > maxTensors {
+			break
 		}
 		t, err := merkle.LoadTensor(ownNodes{w}, key.ID)
 		if err != nil || len(t.Chunks) == 0 {
