@@ -61,9 +61,7 @@ func (a *atlas) draw(t *gridTwin) {
 	}
 }
 
-// The loops below take four values a round, which saves most of the bounds checks.
-
-// symbol returns the symbol of x, which lies at s, and its field from bit 32.
+// symbol returns the symbol of x, which lies at s while base lies at from, and from bit 32 its field.
 func (s spot) symbol(x, base uint32, from spot) spot {
 	both := (s - from&0xffff + symOrigin) &^ (spotFar - 1<<16)
 	if uint32(both) >= symSame {
@@ -76,6 +74,7 @@ func (s spot) symbol(x, base uint32, from spot) spot {
 }
 
 // symbolise is the twin's function of that name, for a chunk that has a base.
+// Like the loops below, it takes four values a round to save bounds checks.
 func (a *atlas) symbolise(fields []uint32, syms, xs, bases []byte) {
 	for i := 0; i < len(fields)-3; i += 4 {
 		x, b, out := xs[2*i:2*i+8:2*i+8], bases[2*i:2*i+8:2*i+8], syms[2*i:2*i+8:2*i+8]

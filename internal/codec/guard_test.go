@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -90,7 +91,7 @@ func TestKernelsAtTheirWidest(t *testing.T) {
 
 func checkWidest(t *testing.T, c *Coder) {
 	const n = blockLen
-	first, second := newFence(t, 8*n), newFence(t, 8*n)
+	first, second, long := newFence(t, 8*n), newFence(t, 8*n), newFence(t, 1<<18)
 	for _, upper := range []bool{false, true} {
 		for _, typ := range floatTypes {
 			// Every value lies in the cell next to zero, which has the most raw bits.
@@ -109,12 +110,52 @@ func checkWidest(t *testing.T, c *Coder) {
 
 		// With one slot for each symbol and words of zero, states refill as often as they can.
 		d := &c.decoder
-		d.lanes, d.scale, d.tables, d.at = maxLanes, maxScale, 1, 0
 		clear(d.table[:])
-		d.states = [maxLanes]uint32(slices.Repeat([]uint32{stateLow}, maxLanes))
-		d.words = second.hold(make([]byte, 2*maxLanes+16), upper)
-		if err := d.read(c.simd(), first.hold(make([]byte, maxLanes), upper)); err != nil || d.at != 2*maxLanes {
-			t.Errorf("a round of refills took %d bytes: %v", d.at, err)
+		for _, shape := range [][2]int{{vectorLanes, 1}, {vectorLanes, maxClasses}, {maxLanes, 1}, {maxLanes, maxClasses}} {
+			d.lanes, d.tables, d.scale, d.at = shape[0], shape[1], maxScale, 0
+			d.states = [maxLanes]uint32(slices.Repeat([]uint32{stateLow}, maxLanes))
+			d.words = second.hold(make([]byte, 2*d.lanes+16), upper)
+			if err := d.read(c.simd(), first.hold(make([]byte, d.lanes), upper)); err != nil || d.at != 2*d.lanes {
+				t.Errorf("%d lanes, %d tables: a round of refills took %d bytes: %v", d.lanes, d.tables, d.at, err)
+			}
+		}
+
+		// The encoder works in place. Uniform bytes give a word for every second symbol.
+		for _, count := range []int{2 * n, 1 << 17} {
+			want := seeded(13).noise(count)
+			c.countBytes(want)
+			head, words := c.encoder.encode(c.simd(), long.hold(c.bytes.syms, upper), &c.bytes.hist)
+			got := make([]byte, count)
+			if err := c.decodeEntropy(got, cursor{rest: slices.Concat(head, words)}); err != nil || !bytes.Equal(got, want) {
+				t.Errorf("%d symbols do not come back: %v", count, err)
+			}
+		}
+	}
+}
+
+// With every value changed, the lists of places are as long as they can be.
+func TestListsAtTheirLongest(t *testing.T) {
+	const n = blockLen
+	want := make([]uint32, n)
+	for i := range want {
+		want[i] = uint32(i)
+	}
+	room, full := newFence(t, 4*(n+4)), bytes.Repeat([]byte{0xff}, 4*n)
+	for v := avx2; v <= bestKernels; v++ {
+		for _, upper := range []bool{false, true} {
+			list := func() []uint32 {
+				return unsafe.Slice((*uint32)(unsafe.Pointer(&room.hold(make([]byte, 4*(n+4)), upper)[0])), n+4)
+			}
+			for _, size := range []int{2, 4} {
+				out := list()
+				if _, found := v.differences(size, out, full[:size*n], make([]byte, size*n), 0); !slices.Equal(out[:found], want) {
+					t.Errorf("%v: %d differences among values of %d bytes", v, found, size)
+				}
+			}
+			out := list()
+			if found, _ := v.locate(out, make([]bandSet, n/64), full, new([rankedBands]int), full, 0); !slices.Equal(out[:found], want) {
+				t.Errorf("%v: %d changes located", v, found)
+			}
 		}
 	}
 }

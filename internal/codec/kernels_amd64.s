@@ -33,95 +33,111 @@ loop10:
 	VMOVDQU      64(DI)(R9*1), Y5
 	VMOVDQU      96(DI)(R9*1), Y6
 	ADDQ         $-64, BX
-	MOVWLZX      48(BX), R11
+	MOVL         48(BX), R12
+	MOVWLZX      R12, R11
+	SHRQ         $0x10, R12
 	VPBROADCASTD (CX)(R11*4), Y7
-	MOVWLZX      50(BX), R11
-	VPBROADCASTD (CX)(R11*4), Y8
+	VPBROADCASTD (CX)(R12*4), Y8
 	VPBLENDD     $0x02, Y8, Y7, Y7
-	MOVWLZX      52(BX), R11
+	MOVL         52(BX), R12
+	MOVWLZX      R12, R11
+	SHRQ         $0x10, R12
 	VPBROADCASTD (CX)(R11*4), Y8
-	MOVWLZX      54(BX), R11
-	VPBROADCASTD (CX)(R11*4), Y9
+	VPBROADCASTD (CX)(R12*4), Y9
 	VPBLENDD     $0x08, Y9, Y8, Y8
 	VPBLENDD     $0x0c, Y8, Y7, Y7
-	MOVWLZX      56(BX), R11
+	MOVL         56(BX), R12
+	MOVWLZX      R12, R11
+	SHRQ         $0x10, R12
 	VPBROADCASTD (CX)(R11*4), Y8
-	MOVWLZX      58(BX), R11
-	VPBROADCASTD (CX)(R11*4), Y9
+	VPBROADCASTD (CX)(R12*4), Y9
 	VPBLENDD     $0x20, Y9, Y8, Y8
-	MOVWLZX      60(BX), R11
+	MOVL         60(BX), R12
+	MOVWLZX      R12, R11
+	SHRQ         $0x10, R12
 	VPBROADCASTD (CX)(R11*4), Y9
-	MOVWLZX      62(BX), R11
-	VPBROADCASTD (CX)(R11*4), Y10
+	VPBROADCASTD (CX)(R12*4), Y10
 	VPBLENDD     $0x80, Y10, Y9, Y9
 	VPBLENDD     $0xc0, Y9, Y8, Y8
 	VPBLENDD     $0xf0, Y8, Y7, Y7
-	MOVWLZX      32(BX), R11
+	MOVL         32(BX), R12
+	MOVWLZX      R12, R11
+	SHRQ         $0x10, R12
 	VPBROADCASTD (CX)(R11*4), Y8
-	MOVWLZX      34(BX), R11
-	VPBROADCASTD (CX)(R11*4), Y9
+	VPBROADCASTD (CX)(R12*4), Y9
 	VPBLENDD     $0x02, Y9, Y8, Y8
-	MOVWLZX      36(BX), R11
+	MOVL         36(BX), R12
+	MOVWLZX      R12, R11
+	SHRQ         $0x10, R12
 	VPBROADCASTD (CX)(R11*4), Y9
-	MOVWLZX      38(BX), R11
-	VPBROADCASTD (CX)(R11*4), Y10
+	VPBROADCASTD (CX)(R12*4), Y10
 	VPBLENDD     $0x08, Y10, Y9, Y9
 	VPBLENDD     $0x0c, Y9, Y8, Y8
-	MOVWLZX      40(BX), R11
+	MOVL         40(BX), R12
+	MOVWLZX      R12, R11
+	SHRQ         $0x10, R12
 	VPBROADCASTD (CX)(R11*4), Y9
-	MOVWLZX      42(BX), R11
-	VPBROADCASTD (CX)(R11*4), Y10
+	VPBROADCASTD (CX)(R12*4), Y10
 	VPBLENDD     $0x20, Y10, Y9, Y9
-	MOVWLZX      44(BX), R11
+	MOVL         44(BX), R12
+	MOVWLZX      R12, R11
+	SHRQ         $0x10, R12
 	VPBROADCASTD (CX)(R11*4), Y10
-	MOVWLZX      46(BX), R11
-	VPBROADCASTD (CX)(R11*4), Y11
+	VPBROADCASTD (CX)(R12*4), Y11
 	VPBLENDD     $0x80, Y11, Y10, Y10
 	VPBLENDD     $0xc0, Y10, Y9, Y9
 	VPBLENDD     $0xf0, Y9, Y8, Y8
-	MOVWLZX      16(BX), R11
+	MOVL         16(BX), R12
+	MOVWLZX      R12, R11
+	SHRQ         $0x10, R12
 	VPBROADCASTD (CX)(R11*4), Y9
-	MOVWLZX      18(BX), R11
-	VPBROADCASTD (CX)(R11*4), Y10
+	VPBROADCASTD (CX)(R12*4), Y10
 	VPBLENDD     $0x02, Y10, Y9, Y9
-	MOVWLZX      20(BX), R11
+	MOVL         20(BX), R12
+	MOVWLZX      R12, R11
+	SHRQ         $0x10, R12
 	VPBROADCASTD (CX)(R11*4), Y10
-	MOVWLZX      22(BX), R11
-	VPBROADCASTD (CX)(R11*4), Y11
+	VPBROADCASTD (CX)(R12*4), Y11
 	VPBLENDD     $0x08, Y11, Y10, Y10
 	VPBLENDD     $0x0c, Y10, Y9, Y9
-	MOVWLZX      24(BX), R11
+	MOVL         24(BX), R12
+	MOVWLZX      R12, R11
+	SHRQ         $0x10, R12
 	VPBROADCASTD (CX)(R11*4), Y10
-	MOVWLZX      26(BX), R11
-	VPBROADCASTD (CX)(R11*4), Y11
+	VPBROADCASTD (CX)(R12*4), Y11
 	VPBLENDD     $0x20, Y11, Y10, Y10
-	MOVWLZX      28(BX), R11
+	MOVL         28(BX), R12
+	MOVWLZX      R12, R11
+	SHRQ         $0x10, R12
 	VPBROADCASTD (CX)(R11*4), Y11
-	MOVWLZX      30(BX), R11
-	VPBROADCASTD (CX)(R11*4), Y12
+	VPBROADCASTD (CX)(R12*4), Y12
 	VPBLENDD     $0x80, Y12, Y11, Y11
 	VPBLENDD     $0xc0, Y11, Y10, Y10
 	VPBLENDD     $0xf0, Y10, Y9, Y9
-	MOVWLZX      (BX), R11
+	MOVL         (BX), R12
+	MOVWLZX      R12, R11
+	SHRQ         $0x10, R12
 	VPBROADCASTD (CX)(R11*4), Y10
-	MOVWLZX      2(BX), R11
-	VPBROADCASTD (CX)(R11*4), Y11
+	VPBROADCASTD (CX)(R12*4), Y11
 	VPBLENDD     $0x02, Y11, Y10, Y10
-	MOVWLZX      4(BX), R11
+	MOVL         4(BX), R12
+	MOVWLZX      R12, R11
+	SHRQ         $0x10, R12
 	VPBROADCASTD (CX)(R11*4), Y11
-	MOVWLZX      6(BX), R11
-	VPBROADCASTD (CX)(R11*4), Y12
+	VPBROADCASTD (CX)(R12*4), Y12
 	VPBLENDD     $0x08, Y12, Y11, Y11
 	VPBLENDD     $0x0c, Y11, Y10, Y10
-	MOVWLZX      8(BX), R11
+	MOVL         8(BX), R12
+	MOVWLZX      R12, R11
+	SHRQ         $0x10, R12
 	VPBROADCASTD (CX)(R11*4), Y11
-	MOVWLZX      10(BX), R11
-	VPBROADCASTD (CX)(R11*4), Y12
+	VPBROADCASTD (CX)(R12*4), Y12
 	VPBLENDD     $0x20, Y12, Y11, Y11
-	MOVWLZX      12(BX), R11
+	MOVL         12(BX), R12
+	MOVWLZX      R12, R11
+	SHRQ         $0x10, R12
 	VPBROADCASTD (CX)(R11*4), Y12
-	MOVWLZX      14(BX), R11
-	VPBROADCASTD (CX)(R11*4), Y13
+	VPBROADCASTD (CX)(R12*4), Y13
 	VPBLENDD     $0x80, Y13, Y12, Y12
 	VPBLENDD     $0xc0, Y12, Y11, Y11
 	VPBLENDD     $0xf0, Y11, Y10, Y10
@@ -295,26 +311,30 @@ loop60:
 	VMOVDQU        Y6, 64(SI)
 	VPANDN         Y5, Y1, Y6
 	VMOVDQU        Y6, 96(SI)
-	MOVL           (SI), R11
+	MOVQ           (SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y6
-	MOVL           4(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y7
+	VPBROADCASTD   (DX)(R12*4), Y7
 	VPBLENDD       $0x02, Y7, Y6, Y6
-	MOVL           8(SI), R11
+	MOVQ           8(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y7
-	MOVL           12(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y8
+	VPBROADCASTD   (DX)(R12*4), Y8
 	VPBLENDD       $0x08, Y8, Y7, Y7
 	VPBLENDD       $0x0c, Y7, Y6, Y6
-	MOVL           16(SI), R11
+	MOVQ           16(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y7
-	MOVL           20(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y8
+	VPBROADCASTD   (DX)(R12*4), Y8
 	VPBLENDD       $0x20, Y8, Y7, Y7
-	MOVL           24(SI), R11
+	MOVQ           24(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y8
-	MOVL           28(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y9
+	VPBROADCASTD   (DX)(R12*4), Y9
 	VPBLENDD       $0x80, Y9, Y8, Y8
 	VPBLENDD       $0xc0, Y8, Y7, Y7
 	VPBLENDD       $0xf0, Y7, Y6, Y6
@@ -326,26 +346,30 @@ loop60:
 	VPADDD         Y8, Y2, Y2
 	VPADDD         Y7, Y2, Y2
 	VPAND          allff<>+0(SB), Y6, Y6
-	MOVL           32(SI), R11
+	MOVQ           32(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y7
-	MOVL           36(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y8
+	VPBROADCASTD   (DX)(R12*4), Y8
 	VPBLENDD       $0x02, Y8, Y7, Y7
-	MOVL           40(SI), R11
+	MOVQ           40(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y8
-	MOVL           44(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y9
+	VPBROADCASTD   (DX)(R12*4), Y9
 	VPBLENDD       $0x08, Y9, Y8, Y8
 	VPBLENDD       $0x0c, Y8, Y7, Y7
-	MOVL           48(SI), R11
+	MOVQ           48(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y8
-	MOVL           52(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y9
+	VPBROADCASTD   (DX)(R12*4), Y9
 	VPBLENDD       $0x20, Y9, Y8, Y8
-	MOVL           56(SI), R11
+	MOVQ           56(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y9
-	MOVL           60(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y10
+	VPBROADCASTD   (DX)(R12*4), Y10
 	VPBLENDD       $0x80, Y10, Y9, Y9
 	VPBLENDD       $0xc0, Y9, Y8, Y8
 	VPBLENDD       $0xf0, Y8, Y7, Y7
@@ -357,26 +381,30 @@ loop60:
 	VPADDD         Y9, Y3, Y3
 	VPADDD         Y8, Y3, Y3
 	VPAND          allff<>+0(SB), Y7, Y7
-	MOVL           64(SI), R11
+	MOVQ           64(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y8
-	MOVL           68(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y9
+	VPBROADCASTD   (DX)(R12*4), Y9
 	VPBLENDD       $0x02, Y9, Y8, Y8
-	MOVL           72(SI), R11
+	MOVQ           72(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y9
-	MOVL           76(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y10
+	VPBROADCASTD   (DX)(R12*4), Y10
 	VPBLENDD       $0x08, Y10, Y9, Y9
 	VPBLENDD       $0x0c, Y9, Y8, Y8
-	MOVL           80(SI), R11
+	MOVQ           80(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y9
-	MOVL           84(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y10
+	VPBROADCASTD   (DX)(R12*4), Y10
 	VPBLENDD       $0x20, Y10, Y9, Y9
-	MOVL           88(SI), R11
+	MOVQ           88(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y10
-	MOVL           92(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y11
+	VPBROADCASTD   (DX)(R12*4), Y11
 	VPBLENDD       $0x80, Y11, Y10, Y10
 	VPBLENDD       $0xc0, Y10, Y9, Y9
 	VPBLENDD       $0xf0, Y9, Y8, Y8
@@ -388,26 +416,30 @@ loop60:
 	VPADDD         Y10, Y4, Y4
 	VPADDD         Y9, Y4, Y4
 	VPAND          allff<>+0(SB), Y8, Y8
-	MOVL           96(SI), R11
+	MOVQ           96(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y9
-	MOVL           100(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y10
+	VPBROADCASTD   (DX)(R12*4), Y10
 	VPBLENDD       $0x02, Y10, Y9, Y9
-	MOVL           104(SI), R11
+	MOVQ           104(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y10
-	MOVL           108(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y11
+	VPBROADCASTD   (DX)(R12*4), Y11
 	VPBLENDD       $0x08, Y11, Y10, Y10
 	VPBLENDD       $0x0c, Y10, Y9, Y9
-	MOVL           112(SI), R11
+	MOVQ           112(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y10
-	MOVL           116(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y11
+	VPBROADCASTD   (DX)(R12*4), Y11
 	VPBLENDD       $0x20, Y11, Y10, Y10
-	MOVL           120(SI), R11
+	MOVQ           120(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y11
-	MOVL           124(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y12
+	VPBROADCASTD   (DX)(R12*4), Y12
 	VPBLENDD       $0x80, Y12, Y11, Y11
 	VPBLENDD       $0xc0, Y11, Y10, Y10
 	VPBLENDD       $0xf0, Y10, Y9, Y9
@@ -530,26 +562,30 @@ loop111:
 	VPSLLD         $0x0c, Y7, Y7
 	VPOR           Y7, Y6, Y6
 	VMOVDQU        Y6, 96(SI)
-	MOVL           (SI), R11
+	MOVQ           (SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y6
-	MOVL           4(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y7
+	VPBROADCASTD   (DX)(R12*4), Y7
 	VPBLENDD       $0x02, Y7, Y6, Y6
-	MOVL           8(SI), R11
+	MOVQ           8(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y7
-	MOVL           12(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y8
+	VPBROADCASTD   (DX)(R12*4), Y8
 	VPBLENDD       $0x08, Y8, Y7, Y7
 	VPBLENDD       $0x0c, Y7, Y6, Y6
-	MOVL           16(SI), R11
+	MOVQ           16(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y7
-	MOVL           20(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y8
+	VPBROADCASTD   (DX)(R12*4), Y8
 	VPBLENDD       $0x20, Y8, Y7, Y7
-	MOVL           24(SI), R11
+	MOVQ           24(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y8
-	MOVL           28(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y9
+	VPBROADCASTD   (DX)(R12*4), Y9
 	VPBLENDD       $0x80, Y9, Y8, Y8
 	VPBLENDD       $0xc0, Y8, Y7, Y7
 	VPBLENDD       $0xf0, Y7, Y6, Y6
@@ -561,26 +597,30 @@ loop111:
 	VPADDD         Y8, Y2, Y2
 	VPADDD         Y7, Y2, Y2
 	VPAND          allff<>+0(SB), Y6, Y6
-	MOVL           32(SI), R11
+	MOVQ           32(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y7
-	MOVL           36(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y8
+	VPBROADCASTD   (DX)(R12*4), Y8
 	VPBLENDD       $0x02, Y8, Y7, Y7
-	MOVL           40(SI), R11
+	MOVQ           40(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y8
-	MOVL           44(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y9
+	VPBROADCASTD   (DX)(R12*4), Y9
 	VPBLENDD       $0x08, Y9, Y8, Y8
 	VPBLENDD       $0x0c, Y8, Y7, Y7
-	MOVL           48(SI), R11
+	MOVQ           48(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y8
-	MOVL           52(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y9
+	VPBROADCASTD   (DX)(R12*4), Y9
 	VPBLENDD       $0x20, Y9, Y8, Y8
-	MOVL           56(SI), R11
+	MOVQ           56(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y9
-	MOVL           60(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y10
+	VPBROADCASTD   (DX)(R12*4), Y10
 	VPBLENDD       $0x80, Y10, Y9, Y9
 	VPBLENDD       $0xc0, Y9, Y8, Y8
 	VPBLENDD       $0xf0, Y8, Y7, Y7
@@ -592,26 +632,30 @@ loop111:
 	VPADDD         Y9, Y3, Y3
 	VPADDD         Y8, Y3, Y3
 	VPAND          allff<>+0(SB), Y7, Y7
-	MOVL           64(SI), R11
+	MOVQ           64(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y8
-	MOVL           68(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y9
+	VPBROADCASTD   (DX)(R12*4), Y9
 	VPBLENDD       $0x02, Y9, Y8, Y8
-	MOVL           72(SI), R11
+	MOVQ           72(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y9
-	MOVL           76(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y10
+	VPBROADCASTD   (DX)(R12*4), Y10
 	VPBLENDD       $0x08, Y10, Y9, Y9
 	VPBLENDD       $0x0c, Y9, Y8, Y8
-	MOVL           80(SI), R11
+	MOVQ           80(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y9
-	MOVL           84(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y10
+	VPBROADCASTD   (DX)(R12*4), Y10
 	VPBLENDD       $0x20, Y10, Y9, Y9
-	MOVL           88(SI), R11
+	MOVQ           88(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y10
-	MOVL           92(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y11
+	VPBROADCASTD   (DX)(R12*4), Y11
 	VPBLENDD       $0x80, Y11, Y10, Y10
 	VPBLENDD       $0xc0, Y10, Y9, Y9
 	VPBLENDD       $0xf0, Y9, Y8, Y8
@@ -623,26 +667,30 @@ loop111:
 	VPADDD         Y10, Y4, Y4
 	VPADDD         Y9, Y4, Y4
 	VPAND          allff<>+0(SB), Y8, Y8
-	MOVL           96(SI), R11
+	MOVQ           96(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y9
-	MOVL           100(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y10
+	VPBROADCASTD   (DX)(R12*4), Y10
 	VPBLENDD       $0x02, Y10, Y9, Y9
-	MOVL           104(SI), R11
+	MOVQ           104(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y10
-	MOVL           108(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y11
+	VPBROADCASTD   (DX)(R12*4), Y11
 	VPBLENDD       $0x08, Y11, Y10, Y10
 	VPBLENDD       $0x0c, Y10, Y9, Y9
-	MOVL           112(SI), R11
+	MOVQ           112(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y10
-	MOVL           116(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y11
+	VPBROADCASTD   (DX)(R12*4), Y11
 	VPBLENDD       $0x20, Y11, Y10, Y10
-	MOVL           120(SI), R11
+	MOVQ           120(SI), R12
+	MOVL           R12, R11
+	SHRQ           $0x20, R12
 	VPBROADCASTD   (DX)(R11*4), Y11
-	MOVL           124(SI), R11
-	VPBROADCASTD   (DX)(R11*4), Y12
+	VPBROADCASTD   (DX)(R12*4), Y12
 	VPBLENDD       $0x80, Y12, Y11, Y11
 	VPBLENDD       $0xc0, Y11, Y10, Y10
 	VPBLENDD       $0xf0, Y10, Y9, Y9

@@ -22,7 +22,7 @@ var laneCounts = [4]struct{ lanes, from int }{{1, 0}, {4, 1 << 10}, {vectorLanes
 // A symbolEncoder turns symbols into a section of a payload.
 type symbolEncoder struct {
 	table  [maxClasses * 256]uint32 // frequency<<16 | first slot
-	steps  [maxClasses * 256]step   // the same for put
+	steps  [maxClasses * 256]step   // the same, for portable code
 	states [maxLanes]uint32
 	head   []byte
 }

@@ -33,6 +33,7 @@ type span struct {
 	field         start // without the value
 }
 
+// first returns the start of a cell of s.
 func (s *span) first(cell uint32) start { return s.field | start(cell*s.slope+s.offset) }
 
 // A start is a cell's first value in the low 32 bits, then the mask of its raw bits, and in the top six their number.

@@ -1,5 +1,5 @@
-// Command gen writes the vector kernels of package codec: for AVX2, and in the
-// files named wide for AVX-512.
+// Command gen writes the vector kernels of package codec. The files named wide
+// have those for AVX-512, and the others those for AVX2.
 //
 // Every kernel has a portable twin there, which defines what it computes. No
 // kernel checks bounds: each reads and writes an amount that depends only on

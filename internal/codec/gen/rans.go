@@ -32,15 +32,31 @@ func eachRound(fromLast bool, body func(x [4]vec)) {
 	})
 }
 
-// gather looks up eight table entries; index loads lane i's index into r.
+// indexPair returns the two numbers of 2 or 4 bytes at m. It takes one load, since loads limit a gather.
+func indexPair(m mem, size int) (first, second gpr) {
+	first, second = asm.GP64(), asm.GP64()
+	if size == 2 {
+		asm.MOVL(m, second.As32())
+		asm.MOVWLZX(second.As16(), first.As32())
+	} else {
+		asm.MOVQ(m, second)
+		asm.MOVL(second.As32(), first.As32())
+	}
+	asm.SHRQ(imm(8*size), second)
+	return first, second
+}
+
+// gather looks up eight table entries, whose indexes have size bytes each.
 // Plain loads beat VPGATHERDD wherever that is microcoded.
-func gather(table gpr, index func(i int, r gpr)) vec {
+func gather(table gpr, indexes mem, size int) vec {
 	var v [8]vec
+	var pair [2]gpr
 	merge := func(i, n int) { asm.VPBLENDD(imm((1<<n-1)<<(i+1-n)), v[i+1-n], v[i+1-2*n], v[i+1-2*n]) }
 	for i := range v {
-		r := asm.GP64()
-		index(i, r)
-		v[i] = unary(asm.VPBROADCASTD, indexed(table, r, 4))
+		if i%2 == 0 {
+			pair[0], pair[1] = indexPair(indexes.Offset(size*i), size)
+		}
+		v[i] = unary(asm.VPBROADCASTD, indexed(table, pair[i%2], 4))
 		for n := 1; (i+1)%(2*n) == 0; n *= 2 {
 			merge(i, n)
 		}
@@ -103,7 +119,7 @@ func (g *generator) decodeSymbols(name string, classed bool) {
 		}
 		var sym [4]vec
 		for k := range x {
-			entry := gather(table, func(i int, r gpr) { asm.MOVL(slots.Offset(32*k+4*i), r.As32()) })
+			entry := gather(table, slots.Offset(32*k), 4)
 			turns := shrBy(x[k], scale)
 			asm.VPADDD(mul(shr(entry, 20), turns), add(turns, and(shr(entry, 8), g.all(0xfff))), x[k])
 			sym[k] = and(entry, g.all(0xff))
@@ -137,7 +153,7 @@ func (g *generator) encodeSymbols() {
 		// The words overwrite the symbols, so all of these are read first.
 		var entry [4]vec
 		for k := 3; k >= 0; k-- {
-			entry[k] = gather(table, func(i int, r gpr) { asm.MOVWLZX(at(syms, 16*k+2*i), r.As32()) })
+			entry[k] = gather(table, at(syms, 16*k), 2)
 		}
 		for k := 3; k >= 0; k-- {
 			full := greater(shrBy(x[k], headroom), add(shr(entry[k], 16), g.all(-1)))

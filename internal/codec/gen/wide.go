@@ -36,6 +36,7 @@ func (g *generator) wideKernel(name, signature string, laneBytes int, body func(
 	asm.JMP(operand.LabelRef("start"))
 }
 
+// hoist returns the constant of that name, which load puts in its register.
 func (w *wide) hoist(name string, load func(r vec)) vec {
 	if w.loaded[name] == nil {
 		r := asm.ZMM()
@@ -110,11 +111,12 @@ func (w *wide) where(a op, condition int, b op) mask {
 // whereAlso returns those lanes of k in which the comparison holds.
 func (w *wide) whereAlso(k mask, a op, condition int, b op) mask {
 	r := asm.K()
-	asm.KMOVQ(k, r)
+	asm.KMOVQ(k, r) // avo takes a masked result for an input too
 	w.either(asm.VPCMPUW, asm.VPCMPUD)(imm(condition), b, a, r, r)
 	return r
 }
 
+// pick returns yes in the lanes of k, and no in the others.
 func (w *wide) pick(k mask, yes, no op) vec {
 	r := unary(asm.VMOVDQA64, no)
 	w.either(asm.VMOVDQU16, asm.VMOVDQU32)(yes, k, r)
@@ -130,7 +132,7 @@ func fill(ins func(...op), a op) vec {
 
 func loadWide(m mem) vec { return fill(asm.VMOVDQU64, m) }
 
-// prefetch asks for the line that the next block has at m.
+// prefetch asks for the line that lies a block of 16-bit values beyond m. That never faults.
 func prefetch(m mem) { asm.PREFETCHT0(m.Offset(4096)) }
 
 func bitsOf(k mask) gpr {

@@ -12,17 +12,20 @@ import (
 // cells, and note a mask of each value's raw bits. The integer units then move
 // the bits, 64 at a time, by PEXT and PDEP.
 
+// A note is two vectors: values, and the masks of their raw bits.
+const wideNote = 128
+
 // overlap runs first and then second for each vector's note. The two take turns,
 // which keeps all units busy, and second stays far enough behind never to wait.
 func (w *wide) overlap(first, second func(note mem)) {
-	const lag = 6 * 2 * noteSize
+	const lag = 6 * wideNote
 	ahead, behind, end := param("work"), param("work"), param("n")
-	asm.SHLQ(imm(w.bytes/2+1), end)
+	asm.IMUL3Q(imm(2*w.bytes), end, end)
 	asm.ADDQ(ahead, end)
 
 	asm.Label("first")
 	first(at(ahead, 0))
-	advance(ahead, 2*noteSize)
+	advance(ahead, wideNote)
 	asm.CMPQ(ahead, end)
 	asm.JAE(operand.LabelRef("second"))
 	asm.CMPQ(ahead, addressOf(at(behind, lag)))
@@ -30,7 +33,7 @@ func (w *wide) overlap(first, second func(note mem)) {
 
 	asm.Label("second")
 	second(at(behind, 0))
-	advance(behind, 2*noteSize)
+	advance(behind, wideNote)
 	asm.CMPQ(ahead, end)
 	asm.JB(operand.LabelRef("first"))
 	asm.CMPQ(behind, end)
@@ -186,7 +189,7 @@ func (g *generator) wideJoin(f format, delta bool) {
 		work, dst := param("work"), param("dst")
 		loop(64/f.size, func() {
 			asm.VMOVDQU64(w.add(loadWide(at(work, 0)), at(work, 64)), at(dst, 0))
-			advance(work, 2*noteSize)
+			advance(work, wideNote)
 			advance(dst, 64)
 		})
 		return []gpr{pos}

@@ -20,9 +20,9 @@ func inRegisters(lanes int, body func(x []vec)) {
 	}
 }
 
-// wideGather returns a function that looks up sixteen table entries, whose 16-bit
-// indexes lie stride bytes apart. Masked loads beat VPGATHERDD wherever that is microcoded.
-func wideGather(table gpr) func(indexes mem, stride int) vec {
+// wideGather returns a function that looks up sixteen table entries, whose indexes
+// have size bytes each. Masked loads beat VPGATHERDD wherever that is microcoded.
+func wideGather(table gpr) func(indexes mem, size int) vec {
 	// Level n merges runs of 2^n lanes in pairs.
 	var upper [3]mask
 	for n, set := range []uint32{0xaa, 0xcc, 0xf0} {
@@ -31,17 +31,13 @@ func wideGather(table gpr) func(indexes mem, stride int) vec {
 		asm.MOVL(operand.U32(set), r)
 		asm.KMOVW(r, upper[n])
 	}
-	return func(indexes mem, stride int) vec {
-		entry := func(lane int) mem {
-			r := asm.GP64()
-			asm.MOVWLZX(indexes.Offset(stride*lane), r.As32())
-			return indexed(table, r, 4)
-		}
+	return func(indexes mem, size int) vec {
 		var run func(first, level int) vec
 		run = func(first, level int) vec {
 			if level == 0 {
-				v := unary(asm.VPBROADCASTD, entry(first))
-				asm.VPBROADCASTD(entry(first+1), upper[0], v)
+				a, b := indexPair(indexes.Offset(size*first), size)
+				v := unary(asm.VPBROADCASTD, indexed(table, a, 4))
+				asm.VPBROADCASTD(indexed(table, b, 4), upper[0], v)
 				return v
 			}
 			v := run(first, level-1)
@@ -54,6 +50,7 @@ func wideGather(table gpr) func(indexes mem, stride int) vec {
 	}
 }
 
+// wideDecode and wideEncode do the arithmetic of decodeSymbols and encodeSymbols, for a fixed number of lanes.
 func (g *generator) wideDecode(name string, lanes int, classed bool) {
 	const signature = "func(syms *byte, n int, states *[64]uint32, words *byte, table *uint32, scale int) (used int)"
 	g.wideKernel(fmt.Sprint(name, lanes), signature, 4, func(w *wide) []gpr {
@@ -106,8 +103,7 @@ func (g *generator) wideEncode(lanes int) {
 
 		// spill moves the low words of those of 32 states that are full to the output, which runs downwards.
 		spill := func(x, freq []vec) {
-			both, words := asm.K(), w.pattern("lowWords", 2, func(i int) int { return 2 * i })
-			words = unary(asm.VMOVDQA64, words)
+			both, words := asm.K(), unary(asm.VMOVDQA64, w.pattern("lowWords", 2, func(i int) int { return 2 * i }))
 			asm.VPERMI2W(x[1], x[0], words)
 			var full [2]mask
 			for k := range full {
