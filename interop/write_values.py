@@ -9,6 +9,7 @@ DIR/b.gguf the quantised ones. What numpy makes of each pair goes to stdout, as 
 import json
 import sys
 from pathlib import Path
+from typing import TypeAlias
 
 import gguf
 import numpy as np
@@ -16,7 +17,7 @@ import numpy.typing as npt
 import torch
 from safetensors.torch import save_file
 
-Values = npt.NDArray[np.float64]
+Values: TypeAlias = npt.NDArray[np.float64]
 Figures = dict[str, dict[str, float]]
 
 FLOATS = ["bfloat16", "float16", "float32", "float64"]

@@ -6,7 +6,6 @@ package web
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"embed"
 	"encoding/base64"
 	"fmt"
@@ -23,6 +22,7 @@ import (
 
 	"mstore/internal/catalog"
 	"mstore/internal/text"
+	"mstore/merkle"
 )
 
 //go:embed assets
@@ -45,7 +45,7 @@ var loadKit = sync.OnceValue(func() *kit {
 		return strings.ReplaceAll(string(data), "\r\n", "\n") // as a browser does before it hashes
 	}
 	hash := func(s string) string {
-		sum := sha256.Sum256([]byte(s))
+		sum := merkle.Sum([]byte(s))
 		return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
 	}
 	style, script := read("page.css")+levelRules(), read("page.js")
