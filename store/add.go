@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,8 +25,8 @@ type AddOptions struct {
 	Message string
 	Labels  map[string]string
 	Force   bool // move the tag even if it names other content
-
-	expect expectation // set by AddExpected
+	// Expected is checked on the very bytes that are stored. If they differ, the error is [ErrCorrupt].
+	Expected Expected
 }
 
 // Added describes a stored version. Its last three sizes split LogicalBytes by
@@ -44,62 +45,80 @@ type Added struct {
 // Once it has returned nil the version survives a crash. If it fails, the store
 // names nothing new.
 func (s *Store) Add(ctx context.Context, path, ref string, opts AddOptions) (*Added, error) {
-	return s.add(ctx, ref, opts, func(listOpts folder.ListOptions) (*folder.Listing, error) {
-		return folder.List(ctx, path, listOpts)
-	})
-}
-
-// add is [Store.Add] for files from anywhere. It calls list once the arguments have proved sound.
-func (s *Store) add(ctx context.Context, ref string, opts AddOptions, list func(folder.ListOptions) (*folder.Listing, error)) (*Added, error) {
-	target, err := catalog.ParseTarget(ref)
+	plan, err := s.planAdd(ctx, ref, opts)
 	if err != nil {
 		return nil, err
 	}
-	as := repo.Naming{Name: target.Name, Tags: target.Tags(), Force: opts.Force}
-	as.About = catalog.About{Created: time.Now().UTC(), Message: opts.Message, Labels: opts.Labels}
-	if err := as.About.Check(); err != nil {
-		return nil, err
-	}
-	hints, err := s.hints(ctx, target.Name, opts.Base)
+	plan.list.Store = s.repo().Location()
+	listing, err := folder.List(ctx, path, plan.list)
 	if err != nil {
 		return nil, err
 	}
-	listOpts := opts.list()
-	listOpts.Store = s.repo().Location()
-	opts.expect.prepare(&listOpts)
-	listing, err := list(listOpts)
-	if err != nil {
+	if err := plan.admit(ctx, listing); err != nil {
 		return nil, err
 	}
-	if err := listing.CheckNotEmpty(); err != nil {
-		return nil, err
-	}
-	if err := opts.expect.match(ctx, listing); err != nil {
-		return nil, err
-	}
-	if err := refusal(listing, opts.expect.known()); err != nil {
-		return nil, err
-	}
-	as.About.Executables = listing.Executables()
-
 	w, err := s.repo().NewWriter(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer w.Close()
 	// A commit finds chunks lacking only if gc, or damage, took them during the add.
-	const attempts = 3
 	for attempt := 1; ; attempt++ {
-		a := adder{Writer: w, hints: hints}
-		root, notes, err := a.add(ctx, listing, as, &opts)
-		if err == nil {
-			size, delta, alone := listing.Size(), a.delta.Load(), a.alone.Load()
-			return &Added{root, size, w.StoredBytes(), size - delta - alone, delta, alone, slices.Concat(listing.Notes, notes, s.repo().Warnings())}, nil
+		a := adder{Writer: w, hints: plan.hints}
+		scanned, report, err := plan.expect.scan(ctx, listing, folder.Visitor{Tensor: a.tensor, Piece: a.piece}, plan.progress.Start("adding", listing.Size()))
+		if err = cmp.Or(err, refusal(listing, report.Problems)); err == nil {
+			err = w.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, plan.as)
 		}
-		if incomplete := (*repo.IncompleteError)(nil); !errors.As(err, &incomplete) || attempt == attempts {
+		if err == nil {
+			added := new(Added)
+			a.count(added)
+			a.describe(added, scanned.Version, slices.Concat(listing.Notes, report.Notes))
+			return added, nil
+		} else if !errors.As(err, new(*repo.IncompleteError)) || attempt == addAttempts {
 			return nil, err
 		}
 	}
+}
+
+const addAttempts = 3
+
+// An addPlan is the arguments of an add, once they have proved sound.
+type addPlan struct {
+	as       repo.Naming
+	hints    []merkle.ID
+	list     folder.ListOptions
+	expect   expectation
+	progress work.Progress
+}
+
+func (s *Store) planAdd(ctx context.Context, ref string, opts AddOptions) (p addPlan, err error) {
+	target, err := catalog.ParseTarget(ref)
+	if err != nil {
+		return p, err
+	}
+	p = addPlan{as: repo.Naming{Name: target.Name, Tags: target.Tags(), Force: opts.Force}, list: opts.list(), progress: opts.Progress}
+	p.as.About = catalog.About{Created: time.Now().UTC(), Message: opts.Message, Labels: opts.Labels}
+	if err := p.as.About.Check(); err != nil {
+		return p, err
+	}
+	if p.expect, err = opts.Expected.load(ctx); err != nil {
+		return p, err
+	}
+	p.expect.prepare(&p.list)
+	p.hints, err = s.hints(ctx, target.Name, opts.Base)
+	return p, err
+}
+
+// admit refuses whatever names and headers alone show to be wrong.
+func (p *addPlan) admit(ctx context.Context, l *folder.Listing) error {
+	if err := l.CheckNotEmpty(); err != nil {
+		return err
+	}
+	p.as.About.Executables = l.Executables()
+	if err := p.expect.match(ctx, l); err != nil {
+		return err
+	}
+	return refusal(l, p.expect.known())
 }
 
 // hints returns the versions to try first for bases: the one asked for, then the model's previous.
@@ -127,16 +146,15 @@ type adder struct {
 	delta, alone atomic.Int64
 }
 
-func (a *adder) add(ctx context.Context, l *folder.Listing, as repo.Naming, opts *AddOptions) (root merkle.ID, notes []string, err error) {
-	meter := work.Progress(opts.Progress).Start("adding", l.Size())
-	scanned, report, err := opts.expect.scan(ctx, l, folder.Visitor{Tensor: a.tensor, Piece: a.piece}, meter)
-	if err == nil {
-		err = refusal(l, report.Problems)
-	}
-	if err != nil {
-		return root, nil, err
-	}
-	return scanned.Root, report.Notes, a.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, as)
+// count adds what the adder has stored to sum.
+func (a *adder) count(sum *Added) {
+	sum.StoredBytes, sum.DeltaBytes, sum.NewBytes = sum.StoredBytes+a.StoredBytes(), sum.DeltaBytes+a.delta.Load(), sum.NewBytes+a.alone.Load()
+}
+
+// describe completes sum, once v has been committed.
+func (a *adder) describe(sum *Added, v *merkle.Version, notes []string) {
+	sum.Root, sum.LogicalBytes, sum.IdenticalBytes = v.Root, v.Size(), max(0, v.Size()-sum.DeltaBytes-sum.NewBytes)
+	sum.Notes = slices.Concat(notes, a.Notes(), a.Repo().Warnings())
 }
 
 // tensor arranges for a base to be sought when the first new chunk needs one.

@@ -132,13 +132,15 @@ func TestAddExpectedChecksTheBytesThatItStores(t *testing.T) {
 	b.check(os.WriteFile(want.Manifest, doc.Data, 0o666))
 	info, err := os.Stat(b.weights)
 	b.check(err)
-	_, err = b.AddExpected(t.Context(), b.model, "m:new", want, b.midway(func() error {
+	opts := b.midway(func() error {
 		return errors.Join(overwriteAt(b.weights, info.Size()-7), os.Chtimes(b.weights, info.ModTime(), info.ModTime()))
-	}))
+	})
+	opts.Expected = want
+	_, err = b.Add(t.Context(), b.model, "m:new", opts)
 	if b.wantRefused(err, "layers.11.norm.weight: changed"); !errors.Is(err, store.ErrCorrupt) {
 		t.Errorf("the wrong kind of error: %v", err)
 	}
-	_, err = b.AddExpected(t.Context(), b.model, "m:new", store.Expected{Root: &doc.Root}, store.AddOptions{})
+	_, err = b.Add(t.Context(), b.model, "m:new", store.AddOptions{Expected: store.Expected{Root: &doc.Root}})
 	b.wantRefused(err, "instead of "+doc.Root.String())
 	b.wantAddable()
 }

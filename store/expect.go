@@ -81,15 +81,6 @@ func verdictOf(r manifest.Report, size int64) *Verdict {
 	return v
 }
 
-// AddExpected is [Store.Add] for files that must be as expected. It checks the
-// very bytes that it stores, and fails with [ErrCorrupt] if they differ.
-func (s *Store) AddExpected(ctx context.Context, path, ref string, want Expected, opts AddOptions) (_ *Added, err error) {
-	if opts.expect, err = want.load(ctx); err != nil {
-		return nil, err
-	}
-	return s.Add(ctx, path, ref, opts)
-}
-
 // An expectation is an Expected at work. The zero value expects nothing. Its
 // methods run in the order in which they are declared.
 type expectation struct {

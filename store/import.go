@@ -18,14 +18,12 @@ import (
 	"mstore/internal/repo"
 	"mstore/internal/source"
 	"mstore/internal/userdir"
-	"mstore/internal/work"
 	"mstore/merkle"
 )
 
 // ImportOptions adjust [Store.Import].
 type ImportOptions struct {
 	AddOptions
-	Expected Expected         // what the files must be, beyond what the hub says of them
 	Endpoint string           // the hub's URL; empty for https://huggingface.co
 	Token    string           // goes to Endpoint's scheme, host and port, and nowhere else
 	RootCAs  *x509.CertPool   // nil for the system's
@@ -57,20 +55,8 @@ func (s *Store) Import(ctx context.Context, from, ref string, opts ImportOptions
 	if ref == "" {
 		ref = defaultRef(address)
 	}
-	target, err := catalog.ParseTarget(ref)
-	if err != nil {
-		return nil, err
-	}
-	im := importer{store: s, opts: opts.AddOptions, from: address.String(), files: map[string]*hubFile{}}
-	im.as = repo.Naming{Name: target.Name, Tags: target.Tags(), Force: opts.Force}
-	im.as.About = catalog.About{Created: time.Now().UTC(), Message: opts.Message, Labels: opts.Labels}
-	if err := im.as.About.Check(); err != nil {
-		return nil, err
-	}
-	if im.hints, err = s.hints(ctx, target.Name, opts.Base); err != nil {
-		return nil, err
-	}
-	if im.opts.expect, err = opts.Expected.load(ctx); err != nil {
+	im := importer{store: s, from: address.String(), files: map[string]*hubFile{}}
+	if im.plan, err = s.planAdd(ctx, ref, opts.AddOptions); err != nil {
 		return nil, err
 	}
 	via := link.Dialer{Gauge: link.NewGauge(opts.BWLimit), Stall: opts.Timeout, RootCAs: opts.RootCAs}
@@ -82,10 +68,10 @@ func (s *Store) Import(ctx context.Context, from, ref string, opts ImportOptions
 	if im.snapshot, err = client.Snapshot(ctx, address); err != nil {
 		return nil, err
 	}
-	im.as.About.Labels = map[string]string{
+	im.plan.as.About.Labels = map[string]string{
 		hub.EndpointLabel: client.Endpoint(), hub.RepoLabel: address.Repo, hub.RevisionLabel: address.Revision, hub.CommitLabel: im.snapshot.Commit,
 	}
-	maps.Copy(im.as.About.Labels, opts.Labels)
+	maps.Copy(im.plan.as.About.Labels, opts.Labels)
 
 	// The key leaves the commit out, so that unchanged files resume after a branch has moved.
 	im.key = merkle.Sum([]byte("import\x00" + s.repo().Location() + "\x00" + address.Repo))
@@ -110,10 +96,8 @@ func defaultRef(a hub.Address) string {
 
 type importer struct {
 	store    *Store
-	opts     AddOptions
 	from     string
-	as       repo.Naming
-	hints    []merkle.ID
+	plan     addPlan
 	snapshot *hub.Snapshot
 	key      merkle.ID // stands for the root, which is not known yet, in the transfer's claim
 	journal  *hub.Journal
@@ -127,10 +111,9 @@ type doubt struct{ error }
 func (d doubt) Unwrap() error { return d.error }
 
 func (im *importer) run(ctx context.Context) error {
-	const attempts = 3
 	for attempt := 1; ; attempt++ {
 		err := im.attempt(ctx)
-		if attempt == attempts || !errors.As(err, new(doubt)) && !errors.As(err, new(*repo.IncompleteError)) {
+		if attempt == addAttempts || !errors.As(err, new(doubt)) && !errors.As(err, new(*repo.IncompleteError)) {
 			return err
 		}
 	}
@@ -147,18 +130,15 @@ func (im *importer) attempt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	expect := im.opts.expect // a copy, since matching adds to it
-	if err := expect.match(ctx, listing); err != nil {
+	plan := im.plan // a copy, since admitting adds to it
+	if err := plan.admit(ctx, listing); err != nil {
 		return err
 	}
-	if err := refusal(listing, expect.known()); err != nil {
-		return err
-	}
-	a := adder{Writer: w, hints: im.hints}
-	scanned, report, err := expect.scan(ctx, listing, folder.Visitor{Tensor: a.tensor, Piece: func(s *source.Scratch, p *folder.Piece) error {
+	a := adder{Writer: w, hints: plan.hints}
+	scanned, report, err := plan.expect.scan(ctx, listing, folder.Visitor{Tensor: a.tensor, Piece: func(s *source.Scratch, p *folder.Piece) error {
 		im.journal.Note(im.files[p.File].File, p.Offset, merkle.Chunk{ID: p.ID, Size: len(p.Data)})
 		return a.piece(s, p)
-	}}, work.Progress(im.opts.Progress).Start("importing", listing.Size()))
+	}}, plan.progress.Start("importing", listing.Size()))
 	if sealErr := w.Seal(); err == nil {
 		err = sealErr
 	}
@@ -166,22 +146,19 @@ func (im *importer) attempt(ctx context.Context) error {
 		err = cmp.Or(im.check(ctx, w, listing, scanned.Version), refusal(listing, report.Problems))
 	}
 	if err == nil {
-		err = w.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, im.as)
+		err = w.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, plan.as)
 	}
-	sum := &im.added
-	sum.StoredBytes, sum.DeltaBytes, sum.NewBytes = sum.StoredBytes+w.StoredBytes(), sum.DeltaBytes+a.delta.Load(), sum.NewBytes+a.alone.Load()
-	if err != nil {
+	if a.count(&im.added); err != nil {
 		return err
 	}
 	w.EndTransfer()
-	sum.Root, sum.LogicalBytes, sum.IdenticalBytes = scanned.Root, listing.Size(), max(0, listing.Size()-sum.DeltaBytes-sum.NewBytes)
-	sum.Notes = slices.Concat(notes, listing.Notes, report.Notes, im.store.repo().Warnings())
+	a.describe(&im.added, scanned.Version, slices.Concat(notes, listing.Notes, report.Notes))
 	return nil
 }
 
 func (im *importer) list(ctx context.Context, view *repo.View) (_ *folder.Listing, notes []string, err error) {
 	var inputs []folder.Input
-	held := &holdings{view, im.journal, im.hints}
+	held := &holdings{view, im.journal, im.plan.hints}
 	for _, f := range im.snapshot.Files {
 		if why := folder.NeverTaken(f.Path); why != "" {
 			notes = append(notes, fmt.Sprintf("left out %q: %s", f.Path, why))
@@ -192,9 +169,7 @@ func (im *importer) list(ctx context.Context, view *repo.View) (_ *folder.Listin
 		}
 		inputs = append(inputs, im.files[f.Path].input(held))
 	}
-	opts := im.opts.list()
-	im.opts.expect.prepare(&opts)
-	listing, err := folder.ListInputs(ctx, im.from, inputs, opts)
+	listing, err := folder.ListInputs(ctx, im.from, inputs, im.plan.list)
 	if errors.Is(err, ErrCorrupt) && listing != nil {
 		for _, f := range im.files {
 			if listing.Damage(f.Path) != "" {
@@ -202,10 +177,7 @@ func (im *importer) list(ctx context.Context, view *repo.View) (_ *folder.Listin
 			}
 		}
 	}
-	if err != nil {
-		return nil, nil, err
-	}
-	return listing, notes, listing.CheckNotEmpty()
+	return listing, notes, err
 }
 
 // check holds the tree to the hub's hashes. Those cover the bytes that were

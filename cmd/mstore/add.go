@@ -2,9 +2,12 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"mstore/internal/fault"
 	"mstore/internal/text"
@@ -13,7 +16,6 @@ import (
 
 func (a *app) add() *cobra.Command {
 	var opts store.AddOptions
-	var want store.Expected
 	var labels []string
 	cmd := &cobra.Command{
 		Use:   "add PATH REF",
@@ -39,21 +41,25 @@ The check is made on the very bytes that are stored.`,
 				return err
 			}
 			opts.Progress = a.report()
-			added, err := s.AddExpected(ctx, args[0], args[1], want, opts)
+			added, err := s.Add(ctx, args[0], args[1], opts)
 			if err != nil {
 				return err
 			}
-			return a.printAdded(args[1], added)
+			a.warn(added.Notes)
+			return result(a, added, []string{added.Root.String()}, func() { a.printAdded("added", args[1], added) })
 		}),
 	}
-	flags := cmd.Flags()
+	addFlags(cmd.Flags(), &opts, &labels)
+	return cmd
+}
+
+func addFlags(flags *pflag.FlagSet, opts *store.AddOptions, labels *[]string) {
 	flags.StringVar(&opts.Base, "base", "", "try this `ref` first as the base for deltas")
 	flags.StringVarP(&opts.Message, "message", "m", "", "describe the version with this `text`")
-	flags.StringArrayVar(&labels, "label", nil, "attach a `key=value` (repeatable)")
+	flags.StringArrayVar(labels, "label", nil, "attach a `key=value` (repeatable)")
 	flags.BoolVar(&opts.Force, "force", false, "move the tag even if it names other content")
-	expectFlags(flags, &want, "expect")
+	expectFlags(flags, &opts.Expected, "expect")
 	readFlags(flags, &opts.ReadOptions)
-	return cmd
 }
 
 func parseLabels(args []string) (map[string]string, error) {
@@ -68,14 +74,11 @@ func parseLabels(args []string) (map[string]string, error) {
 	return labels, nil
 }
 
-func (a *app) printAdded(ref string, added *store.Added) error {
-	a.warn(added.Notes)
-	return result(a, added, []string{added.Root.String()}, func() {
-		a.printf("added %s  %s", ref, added.Root)
-		a.table([][]string{
-			{"  size", size(added.LogicalBytes), text.Bytes(added.IdenticalBytes) + " identical, " +
-				text.Bytes(added.DeltaBytes) + " as deltas, " + text.Bytes(added.NewBytes) + " new"},
-			{"  stored", size(added.StoredBytes), text.Share(added.StoredBytes, added.LogicalBytes)},
-		})
-	})
+func (a *app) printAdded(verb, ref string, added *store.Added, more ...[]string) {
+	a.printf("%s %s  %s", verb, ref, added.Root)
+	split := fmt.Sprintf("%s identical, %s as deltas, %s new", text.Bytes(added.IdenticalBytes), text.Bytes(added.DeltaBytes), text.Bytes(added.NewBytes))
+	a.table(slices.Concat(
+		[][]string{{"  size", size(added.LogicalBytes), split}}, more,
+		[][]string{{"  stored", size(added.StoredBytes), text.Share(added.StoredBytes, added.LogicalBytes)}},
+	))
 }

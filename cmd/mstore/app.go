@@ -74,7 +74,7 @@ Exit codes: 0 success, 1 failure, 2 wrong usage, 3 no such model or version,
 		{"Look at them:", []*cobra.Command{a.ls(), a.show(), a.cat(), a.diff()}},
 		{"Move them:", []*cobra.Command{a.estimate(), a.push(), a.pull(), a.remote(), a.serve(), a.save(), a.load()}},
 		{"Look after the store:", append(a.careCommands(), a.optimize())},
-		{"Vouch for them:", a.attestCommands()},
+		{"Vouch for them:", []*cobra.Command{a.manifest(), a.sign(), a.prove(), a.verifyProof(), a.release()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

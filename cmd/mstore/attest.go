@@ -17,10 +17,6 @@ import (
 	"mstore/store"
 )
 
-func (a *app) attestCommands() []*cobra.Command {
-	return []*cobra.Command{a.manifest(), a.sign(), a.prove(), a.verifyProof(), a.release()}
-}
-
 // attestOptions are what manifest and sign share.
 type attestOptions struct {
 	store.AttestOptions

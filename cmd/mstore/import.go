@@ -14,7 +14,6 @@ import (
 	"mstore/internal/fault"
 	"mstore/internal/hub"
 	"mstore/internal/link"
-	"mstore/internal/text"
 	"mstore/store"
 )
 
@@ -46,12 +45,7 @@ HF_ENDPOINT names another hub. The token is HF_TOKEN, or the one that
 		}),
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&opts.Base, "base", "", "try this `ref` first as the base for deltas")
-	flags.StringVarP(&opts.Message, "message", "m", "", "describe the version with this `text`")
-	flags.StringArrayVar(&opts.labels, "label", nil, "attach a `key=value` (repeatable)")
-	flags.BoolVar(&opts.Force, "force", false, "move the tag even if it names other content")
-	expectFlags(flags, &opts.Expected, "expect")
-	readFlags(flags, &opts.ReadOptions)
+	addFlags(flags, &opts.AddOptions, &opts.labels)
 	flags.StringVar(&opts.tokenFile, "token-file", "", "the `file` with the hub's token (default $HF_TOKEN, else the saved login)")
 	flags.StringVar(&opts.caFile, "ca-file", "", "also trust the CA in this PEM `file`")
 	flags.StringVar(&opts.bwlimit, "bwlimit", "", "download at most this `rate` of bytes a second, such as 50M")
@@ -87,13 +81,7 @@ func (a *app) runImport(ctx context.Context, from, ref string, opts *importOptio
 	}
 	a.warn(imported.Notes)
 	return result(a, imported, []string{imported.Root.String()}, func() {
-		a.printf("imported %s  %s", imported.Ref, imported.Root)
-		a.table([][]string{
-			{"  size", size(imported.LogicalBytes), text.Bytes(imported.IdenticalBytes) + " identical, " +
-				text.Bytes(imported.DeltaBytes) + " as deltas, " + text.Bytes(imported.NewBytes) + " new"},
-			{"  downloaded", size(imported.DownloadedBytes), "from commit " + imported.Commit},
-			{"  stored", size(imported.StoredBytes), text.Share(imported.StoredBytes, imported.LogicalBytes)},
-		})
+		a.printAdded("imported", imported.Ref, &imported.Added, []string{"  downloaded", size(imported.DownloadedBytes), "from commit " + imported.Commit})
 	})
 }
 
