@@ -69,34 +69,46 @@ func chooseBands(s sample, changed []byte) bands {
 func (b bands) members(v simd, buf *[blockLen / 64]bandSet, base []byte) []bandSet {
 	n := len(base) / b.t.Width()
 	sets := buf[:(n+63)/64]
-	done := v.bandMasks(b, sets, base)
-	if done == n {
-		return sets
-	}
-	var exps [blockLen]byte
-	grid{t: b.t, last: 255}.classify(portable, exps[done:n], base[done*b.t.Width():])
-	for first := done; first < n; first += 64 {
-		k := min(64, n-first)
-		var lower uint64
-		for band := range rankedBands {
-			under := bytesUnder((*[64]byte)(exps[first:]), byte(b.origin+2*band)) & (^uint64(0) >> (64 - k))
-			sets[first/64][band], lower = under^lower, under
-		}
+	if done := v.bandMasks(b, sets, base); done < n {
+		b.membersPortable(sets[done/64:], base[done*b.t.Width():])
 	}
 	return sets
 }
 
-// bytesUnder returns one bit for each byte: whether it is less than limit.
-func bytesUnder(b *[64]byte, limit byte) (set uint64) {
-	const ones, tops = 0x0101010101010101, 0x8080808080808080
-	// The mean of ^x and limit, rounded down, has its top bit set just if x < limit.
-	l := uint64(limit) * ones
-	for i := 0; i < 64; i += 8 {
-		x := ^le.Uint64(b[i:])
-		mean := x&l + (x^l)>>1&^tops
-		set |= (mean & tops >> 7 * 0x0102040810204080 >> 56) << i
+// membersPortable sorts 16 values at a time, into a word that has 16 bits for each ranked band.
+func (b bands) membersPortable(sets []bandSet, base []byte) {
+	var bit [256]uint64 // by exponent
+	for exp := range b.origin + 2*(rankedBands-1) {
+		bit[exp] = 1 << (16 * b.of(exp))
 	}
-	return set
+	clear(sets)
+	size, mant := b.t.Width(), b.t.mantissa()&63
+	exps := uint64(0x7fff>>mant) * 0x0001000100010001
+	for i := 0; len(base) > 0; i += 16 {
+		var word uint64
+		switch {
+		case len(base) < 16*size:
+			for k := range len(base) / size {
+				word |= bit[uint8(b.t.exponent(b.t.load(base, k)))] << k
+			}
+		case size == 2:
+			four := func(at int) uint64 {
+				e := le.Uint64(base[at:at+8]) >> mant & exps
+				return bit[byte(e)] + 2*bit[byte(e>>16)] + 4*bit[byte(e>>32)] + 8*bit[byte(e>>48)]
+			}
+			word = four(0) | four(8)<<4 | four(16)<<8 | four(24)<<12
+		default:
+			for k := 15; k >= 0; k-- {
+				word = 2*word + bit[byte(le.Uint32(base[4*k:4*k+4])>>23)]
+			}
+		}
+		set, shift := &sets[i/64], i&63
+		set[0] |= word & 0xffff << shift
+		set[1] |= word >> 16 & 0xffff << shift
+		set[2] |= word >> 32 & 0xffff << shift
+		set[3] |= word >> 48 << shift
+		base = base[min(16*size, len(base)):]
+	}
 }
 
 // gapsByBand turns c.sparse.bands from exponents into bands. It fills

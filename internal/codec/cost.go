@@ -46,11 +46,16 @@ type counts [256]uint32
 // entropy returns what the symbols take under a table made for them, and how many are distinct.
 func (c *counts) entropy() (size cost, distinct int) {
 	var total uint32
-	for _, n := range c {
-		if n > 0 {
+	for i := 0; i < len(c); i += 8 {
+		// Most of a table is empty.
+		part := (*[8]uint32)(c[i:])
+		if part[0]|part[1]|part[2]|part[3]|part[4]|part[5]|part[6]|part[7] == 0 {
+			continue
+		}
+		for _, n := range part {
 			size -= nLogN(n)
 			total += n
-			distinct++
+			distinct += int(min(n, 1))
 		}
 	}
 	return size + nLogN(total), distinct

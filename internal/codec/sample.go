@@ -32,7 +32,14 @@ func appendRuns(dst, data []byte, unit, runs, length int) []byte {
 	for i := range runs {
 		const golden = 0x9e3779b9
 		offset := int(uint64(uint32(i)*golden) * uint64(stride-length+1) >> 32)
-		dst = append(dst, data[(i*stride+offset)*unit:][:length*unit]...)
+		run := data[(i*stride+offset)*unit:][:length*unit]
+		// Copies of a fixed size need no call, so their cache misses overlap.
+		for ; len(run) >= 16; run = run[16:] {
+			dst = le.AppendUint64(le.AppendUint64(dst, le.Uint64(run)), le.Uint64(run[8:]))
+		}
+		if len(run) > 0 {
+			dst = append(dst, run...)
+		}
 	}
 	return dst
 }

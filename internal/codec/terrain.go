@@ -203,6 +203,19 @@ func rowLength(heights []byte, middle byte) int {
 	return 0
 }
 
+// bytesUnder returns one bit for each byte: whether it is less than limit.
+func bytesUnder(b *[64]byte, limit byte) (set uint64) {
+	const ones, tops = 0x0101010101010101, 0x8080808080808080
+	// The mean of ^x and limit, rounded down, has its top bit set just if x < limit.
+	l := uint64(limit) * ones
+	for i := 0; i < 64; i += 8 {
+		x := ^le.Uint64(b[i:])
+		mean := x&l + (x^l)>>1&^tops
+		set |= (mean & tops >> 7 * 0x0102040810204080 >> 56) << i
+	}
+	return set
+}
+
 // readTerrain reads the levels of a chunk of n values into c.terrain.
 func (c *Coder) readTerrain(in *cursor, layout, n int) error {
 	t := &c.terrain
