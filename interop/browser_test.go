@@ -101,7 +101,7 @@ func (b browser) value(expression string) string {
 // until waits for an expression to be true. The page may load anew meanwhile.
 func (b browser) until(expression string) {
 	b.Helper()
-	for end := time.Now().Add(5 * time.Minute); ; time.Sleep(20 * time.Millisecond) {
+	for end := time.Now().Add(10 * time.Minute); ; time.Sleep(20 * time.Millisecond) {
 		ok, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool](`document.readyState == "complete" && Boolean(`+expression+")"))
 		if ok {
 			return

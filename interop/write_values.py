@@ -81,10 +81,7 @@ def write_safetensors(folder: Path) -> Figures:
         pairs[name] = (first_ints.clone(), second_ints.clone())
     for side, file in enumerate(["a.safetensors", "b.safetensors"]):
         save_file({name: pair[side] for name, pair in pairs.items()}, folder / file)
-    return {
-        name: figures(a.double().numpy(), b.double().numpy())
-        for name, (a, b) in pairs.items()
-    }
+    return {name: figures(a.double().numpy(), b.double().numpy()) for name, (a, b) in pairs.items()}
 
 
 def write_gguf(folder: Path) -> Figures:
