@@ -3,6 +3,7 @@
 package testscripts
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -12,4 +13,10 @@ import (
 
 func TestMain(m *testing.M) { scripttest.Main(m) }
 
-func TestScripts(t *testing.T) { scripttest.Run(t, "*.txtar", testscript.Params{}) }
+func TestScripts(t *testing.T) {
+	scripttest.Run(t, "*.txtar", testscript.Params{Setup: func(env *testscript.Env) error {
+		frozen, err := filepath.Abs("frozen")
+		env.Setenv("FROZEN", frozen)
+		return err
+	}})
+}

@@ -79,13 +79,21 @@ func (w *Writer) End() error { return w.frame(frameEnd, nil, nil) }
 
 // A Reader reads one run of frames.
 type Reader struct {
-	in    *bufio.Reader
+	in    byteReader
 	body  bytes.Buffer
 	ended bool
 }
 
-// NewReader reads frames from r. It may read ahead, unless r is a *bufio.Reader.
-func NewReader(r io.Reader) *Reader { return &Reader{in: bufio.NewReader(r)} }
+// NewReader reads frames from r, which should be buffered. It never reads past the end of the run.
+func NewReader(r io.Reader) *Reader { return &Reader{in: byteReader{r}} }
+
+type byteReader struct{ io.Reader }
+
+func (r byteReader) ReadByte() (byte, error) {
+	var b [1]byte
+	_, err := io.ReadFull(r.Reader, b[:])
+	return b[0], err
+}
 
 // next returns a message or data frame, or io.EOF at the end of the run. The
 // body lasts until the next call.
