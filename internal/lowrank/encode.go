@@ -95,7 +95,7 @@ func (c *Coder) chooseDrop(h header, r reader) (best int) {
 		prediction, hits := c.predict(h, r.Base.Data), 0
 		for i := range h.count {
 			x := le.Uint32(prediction[4*i:])
-			x += (1<<r.spare - 1 + x>>r.spare&1) >> 1 * uint32(min(r.spare, 1))
+			x += (1<<r.spare - 1 + x>>r.spare&1) >> 1 * min(r.spare, 1)
 			if x>>r.spare == math.Float32bits(r.Plain.Type.Float32At(r.Plain.Data, i))>>r.spare {
 				hits++
 			}
