@@ -60,8 +60,8 @@ fuzz:
 bench: build $(TOOLS)/bench/bin/python
 	PATH="$(CURDIR)/bin:$$PATH" $(TOOLS)/bench/bin/python bench/compare.py .bench
 
-scale:
-	go test -timeout 0 -run '^$$' -bench . -benchtime 1x ./bench
+scale: build
+	PATH="$(CURDIR)/bin:$$PATH" go test -timeout 0 -run '^$$' -bench . -benchtime 1x ./bench
 
 dist:
 	.ci/dist $(VERSION) $(PLATFORMS)
