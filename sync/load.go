@@ -47,7 +47,7 @@ func Load(ctx context.Context, s *store.Store, dir string, opts LoadOptions) (*R
 	if l.seeds, _, err = hashSeeds(ctx, opts.Seeds, opts.Progress); err != nil {
 		return nil, err
 	}
-	if err := l.to.repo.Refresh(ctx); err != nil {
+	if err := l.to.repo.Catchup(ctx); err != nil {
 		return nil, err
 	}
 	for _, pass := range []struct {

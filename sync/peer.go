@@ -63,7 +63,7 @@ func (p *peer) greet(ctx context.Context, req greetRequest) (reply greetReply, e
 		if err := m.CheckTags(req.Root, req.Tags, req.Force); err != nil {
 			return reply, err
 		}
-		if err := p.repo.Refresh(ctx); err != nil {
+		if err := p.repo.Catchup(ctx); err != nil {
 			return reply, err
 		}
 	}
@@ -73,12 +73,12 @@ func (p *peer) greet(ctx context.Context, req greetRequest) (reply greetReply, e
 	if held, _ := p.src.Holds(merkle.KindVersion, req.Base); !held {
 		req.Base = merkle.ID{}
 	}
-	reply.Roots, err = p.likelyBases(ctx, m, req.Base)
+	reply.Roots, err = p.likelyBases(ctx, m, req.Base, !reply.HasRoot)
 	return reply, err
 }
 
-// likelyBases returns first, then this model's newest versions, then other models' latest.
-func (p *peer) likelyBases(ctx context.Context, m *catalog.Model, first merkle.ID) (roots []merkle.ID, err error) {
+// likelyBases returns first, then this model's newest versions, then, if thorough, other models' latest.
+func (p *peer) likelyBases(ctx context.Context, m *catalog.Model, first merkle.ID, thorough bool) (roots []merkle.ID, err error) {
 	add := func(root merkle.ID, limit int) {
 		if len(roots) < limit && !root.IsZero() && !slices.Contains(roots, root) {
 			roots = append(roots, root)
@@ -86,8 +86,11 @@ func (p *peer) likelyBases(ctx context.Context, m *catalog.Model, first merkle.I
 	}
 	add(first, maxRoots)
 	add(m.Tags[catalog.Latest], maxRoots)
-	for _, v := range slices.Backward(m.Versions) {
+	for _, v := range slices.Backward(m.Versions[max(0, len(m.Versions)-maxRoots):]) {
 		add(v.Root, maxRoots/2)
+	}
+	if !thorough {
+		return roots, nil
 	}
 	others, err := p.repo.Catalog().Sample(ctx, m.Name, maxRoots)
 	for _, other := range others {
@@ -114,7 +117,7 @@ func (p *peer) nodes(_ context.Context, req idList) (reply blobList, err error) 
 
 func (p *peer) holds(ctx context.Context, req holdsRequest) (reply holdsReply, err error) {
 	if p.repo != nil && len(req.Files) > 0 {
-		if err := p.repo.Refresh(ctx); err != nil {
+		if err := p.repo.Catchup(ctx); err != nil {
 			return reply, err
 		}
 	}

@@ -19,7 +19,7 @@ import (
 // survey has the sender choose a base for each tensor among the versions that both sides hold.
 func (p *peer) survey(ctx context.Context, req surveyRequest) (reply surveyReply, err error) {
 	if p.repo != nil && len(req.Roots) > 0 {
-		if err := p.repo.Refresh(ctx); err != nil {
+		if err := p.repo.Catchup(ctx); err != nil {
 			return reply, err
 		}
 	}

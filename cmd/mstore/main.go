@@ -12,6 +12,8 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
+
 	"mstore/internal/fault"
 	"mstore/internal/text"
 	"mstore/merkle"
@@ -33,6 +35,7 @@ var errDiffers = errors.New("differences found")
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C kills
+	_, _ = memlimit.Set()        // in a container, collect garbage before its limit is reached
 	a := newApp()
 	cmd, err := a.command().ExecuteContextC(ctx)
 	a.progress.Clear()

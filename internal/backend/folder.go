@@ -262,6 +262,20 @@ func (f *Folder) readAll(name string) ([]byte, error) {
 	return data, err
 }
 
+// Changed returns a number that changes when the entries of dir do, unless that is
+// within one tick of the clock. It reports false if there is none to be trusted.
+func Changed(b Backend, dir string) (uint64, bool) {
+	f, ok := b.(*Folder)
+	if !ok || f.Networked() {
+		return 0, false
+	}
+	info, err := os.Stat(f.path(dir))
+	if err != nil {
+		return 0, errors.Is(err, fs.ErrNotExist)
+	}
+	return uint64(info.ModTime().UnixNano()), true
+}
+
 // List implements [Backend].
 func (f *Folder) List(_ context.Context, dir string) ([]Info, error) {
 	var entries []fs.DirEntry

@@ -29,6 +29,7 @@ type Catalog struct {
 	mu       sync.Mutex
 	seen     map[string]*Model // entries never change, so only newer ones are read again
 	cacheDir string
+	cacheLag int
 }
 
 // New returns the catalog in b.
@@ -98,7 +99,7 @@ func (c *Catalog) Model(ctx context.Context, name string) (*Model, error) {
 		return nil, err
 	}
 	entries, err := c.entriesAfter(ctx, known)
-	if err != nil || len(entries) == 0 {
+	if err != nil || len(entries)+known.Entries == 0 {
 		return known, err
 	}
 	m, err := known.after(entries)
@@ -111,10 +112,14 @@ func (c *Catalog) Model(ctx context.Context, name string) (*Model, error) {
 // entriesAfter returns the entries that m has not seen.
 func (c *Catalog) entriesAfter(ctx context.Context, m *Model) (entries []Entry, err error) {
 	// A known log has usually grown by little, and may be long to list.
-	for m.Entries > 0 && len(entries) < 4 {
-		e, err := backend.ReadSealed[Entry](ctx, c.backend, entryPath(m.Name, m.Entries+len(entries)+1))
+	const probes = 12
+	for next := m.Entries + 1; m.Entries > 0 && len(entries) < probes; next++ {
+		e, err := backend.ReadSealed[Entry](ctx, c.backend, entryPath(m.Name, next))
 		if errors.Is(err, fs.ErrNotExist) {
-			return entries, nil
+			if _, err := c.backend.ReadAll(ctx, entryPath(m.Name, next+1)); errors.Is(err, fs.ErrNotExist) {
+				return entries, nil
+			}
+			break // a gap, or a writer at work: the listing tells
 		} else if err != nil {
 			return nil, err
 		}

@@ -53,11 +53,16 @@ type Model struct {
 
 	Numbered int      // the highest Number so far
 	Fenced   []string // the claims of fence entries
+
+	cached int // the entries that its snapshot covers
 }
 
 // after returns the model that more entries make of m.
 func (m *Model) after(entries []Entry) (*Model, error) {
 	next := *m
+	if len(entries) == 0 {
+		return &next, nil
+	}
 	next.Versions, next.Tags, next.Fenced = slices.Clone(m.Versions), maps.Clone(m.Tags), slices.Clip(m.Fenced)
 	r := replay{&next, make(map[merkle.ID]int, len(m.Versions))}
 	for _, v := range m.Versions {
@@ -141,8 +146,19 @@ func (m *Model) TagsByRoot() map[merkle.ID][]string {
 	return tags
 }
 
+// TagsOf returns one version's tags, sorted.
+func (m *Model) TagsOf(root merkle.ID) (tags []string) {
+	for tag, tagged := range m.Tags {
+		if tagged == root {
+			tags = append(tags, tag)
+		}
+	}
+	slices.Sort(tags)
+	return tags
+}
+
 // RefTo returns the most telling ref to a version: by a lasting tag, if it has one.
-func (m *Model) RefTo(root merkle.ID) Ref { return RefAmong(m.Name, root, m.TagsByRoot()[root]) }
+func (m *Model) RefTo(root merkle.ID) Ref { return RefAmong(m.Name, root, m.TagsOf(root)) }
 
 // RefAmong is [Model.RefTo] for a version whose tags are at hand.
 func RefAmong(name string, root merkle.ID, tags []string) Ref {

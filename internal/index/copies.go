@@ -78,8 +78,26 @@ func putSorted(b *bolt.Bucket, items []item) error {
 }
 
 // Add records packs, in one transaction. Those already known are skipped.
-func (x *Index) Add(packs []Contents) error {
+func (x *Index) Add(packs []Contents) error { return x.Advance(packs, 0, 0) }
+
+// Complete returns the state of the store that the index was last known to match, as given to Advance.
+func (x *Index) Complete() (state uint64, err error) {
+	err = x.view(func(t tx) error {
+		state = t.packs.Sequence()
+		return nil
+	})
+	return state, err
+}
+
+// Advance is [Index.Add] for the packs that took the store from one state to another.
+// If the index matched the first, it now matches the second.
+func (x *Index) Advance(packs []Contents, from, to uint64) error {
 	return x.update(func(t tx) error {
+		if t.packs.Sequence() == from && to != 0 {
+			if err := t.packs.SetSequence(to); err != nil {
+				return err
+			}
+		}
 		var names, copies, files []item
 		var sketches []Copy
 		for _, p := range packs {

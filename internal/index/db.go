@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -42,7 +43,7 @@ func failed(err error) error {
 
 const (
 	// A writer shuts out every other process, and readers shut out a writer.
-	// So a reader holds the file for one lease at a time.
+	// So a reader holds the file for one lease at a time, which it renews only if nobody waits.
 	lease = 30 * time.Millisecond
 	// After this long, whoever holds the file is taken to be stuck.
 	lockTimeout = time.Minute
@@ -63,7 +64,8 @@ type Index struct {
 	scratch bool
 
 	mu     sync.RWMutex
-	reader *bolt.DB // open for reading until the lease ends, or nil
+	reader *bolt.DB    // open for reading until the lease ends, or nil
+	used   atomic.Bool // during this lease
 }
 
 // New returns the index in the file at path, which need not exist yet.
@@ -128,6 +130,7 @@ func (x *Index) view(fn func(tx) error) error {
 		x.mu.RLock()
 		if db := x.reader; db != nil {
 			defer x.mu.RUnlock()
+			x.used.Store(true)
 			return failed(guard(func() error { return db.View(inBuckets(fn)) }))
 		}
 		x.mu.RUnlock()
@@ -149,9 +152,29 @@ func (x *Index) startLease() (err error) {
 		}
 	}
 	if x.reader, err = x.open(true); err == nil {
-		time.AfterFunc(lease, x.Close)
+		opened, _ := os.Stat(x.path)
+		go x.renew(x.reader, opened)
 	}
 	return err
+}
+
+// renew keeps db open while it is in use, which spares mapping its pages again.
+func (x *Index) renew(db *bolt.DB, opened fs.FileInfo) {
+	turnstile := flock.New(x.path + ".lock")
+	for keep := true; keep; {
+		time.Sleep(lease)
+		free, _ := turnstile.TryRLock()
+		_ = turnstile.Close()
+		now, _ := os.Stat(x.path)
+		x.mu.RLock()
+		keep = x.reader == db && x.used.Swap(false) && free && os.SameFile(opened, now)
+		x.mu.RUnlock()
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.reader == db {
+		x.endLease()
+	}
 }
 
 func (x *Index) update(fn func(tx) error) error {

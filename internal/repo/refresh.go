@@ -98,6 +98,31 @@ func (r *Repo) Refresh(ctx context.Context) error {
 	})
 }
 
+// Catchup is Refresh, unless the folder of packs shows that nothing has happened
+// which the index has not been told of. Being wrong costs space or time, never
+// data: a reader that misses something refreshes, and a commit probes its packs.
+func (r *Repo) Catchup(ctx context.Context) error {
+	if _, err := r.Exists(ctx); err != nil {
+		return err
+	}
+	now, ok := backend.Changed(r.backend, pack.Dir)
+	var known uint64
+	err := r.indexed(ctx, func(x *index.Index) (err error) {
+		known, err = x.Complete()
+		return err
+	})
+	if err != nil || ok && known == now {
+		return err
+	}
+	if err := r.Refresh(ctx); err != nil {
+		return err
+	}
+	if x := r.index.Load(); ok && x != nil {
+		_ = x.Advance(nil, known, now) // the index may be read-only
+	}
+	return nil
+}
+
 // Rebuild makes the index anew from the packs. Where there is room for both, the
 // old one serves until the new one is complete.
 func (r *Repo) Rebuild(ctx context.Context) error {

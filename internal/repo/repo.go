@@ -158,9 +158,11 @@ func (r *Repo) Exists(ctx context.Context) (bool, error) {
 	if r.index.Load() == nil {
 		r.places = r.indexPlaces(f.ID)
 		r.index.Store(index.New(r.places[0]))
+		lag := 8 // entries that are quicker read than a snapshot is written
 		if r.Distant() {
-			r.catalog.CacheIn(userdir.Cache("logs", r.cacheName(f.ID)))
+			lag = 1
 		}
+		r.catalog.CacheIn(userdir.Cache("logs", r.cacheName(f.ID)), lag)
 	}
 	return true, nil
 }
@@ -211,7 +213,7 @@ type Found struct {
 }
 
 // Tags returns the version's tags, sorted.
-func (f Found) Tags() []string { return f.Model.TagsByRoot()[f.Root] }
+func (f Found) Tags() []string { return f.Model.TagsOf(f.Root) }
 
 // Resolve finds the version that ref names, and readies the index for reading it.
 func (r *Repo) Resolve(ctx context.Context, ref catalog.Ref) (Found, error) {

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"mstore/internal/backend"
 	"mstore/internal/index"
 	"mstore/internal/pack"
 	"mstore/internal/sketch"
@@ -77,7 +78,7 @@ func (r *Repo) NewTransfer(ctx context.Context, root merkle.ID) (*Writer, error)
 	if r.Distant() {
 		r.probed.Do(func() { r.probeConditions(ctx) })
 	}
-	if err := r.Refresh(ctx); err != nil {
+	if err := r.Catchup(ctx); err != nil {
 		return nil, err
 	}
 	w := r.newWriter(ctx)
@@ -216,6 +217,7 @@ func (w *Writer) Seal() error {
 		return err
 	}
 	var contents []index.Contents
+	before, _ := backend.Changed(w.repo.backend, pack.Dir)
 	for _, p := range w.packs {
 		if !p.published {
 			if err := p.Upload.Publish(); err != nil {
@@ -230,7 +232,8 @@ func (w *Writer) Seal() error {
 	if len(contents) == 0 {
 		return nil
 	}
-	return w.repo.indexed(w.ctx, func(x *index.Index) error { return x.Add(contents) })
+	after, _ := backend.Changed(w.repo.backend, pack.Dir)
+	return w.repo.indexed(w.ctx, func(x *index.Index) error { return x.Advance(contents, before, after) })
 }
 
 // Close discards what has not been published, and gives up the Writer's claims.

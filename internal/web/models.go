@@ -28,7 +28,7 @@ type modelRow struct {
 // Latest returns the tags of the model's latest version, or else its root.
 func (m modelRow) Latest() []string {
 	root := m.Tags[catalog.Latest]
-	if tags := lastingTags(m.TagsByRoot()[root]); len(tags) > 0 {
+	if tags := lastingTags(m.TagsOf(root)); len(tags) > 0 {
 		return tags
 	}
 	return []string{root.Short()}

@@ -5,18 +5,24 @@ package work
 import (
 	"context"
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 )
 
-// maxWorkers keeps the workers' buffers, about 16 MiB each, under 400 MiB. That
-// many already outrun any disk or network.
-const maxWorkers = 24
+// A worker's buffers take up to workerMemory. So maxWorkers stay under 400 MiB,
+// and that many already outrun any disk or network.
+const (
+	workerMemory = 24 << 20
+	maxWorkers   = 16
+)
 
-// Workers returns how many goroutines should code chunks at once.
-func Workers() int { return min(runtime.GOMAXPROCS(0), maxWorkers) }
+// Workers returns how many goroutines should code chunks at once. They leave half of any memory limit free.
+func Workers() int {
+	return int(min(int64(runtime.GOMAXPROCS(0)), maxWorkers, max(1, debug.SetMemoryLimit(-1)/2/workerMemory)))
+}
 
 // Each calls do(state, i) for every i below n, in roughly rising order, from
 // Workers goroutines that each own one zero State. It stops at the first error.

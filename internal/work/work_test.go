@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"sync/atomic"
 	"testing"
 )
@@ -59,6 +60,16 @@ func TestFailureStopsEverything(t *testing.T) {
 			if !errors.Is(err, errPlanted) {
 				t.Errorf("%s ends with %v", name, err)
 			}
+		}
+	}
+}
+
+func TestWorkersRespectAMemoryLimit(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(128))
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(-1))
+	for limit, want := range map[int64]int{32 << 20: 1, 256 << 20: 5, 1 << 40: maxWorkers} {
+		if debug.SetMemoryLimit(limit); Workers() != want {
+			t.Errorf("within %d bytes there are %d workers", limit, Workers())
 		}
 	}
 }
