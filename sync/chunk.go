@@ -19,9 +19,7 @@ import (
 type chunk struct {
 	source.Encoded
 	first firstOf
-	// factors go with a low-rank chunk, coded alone. They are shared and never change.
-	factors *source.Encoded
-	again   bool // the run's last factors were the same, so the frame only names them
+	again bool // the run's last factors were the same, so the frame only names them
 }
 
 // firstOf names the tensor that a chunk begins, so that the receiver can sketch
@@ -55,10 +53,10 @@ func (c *chunk) appendHead(b []byte) []byte {
 		b = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(b, c.first.label.Class), c.first.label.Name)
 		b[flags] |= hasFirst
 	}
-	if c.factors != nil {
-		b = append(b, c.factors.ID[:]...)
+	if c.Factors != nil {
+		b = append(b, c.Factors.ID[:]...)
 		if b[flags] |= namesFactors; !c.again {
-			b = varbuf.AppendString(binary.AppendUvarint(b, uint64(c.factors.Size)), c.factors.Payload)
+			b = varbuf.AppendString(binary.AppendUvarint(b, uint64(c.Factors.Size)), c.Factors.Payload)
 			b[flags] |= hasFactors
 		}
 	}
@@ -86,12 +84,12 @@ func (c *chunk) parse(frame []byte, last *source.Encoded) bool {
 		c.first.label = sketch.Label{Class: binary.BigEndian.Uint64(r.Fixed(8)), Name: binary.BigEndian.Uint64(r.Fixed(8))}
 	}
 	if flags&namesFactors != 0 {
-		c.Factors, c.again = merkle.ID(r.Fixed(idSize)), flags&hasFactors == 0
-		if !c.again {
-			c.factors = &source.Encoded{Chunk: merkle.Chunk{ID: c.Factors, Size: int(r.Uint(merkle.MaxChunkSize))}}
-			c.factors.Payload = slices.Clone(r.String(codec.MaxEncodedLen(c.factors.Size)))
-		} else if last != nil && last.ID == c.Factors {
-			c.factors = last
+		id := merkle.ID(r.Fixed(idSize))
+		if c.again = flags&hasFactors == 0; !c.again {
+			c.Factors = &source.Encoded{Chunk: merkle.Chunk{ID: id, Size: int(r.Uint(merkle.MaxChunkSize))}}
+			c.Factors.Payload = slices.Clone(r.String(codec.MaxEncodedLen(c.Factors.Size)))
+		} else if last != nil && last.ID == id {
+			c.Factors = last
 		}
 	}
 	c.Payload = r.String(codec.MaxEncodedLen(c.Size))
@@ -113,7 +111,7 @@ func readChunks(r *wire.Reader) chunkStream {
 				return nil
 			}
 			if err == nil && c.parse(frame, factors) {
-				factors = cmp.Or(c.factors, factors)
+				factors = cmp.Or(c.Factors, factors)
 				err = emit(&c)
 			}
 			if err != nil {

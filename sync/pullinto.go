@@ -137,11 +137,7 @@ func (s *folderSink) receive(ctx context.Context, _ merkle.ID, streams []chunkSt
 		if err != nil {
 			return err
 		}
-		factors, err := scratch.FactorsFrom(c.factors)
-		if err != nil {
-			return err
-		}
-		plain, err := scratch.DecodeWith(&c.Encoded, base.Data, factors)
+		plain, err := scratch.Decode(&c.Encoded, base.Data)
 		if err != nil {
 			return err
 		}

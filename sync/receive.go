@@ -71,7 +71,7 @@ func (p *peer) receive(ctx context.Context, req receiveRequest, stream chunkStre
 	defer w.Close()
 	w.SetNearby(p.nearby)
 	rejected, err := p.accept(ctx, stream, func(s *source.Scratch, c *chunk) error {
-		plain, err := w.PutWithFactors(s, &c.Encoded, c.factors)
+		plain, err := w.PutEncoded(s, &c.Encoded)
 		if err != nil || c.first.tensor.IsZero() {
 			return err
 		}

@@ -46,7 +46,7 @@ func (p *peer) send(req sendRequest) chunkStream {
 			return chunks[i].Payload, nil
 		}, func(i int, _ []byte) error {
 			c := chunks[i]
-			chunks[i], c.again = nil, run.repeats(c.Factors)
+			chunks[i], c.again = nil, c.Factors != nil && run.repeats(c.Factors.ID)
 			return emit(c)
 		})
 	}
@@ -57,11 +57,9 @@ type factorRun merkle.ID
 
 // repeats takes the factors of the next chunk, and reports whether they need not travel with it.
 func (r *factorRun) repeats(id merkle.ID) bool {
-	if id.IsZero() || id == merkle.ID(*r) {
-		return true
-	}
+	last := merkle.ID(*r)
 	*r = factorRun(id)
-	return false
+	return id == last
 }
 
 func (w want) carrying(payload []byte) *chunk {
@@ -79,20 +77,21 @@ func (p *peer) asStored(w want, stored *index.Copy, buf []byte) (*chunk, error) 
 		return nil, err
 	}
 	c := w.carrying(payload)
-	if c.Factors = repo.FactorsOf(&stored.Entry); c.Factors.IsZero() {
+	id := repo.FactorsOf(&stored.Entry)
+	if id.IsZero() {
 		return c, nil
 	}
-	if c.factors = p.lastFactors.Load(); c.factors != nil && c.factors.ID == c.Factors {
+	if c.Factors = p.lastFactors.Load(); c.Factors != nil && c.Factors.ID == id {
 		return c, nil
 	}
 	if stored, err = p.view.FactorsCopy(&stored.Entry); err != nil {
 		return nil, err
 	}
-	c.factors = &source.Encoded{Chunk: merkle.Chunk{ID: stored.ID, Size: stored.Size}}
-	if c.factors.Payload, err = p.view.Payload(stored, nil); err != nil {
+	c.Factors = &source.Encoded{Chunk: merkle.Chunk{ID: stored.ID, Size: stored.Size}}
+	if c.Factors.Payload, err = p.view.Payload(stored, nil); err != nil {
 		return nil, err
 	}
-	p.lastFactors.Store(c.factors)
+	p.lastFactors.Store(c.Factors)
 	return c, nil
 }
 

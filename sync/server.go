@@ -64,7 +64,8 @@ func (s *Server) Serve(ctx context.Context) error {
 	mux.HandleFunc("GET /healthz", s.health)
 	mux.Handle("GET /metrics", s.guard.Read(observer.Metrics()))
 	s.routeSync(ctx, mux)
-	s.routeWeb(mux)
+	stopPages := s.routeWeb(mux)
+	defer stopPages()
 	s.routeHub(mux)
 	return httpd.Run(ctx, s.listener, observer.Observe(mux), s.log)
 }

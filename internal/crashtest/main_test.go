@@ -81,6 +81,8 @@ var samples = sync.OnceValue(func() map[string]*sample {
 		"base": save(base), "a": save(base.Tune(1, 2e-4)), "b": save(base.Tune(2, 2e-4)),
 		"part": save(base.Tune(3, 2e-4, "layers.0.mlp.weight")), "other": save(modeltest.New(2, 1, 4)),
 	}
+	late := modeltest.New(5, 0, 64) // the others are too small for a better base to pay
+	all["late-a"], all["late-b"], all["late-base"] = save(late.Tune(1, 2e-4)), save(late.Tune(2, 2e-4)), save(late)
 	wide := modeltest.New(3, 0, 48).Rounded()
 	merged := slices.Clone(wide)
 	merged[0].Values = slices.Clone(wide[0].Values)

@@ -4,22 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"testing"
 
-	"mstore/internal/modeltest"
 	"mstore/store"
 )
-
-// The other samples are too small for a better base to pay.
-func init() {
-	others := samples
-	samples = sync.OnceValue(func() map[string]*sample {
-		all, base := others(), modeltest.New(5, 0, 64)
-		all["late-a"], all["late-b"], all["late-base"] = save(base.Tune(1, 2e-4)), save(base.Tune(2, 2e-4)), save(base)
-		return all
-	})
-}
 
 // With a late base, optimize turns a base into a delta and a delta into a base.
 // Half done, that leaves two chunks that each have a copy resting on the other.

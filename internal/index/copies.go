@@ -69,6 +69,9 @@ type item struct{ key, value []byte }
 // putSorted inserts in key order. In any other, bbolt takes quadratic time.
 func putSorted(b *bolt.Bucket, items []item) error {
 	slices.SortFunc(items, func(x, y item) int { return bytes.Compare(x.key, y.key) })
+	if len(items) > 1000 {
+		b.FillPercent = 0.9 // so many mostly make pages of their own, which would stay half empty
+	}
 	for _, it := range items {
 		if err := b.Put(it.key, seal(it.key, it.value)); err != nil {
 			return err
@@ -217,9 +220,15 @@ func (t tx) appendCopy(copies []Copy, key, value []byte) ([]Copy, error) {
 		return nil, err
 	}
 	found := Copy{Pack: pack.Name(key[keySize:])}
-	info, err := t.pack(found.Pack[:])
-	if err != nil || info.Size == 0 {
-		return copies, err
+	info, ok := t.known[found.Pack]
+	if !ok {
+		if info, err = t.pack(key[keySize:][:len(found.Pack)]); err != nil {
+			return nil, err
+		}
+		t.known[found.Pack] = info
+	}
+	if info.Size == 0 {
+		return copies, nil
 	}
 	found.Key = pack.Key{Kind: pack.Kind(key[0]), ID: merkle.ID(key[1:])}
 	found.Offset, found.ChunksEnd = int64(binary.BigEndian.Uint32(key[len(key)-4:])), info.ChunksEnd

@@ -24,6 +24,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 
 	"mstore/internal/backend"
+	"mstore/internal/pack"
 )
 
 var (
@@ -65,6 +66,7 @@ type Index struct {
 
 	mu     sync.RWMutex
 	reader *bolt.DB    // open for reading until the lease ends, or nil
+	idle   chan *tx    // its transactions that are free for another look-up
 	used   atomic.Bool // during this lease
 }
 
@@ -83,6 +85,9 @@ func (x *Index) Close() {
 
 func (x *Index) endLease() {
 	if x.reader != nil {
+		for len(x.idle) > 0 {
+			_ = (<-x.idle).Rollback()
+		}
 		_ = x.reader.Close() // nothing was written
 		x.reader = nil
 	}
@@ -128,16 +133,43 @@ func (x *Index) Replace(fill func(*Index) error) error {
 func (x *Index) view(fn func(tx) error) error {
 	for {
 		x.mu.RLock()
-		if db := x.reader; db != nil {
+		if x.reader != nil {
 			defer x.mu.RUnlock()
 			x.used.Store(true)
-			return failed(guard(func() error { return db.View(inBuckets(fn)) }))
+			return failed(guard(func() error { return x.read(fn) }))
 		}
 		x.mu.RUnlock()
 		if err := x.startLease(); err != nil {
 			return failed(err)
 		}
 	}
+}
+
+// read reuses transactions, which cost more than a look-up. Nothing changes during a lease.
+func (x *Index) read(fn func(tx) error) (err error) {
+	var t *tx
+	select {
+	case t = <-x.idle:
+	default:
+		t = &tx{}
+		if t.Tx, err = x.reader.Begin(false); err != nil {
+			return err
+		}
+	}
+	defer func() {
+		select {
+		case x.idle <- t:
+		default:
+			_ = t.Rollback()
+		}
+	}()
+	if t.known == nil {
+		if err := t.open(); err != nil {
+			return err
+		}
+		t.known = map[pack.Name]PackInfo{}
+	}
+	return fn(*t)
 }
 
 func (x *Index) startLease() (err error) {
@@ -153,6 +185,7 @@ func (x *Index) startLease() (err error) {
 	}
 	if x.reader, err = x.open(true); err == nil {
 		opened, _ := os.Stat(x.path)
+		x.idle = make(chan *tx, 32)
 		go x.renew(x.reader, opened)
 	}
 	return err
@@ -160,7 +193,7 @@ func (x *Index) startLease() (err error) {
 
 // renew keeps db open while it is in use, which spares mapping its pages again.
 func (x *Index) renew(db *bolt.DB, opened fs.FileInfo) {
-	turnstile := flock.New(x.path + ".lock")
+	turnstile := flock.New(x.path+".lock", flock.SetFlag(os.O_RDONLY))
 	for keep := true; keep; {
 		time.Sleep(lease)
 		free, _ := turnstile.TryRLock()
@@ -202,7 +235,11 @@ func (x *Index) write(fn func(tx) error) error {
 					}
 				}
 			}
-			return inBuckets(fn)(t)
+			buckets := tx{Tx: t}
+			if err := buckets.open(); err != nil {
+				return err
+			}
+			return fn(buckets)
 		})
 	})
 	return errors.Join(err, guard(db.Close))
@@ -274,20 +311,21 @@ func guard(fn func() error) (err error) {
 	return fn()
 }
 
-// tx is a transaction's buckets.
-type tx struct{ packs, copies, files, families, bands *bolt.Bucket }
+// tx is a transaction, and its buckets.
+type tx struct {
+	*bolt.Tx
+	packs, copies, files, families, bands *bolt.Bucket
 
-func inBuckets(fn func(tx) error) func(*bolt.Tx) error {
-	return func(t *bolt.Tx) error {
-		b := tx{
-			t.Bucket([]byte(bucketPacks)), t.Bucket([]byte(bucketCopies)), t.Bucket([]byte(bucketFiles)),
-			t.Bucket([]byte(bucketFamilies)), t.Bucket([]byte(bucketBands)),
-		}
-		if b.packs == nil || b.copies == nil || b.files == nil || b.families == nil || b.bands == nil {
-			return fmt.Errorf("%w: a bucket is missing", ErrDamaged)
-		}
-		return fn(b)
+	known map[pack.Name]PackInfo // in a reader, the packs that it has looked up
+}
+
+func (t *tx) open() error {
+	t.packs, t.copies, t.files = t.Bucket([]byte(bucketPacks)), t.Bucket([]byte(bucketCopies)), t.Bucket([]byte(bucketFiles))
+	t.families, t.bands = t.Bucket([]byte(bucketFamilies)), t.Bucket([]byte(bucketBands))
+	if t.packs == nil || t.copies == nil || t.files == nil || t.families == nil || t.bands == nil {
+		return fmt.Errorf("%w: a bucket is missing", ErrDamaged)
 	}
+	return nil
 }
 
 // seal appends a checksum of key and value to value: bbolt keeps none.

@@ -83,6 +83,9 @@ func (v *View) routeThrough(c index.Copy, known map[place]Route) (Route, error) 
 	if c.Depth == 0 {
 		return own, nil
 	}
+	if _, err := v.FactorsCopy(&c.Entry); err != nil {
+		return Route{}, err
+	}
 	if held, err := v.nearby.Holds(merkle.KindChunk, c.Base()); held || err != nil {
 		return own, err
 	}

@@ -3,7 +3,9 @@ package repo
 import (
 	"math"
 
+	"mstore/internal/codec"
 	"mstore/internal/index"
+	"mstore/internal/pack"
 )
 
 // This file bounds the work of a restore, however long a series grows. It is
@@ -21,9 +23,20 @@ const maxDepth = 200
 // linkWork grows with the size of a sparse delta, up to about 3% of its chunk.
 func linkWork(stored, size int) int { return min(denseWork, 1+300*stored/size) }
 
+// LinkWork returns what a copy adds to the work of a restore.
+func LinkWork(e *pack.Entry) int {
+	switch {
+	case e.Depth == 0:
+		return 0
+	case e.Method == codec.LowRank: // however small, it touches every value
+		return denseWork
+	}
+	return linkWork(e.Stored, e.Size)
+}
+
 func chainWork(chain []index.Copy) (work int) {
 	for _, c := range chain[:len(chain)-1] {
-		work += linkWork(c.Stored, c.Size)
+		work += LinkWork(&c.Entry)
 	}
 	return work
 }

@@ -53,11 +53,7 @@ func (w *Writer) Put(s *source.Scratch, id merkle.ID, plain codec.Chunk, base me
 
 // PutEncoded stores a chunk that was encoded elsewhere, after decoding it and
 // checking it against its ID. It returns the plain bytes, which live in s.Plain.
-// ErrCorrupt means that the chunk is wrong, or that its base or its factors cannot
-// be read here.
-//
-// Factors are put like any other chunk. As with a base, they count only once the
-// Writer that took them has been sealed: this one, or an earlier one.
+// ErrCorrupt means that the chunk is wrong, or that its base cannot be read here.
 func (w *Writer) PutEncoded(s *source.Scratch, c *source.Encoded) (plain codec.Chunk, err error) {
 	var from codec.Chunk
 	var chain []index.Copy
@@ -67,28 +63,36 @@ func (w *Writer) PutEncoded(s *source.Scratch, c *source.Encoded) (plain codec.C
 			return plain, err
 		}
 	}
-	var factors []byte
-	lowRank := codec.MethodOf(c.Payload) == codec.LowRank
-	if lowRank {
-		if factors, err = w.factors(s, c.Factors); err != nil {
-			return plain, err
-		}
-	}
-	if plain, err = s.DecodeWith(c, from.Data, factors); err != nil {
+	if plain, err = s.Decode(c, from.Data); err != nil {
 		return plain, err
 	}
 	if fresh, err := w.Reserve(c.ID); !fresh {
 		return plain, err
 	}
-	// A skip would lose the fit, so a low-rank delta stays as it is while its chain has room.
-	if lowRank && hasRoom(chain) {
-		return plain, w.write(mainLane, withFactors(entryFor(c.ID, plain, c.Payload, chain, 0), c.Factors), c.Payload)
-	} else if lowRank {
+	switch {
+	case codec.MethodOf(c.Payload) != codec.LowRank:
+		_, err = w.store(s, c.ID, plain, c.Payload, chain)
+	case hasRoom(chain): // a skip would lose the fit
+		if err = w.putFactors(s, c.Factors); err == nil {
+			err = w.write(mainLane, withFactors(entryFor(c.ID, plain, c.Payload, chain, 0), c.Factors.ID), c.Payload)
+		}
+	default:
 		_, err = w.Put(s, c.ID, plain, c.Base)
-		return plain, err
 	}
-	_, err = w.store(s, c.ID, plain, c.Payload, chain)
 	return plain, err
+}
+
+// putFactors codes them anew: if s had them already, nothing has checked this payload.
+func (w *Writer) putFactors(s *source.Scratch, f *source.Encoded) error {
+	plain, err := s.FactorsFrom(f)
+	if err != nil {
+		return err
+	}
+	fresh, err := w.Reserve(f.ID)
+	if fresh {
+		_, err = w.Put(s, f.ID, codec.Chunk{Data: plain}, merkle.ID{})
+	}
+	return err
 }
 
 // store writes a verified payload, made against chain[0] if against anything.

@@ -21,17 +21,6 @@ const (
 	MaxDepth  = maxDepth
 )
 
-// LinkWork returns what a copy adds to the work of a restore.
-func LinkWork(e *pack.Entry) int {
-	switch {
-	case e.Depth == 0:
-		return 0
-	case e.Method == codec.LowRank: // however small, it touches every value
-		return denseWork
-	}
-	return linkWork(e.Stored, e.Size)
-}
-
 // Chain returns the copies that Read goes through: the chunk's own first, and last one that is coded alone.
 func (v *View) Chain(id merkle.ID) (chain []index.Copy, err error) {
 	err = v.persist(func() (err error) {

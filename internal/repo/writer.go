@@ -20,6 +20,7 @@ import (
 const (
 	packSize         = 32 << 20
 	transferPackSize = 12 << 20
+	packEntries      = 1 << 17 // keeps the table of tiny objects within its limit
 )
 
 // A lane is a series of packs.
@@ -155,7 +156,7 @@ func (w *Writer) writeLocked(l lane, e pack.Entry, data []byte) (err error) {
 func (w *Writer) finish(l lane, size int64) error {
 	w.mu.Lock()
 	p, err := w.open[l], w.failure
-	full := p != nil && p.Size >= size && err == nil
+	full := p != nil && (p.Size >= size || len(p.Entries) >= packEntries) && err == nil
 	if full {
 		err = p.Finish()
 		w.open[l], w.stored, w.failure = nil, w.stored+p.Size, err

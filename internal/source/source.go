@@ -60,24 +60,21 @@ func (s *Scratch) checked(plain, base, factors []byte) ([]byte, error) {
 //
 // A payload of the method [codec.LowRank] needs Factors as well as Base. They are
 // an ordinary chunk of type [codec.Bytes] that is coded alone, that the chunks of
-// one tensor share, and that no tree mentions. The receiver must have them first.
+// one tensor share, and that no tree mentions.
 type Encoded struct {
 	merkle.Chunk
 	Type    codec.Type
 	Base    merkle.ID // zero if it is coded alone
-	Factors merkle.ID // zero unless it is low-rank
+	Factors *Encoded  // nil unless it is low-rank; never changed
 	Payload []byte
 }
 
-// Decode decodes c into s.Plain, and checks the result against its ID. A
-// low-rank chunk is ErrCorrupt: it takes [Scratch.DecodeWith].
+// Decode decodes c into s.Plain, and checks the result against its ID.
 func (s *Scratch) Decode(c *Encoded, base []byte) (codec.Chunk, error) {
-	return s.DecodeWith(c, base, nil)
-}
-
-// DecodeWith is [Scratch.Decode] for any chunk. factors is the plain bytes of
-// c.Factors, and is ignored unless c is low-rank.
-func (s *Scratch) DecodeWith(c *Encoded, base, factors []byte) (codec.Chunk, error) {
+	factors, err := s.FactorsFrom(c.Factors)
+	if err != nil {
+		return codec.Chunk{}, err
+	}
 	s.Plain = work.Sized(s.Plain, c.Size)
 	if s.Expand(s.Plain, c.Payload, base, factors) != nil || merkle.Sum(s.Plain) != c.ID {
 		return codec.Chunk{}, fault.Errorf(fault.ErrCorrupt, "chunk %s does not decode to its ID", c.ID.Short())
