@@ -4,13 +4,14 @@ package codec
 // every cell. It does the twin's arithmetic by look-ups, of which few miss the
 // cache: weights keep to a few octaves.
 type atlas struct {
+	spots   [1 << 16]spot   // by value
+	starts  [1 << 16]start  // by cell + symOrigin
+	cells   [1 << 16]uint16 // by value
+	classes [1 << 16]byte   // by value
 	grid
-	classes [1 << 9]uint16 // by a value's top bits, as the high byte of a symbol
-	spots   [1 << 16]spot  // by value
-	starts  [1 << 16]start // by cell + symOrigin
 }
 
-// A spot has a value's cell in the low 16 bits, and from bit 32 its raw bits<<6 | width.
+// A spot has a value's cell + symOrigin in the low 16 bits, and from bit 32 its raw bits<<6 | width.
 type spot uint64
 
 const (
@@ -22,7 +23,7 @@ const (
 const minAtlas = 1 << 16
 
 // serves reports whether a can code a block of n values on g.
-func (a *atlas) serves(g grid, n int) bool { return a != nil && a.grid == g && n%4 == 0 }
+func (a *atlas) serves(g grid, n int) bool { return a != nil && a.grid == g && n%8 == 0 }
 
 // chart gives the twin an atlas of g, if it has a chunk of n values to code and that pays.
 func (c *Coder) chart(g grid, n int) {
@@ -34,23 +35,31 @@ func (c *Coder) chart(g grid, n int) {
 		t.atlas = new(atlas)
 	}
 	a := t.atlas
+	if a.t != g.t || a.origin != g.origin || a.last != g.last {
+		a.drawClasses(t)
+	}
 	if a.t != g.t || a.pivot != g.pivot || a.fine != g.fine {
-		a.draw(t)
+		a.drawCells(t)
 	}
 	a.grid = g
-	for top := range a.classes {
-		a.classes[top] = t.octaves[top<<7>>g.t.mantissa()].class
+}
+
+func (a *atlas) drawClasses(t *gridTwin) {
+	mant := t.t.mantissa()
+	for x := 0; x < len(a.classes); x += 8 {
+		le.PutUint64(a.classes[x:], uint64(t.octaves[x>>mant].class>>8)*0x0101010101010101)
 	}
 }
 
-func (a *atlas) draw(t *gridTwin) {
+func (a *atlas) drawCells(t *gridTwin) {
 	mant, floor := t.t.mantissa(), t.floor()
 	for top, o := range t.octaves[:1<<(16-mant)] {
 		first, rest := top<<mant, spot(o.width)<<32|spot(o.far&1)*spotFar|spotGuard
-		spots := a.spots[first : first+1<<mant]
+		cells, spots := a.cells[first:][:1<<mant], a.spots[first:][:1<<mant]
 		for i := range spots {
 			x := uint32(first + i)
-			spots[i] = spot((x-floor)&o.mask)<<38 | rest | spot(uint16(o.cell(x)))
+			cell := uint16(o.cell(x))
+			cells[i], spots[i] = cell, spot((x-floor)&o.mask)<<38|rest|spot(cell+symOrigin)
 		}
 	}
 	for size := range 16 {
@@ -61,9 +70,9 @@ func (a *atlas) draw(t *gridTwin) {
 	}
 }
 
-// symbol returns the symbol of x, which lies at s while base lies at from, and from bit 32 its field.
-func (s spot) symbol(x, base uint32, from spot) spot {
-	both := (s - from&0xffff + symOrigin) &^ (spotFar - 1<<16)
+// symbol returns the symbol of x, which lies at s, and from bit 32 its field.
+func (s spot) symbol(x, base uint64, baseCell uint16) spot {
+	both := (s - spot(baseCell)) &^ (spotFar - 1<<16)
 	if uint32(both) >= symSame {
 		both = symEscape
 	}
@@ -74,14 +83,14 @@ func (s spot) symbol(x, base uint32, from spot) spot {
 }
 
 // symbolise is the twin's function of that name, for a chunk that has a base.
-// Like the loops below, it takes four values a round to save bounds checks.
+// Like the loops below, it takes several values a round to save bounds checks.
 func (a *atlas) symbolise(fields []uint32, syms, xs, bases []byte) {
 	for i := 0; i < len(fields)-3; i += 4 {
 		x, b, out := xs[2*i:2*i+8:2*i+8], bases[2*i:2*i+8:2*i+8], syms[2*i:2*i+8:2*i+8]
 		one := func(k int) uint32 {
-			x, base := uint32(le.Uint16(x[2*k:])), uint32(le.Uint16(b[2*k:]))
-			both := a.spots[x].symbol(x, base, a.spots[base])
-			le.PutUint16(out[2*k:], uint16(both)|a.classes[base>>7])
+			x, base := uint64(le.Uint16(x[2*k:])), uint64(le.Uint16(b[2*k:]))
+			both := a.spots[x].symbol(x, base, a.cells[base])
+			le.PutUint16(out[2*k:], uint16(both)|uint16(a.classes[base])<<8)
 			return uint32(both >> 32)
 		}
 		fields[i] = one(0)
@@ -95,7 +104,7 @@ func (a *atlas) symboliseAlone(fields []uint32, syms, xs []byte) {
 	for i := 0; i < len(fields)-3; i += 4 {
 		x, out := xs[2*i:2*i+8:2*i+8], syms[2*i:2*i+8:2*i+8]
 		one := func(k int) uint32 {
-			x := uint32(le.Uint16(x[2*k:]))
+			x := uint64(le.Uint16(x[2*k:]))
 			both := a.spots[x].symbol(x, 0, 0)
 			le.PutUint16(out[2*k:], uint16(both))
 			return uint32(both >> 32)
@@ -107,13 +116,29 @@ func (a *atlas) symboliseAlone(fields []uint32, syms, xs []byte) {
 	}
 }
 
+// classify is the grid's method of that name, eight values a round.
+func (a *atlas) classify(dst, bases []byte) {
+	for i := 0; i < len(dst)-7; i += 8 {
+		out, b := dst[i:i+8:i+8], bases[2*i:2*i+16:2*i+16]
+		one := func(k int) byte { return a.classes[le.Uint16(b[2*k:])] }
+		out[0] = one(0)
+		out[1] = one(1)
+		out[2] = one(2)
+		out[3] = one(3)
+		out[4] = one(4)
+		out[5] = one(5)
+		out[6] = one(6)
+		out[7] = one(7)
+	}
+}
+
 // findCells is the twin's method of that name, for a chunk that has a base.
 func (a *atlas) findCells(starts []start, syms, bases []byte) {
 	for i := 0; i < len(starts)-3; i += 4 {
 		in, b := syms[i:i+4:i+4], bases[2*i:2*i+8:2*i+8]
 		one := func(k int) start {
 			base, sym := le.Uint16(b[2*k:]), uint16(in[k])
-			s := a.starts[uint16(a.spots[base])+sym]
+			s := a.starts[a.cells[base]+sym]
 			if sym >= symSame {
 				s = start(base)
 			}

@@ -106,7 +106,7 @@ func (c *Coder) decodeDense(dst []byte, t Type, in cursor, base []byte) error {
 		if layout != flat {
 			c.terrain.classes(syms, i, 1)
 		} else if g.last > 0 {
-			g.classify(v, syms, from)
+			c.classify(g, syms, from)
 		}
 		if err := c.decoder.read(v, syms); err != nil {
 			return err

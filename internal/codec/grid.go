@@ -82,6 +82,15 @@ func (c *Coder) join(g grid, dst, syms, raw []byte, pos int, base []byte) int {
 	return pos
 }
 
+// classify is g.classify, by the atlas if there is one.
+func (c *Coder) classify(g grid, dst, base []byte) {
+	if c.twin.atlas.serves(g, len(dst)) {
+		c.twin.atlas.classify(dst, base)
+	} else {
+		g.classify(c.simd(), dst, base)
+	}
+}
+
 // classify writes the class of each of base's first values to dst.
 func (g grid) classify(v simd, dst, base []byte) {
 	done := v.classify(g, dst, base)

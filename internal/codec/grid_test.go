@@ -87,7 +87,7 @@ func checkGrid(t *testing.T, p coders, g grid, x, base []byte) {
 			block := make([]byte, min(blockLen, n-first))
 			from, to := first*size, (first+len(block))*size
 			if base != nil {
-				g.classify(c.simd(), block, base[from:to])
+				c.classify(g, block, base[from:to])
 			}
 			for i, class := range block {
 				if block[i] = syms[2*(first+i)]; class != syms[2*(first+i)+1] {

@@ -21,8 +21,8 @@ var laneCounts = [4]struct{ lanes, from int }{{1, 0}, {4, 1 << 10}, {vectorLanes
 
 // A symbolEncoder turns symbols into a section of a payload.
 type symbolEncoder struct {
-	table  [maxClasses * 256]uint32 // frequency<<16 | first slot
-	steps  [maxClasses * 256]step   // the same, for portable code
+	steps  [maxClasses * 256]step   // for portable code
+	table  [maxClasses * 256]uint32 // for kernels: frequency<<16 | first slot
 	states [maxLanes]uint32
 	head   []byte
 }
@@ -100,9 +100,9 @@ func (e *symbolEncoder) put(buf []byte, first, end, at, lanes, scale int) int {
 		}
 		end--
 		s, state := &e.steps[le.Uint16(buf[2*end:])%(maxClasses*256)], &e.states[end&(lanes-1)&(maxLanes-1)]
-		x := *state
+		x := uint64(*state)
 		le.PutUint16(buf[at-2:at:at], uint16(x))
-		if x >= s.limit {
+		if uint32(x) >= s.limit {
 			x, at = x>>16, at-2
 		}
 		*state = s.code(x, uint(scale))
@@ -110,8 +110,8 @@ func (e *symbolEncoder) put(buf []byte, first, end, at, lanes, scale int) int {
 	return at
 }
 
-func (s *step) code(x uint32, scale uint) uint32 {
-	return x + uint32(s.first) + uint32(uint64(x)*s.inverse>>((31+scale)%64))*uint32(s.others)
+func (s *step) code(x uint64, scale uint) uint32 {
+	return uint32(x + uint64(s.first) + x*s.inverse>>((31+scale)%64)*uint64(s.others))
 }
 
 // Portable code takes a long stream in groups of lanes. With arrays for slices
@@ -123,11 +123,11 @@ type groupWords = [2 * groupLen]byte
 // putGroup is put for a group. It returns how many bytes it wrote at the end of words.
 func (e *symbolEncoder) putGroup(states *[groupLen]uint32, syms, words *groupWords) int {
 	_, _, _, _ = e.steps[0], states[0], syms[0], words[0] // one check for nil each, outside the loop
-	at := uint(len(words) - 2)
+	at := len(words) - 2
 	one := func(i int) {
-		s, x := &e.steps[(uint(syms[2*i])|uint(syms[2*i+1])<<8)%(maxClasses*256)], states[i]
+		s, x := &e.steps[(uint(syms[2*i])|uint(syms[2*i+1])<<8)%(maxClasses*256)], uint64(states[i])
 		words[at&62], words[at&62+1] = byte(x), byte(x>>8)
-		if x >= s.limit {
+		if uint32(x) >= s.limit {
 			x, at = x>>16, at-2
 		}
 		states[i] = s.code(x, maxScale)
@@ -138,7 +138,7 @@ func (e *symbolEncoder) putGroup(states *[groupLen]uint32, syms, words *groupWor
 		one(i + 1)
 		one(i)
 	}
-	return len(words) - 2 - int(at)
+	return len(words) - 2 - at
 }
 
 // A symbolDecoder reads a symbolEncoder's section, a block at a time.
@@ -226,13 +226,14 @@ func (d *symbolDecoder) get(syms, words []byte) int {
 // getGroup is get for a group.
 func (d *symbolDecoder) getGroup(states *[groupLen]uint32, syms *[groupLen]byte, words *groupWords) int {
 	_, _, _, _ = d.table[0], states[0], syms[0], words[0] // one check for nil each, outside the loop
-	var used uint32
+	var used uint64
 	one := func(i int) {
 		var x uint32
 		x, syms[i] = d.decode(states[i], syms[i], maxScale)
 		at := 2 * int(used%groupLen)
 		states[i] = refill(x, uint16(words[at])|uint16(words[at+1])<<8)
-		used += (x - stateLow) >> 31
+		_, low := bits.Sub64(uint64(x), stateLow, 0)
+		used, _ = bits.Add64(used, 0, low)
 	}
 	for i := 0; i < groupLen; i += 4 {
 		one(i)
