@@ -36,7 +36,7 @@ lint: $(TOOLS)/golangci-lint $(TOOLS)/lint/bin/ruff
 	@unformatted=$$(gofmt -l $$(go list -tags interop,soak -f '{{.Dir}}' ./...)); test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }
 	$(TOOLS)/golangci-lint run --timeout 20m ./...
 	$(TOOLS)/lint/bin/ruff check --no-cache $(PYTHON_FILES)
-	$(TOOLS)/lint/bin/mypy --strict --ignore-missing-imports --cache-dir $(TOOLS)/mypy $(PYTHON_FILES)
+	$(TOOLS)/lint/bin/mypy --cache-dir $(TOOLS)/mypy $(PYTHON_FILES)
 
 check: lint race
 

@@ -22,7 +22,7 @@ func TestCrashesWhileRebasing(t *testing.T) {
 	// Whenever it does finish, it must end as small as it does undisturbed.
 	run := inTurn(optimize, func(ctx context.Context, s *store.Store) error {
 		c, err := s.GC(ctx, store.GCOptions{})
-		if err == nil && len(c.Notes) == 0 && c.StoredBytes > int64(best)*101/100 {
+		if err == nil && len(c.Notes) == 0 && c.StoredBytes > best*101/100 {
 			err = fmt.Errorf("%d bytes are left, not %d", c.StoredBytes, best)
 		}
 		return err
