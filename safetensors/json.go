@@ -31,7 +31,7 @@ type source struct {
 
 func (s *source) Read(p []byte) (int, error) {
 	n, err := s.r.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
+	if err != nil && err != io.EOF {
 		s.err = err
 	}
 	return n, err
@@ -52,7 +52,7 @@ func (s *scanner) fail(err error) {
 // what names the document.
 func (s *scanner) finish(what string) error {
 	if s.err == nil {
-		if _, err := s.dec.ReadToken(); err != io.EOF {
+		if _, err := s.dec.ReadToken(); !errors.Is(err, io.EOF) {
 			s.fail(invalid("other bytes follow the JSON"))
 		}
 	}
