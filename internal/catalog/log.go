@@ -27,7 +27,7 @@ type Catalog struct {
 	backend backend.Backend
 
 	mu       sync.Mutex
-	seen     map[string]*Model // entries never change, so only newer ones are read again
+	seen     map[string]*Model // only a repair changes entries, so only newer ones are read again
 	cacheDir string
 	cacheLag int
 }
@@ -99,6 +99,11 @@ func (c *Catalog) Model(ctx context.Context, name string) (*Model, error) {
 		return nil, err
 	}
 	entries, err := c.entriesAfter(ctx, known)
+	// A repair has been at work, and what is known may rest on entries that it replaced.
+	if err == nil && known.Entries > 0 && slices.ContainsFunc(entries, func(e Entry) bool { return e.Op == OpLost }) {
+		known = emptyModel(name)
+		entries, err = c.entriesAfter(ctx, known)
+	}
 	if err != nil || len(entries)+known.Entries == 0 {
 		return known, err
 	}

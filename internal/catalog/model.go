@@ -21,7 +21,7 @@ const (
 	OpTag    Op = "tag"    // point Tags at Root
 	OpRemove Op = "remove" // remove Tags, and the versions in Roots with all of theirs
 	OpFence  Op = "fence"  // refuse any later entry under Claim, which gc is about to drop
-	OpLost   Op = "lost"   // do nothing, in place of an entry that could not be repaired
+	OpLost   Op = "lost"   // do nothing: in place of an entry that could not be repaired, or to end a repair
 )
 
 // An Entry is one step in a model's log.

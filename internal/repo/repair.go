@@ -170,7 +170,11 @@ func (p *repairer) fillGaps(name string, audit *catalog.Audit, records []orphan)
 		}
 		p.Files++
 	}
-	return nil
+	if len(audit.Gaps) == 0 {
+		return nil
+	}
+	// Whoever has the log cached reads only its end, and learns from this to start over.
+	return p.repo.Append(p.ctx, name, func(*catalog.Model) (*catalog.Entry, error) { return &catalog.Entry{Op: catalog.OpLost}, nil })
 }
 
 // mendRecords gives every version a readable record, and deletes damaged ones that none has.
