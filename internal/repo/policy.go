@@ -42,12 +42,17 @@ func chainWork(chain []index.Copy) (work int) {
 }
 
 // depthCharge returns the bits per value that a base's chain adds to its cost.
-// Sparse deltas pay nothing: skipping keeps their chains short.
+// Sparse deltas pay nothing: skipping keeps their chains short, and of steps that
+// a sketch cannot tell apart the newest is the closest. But a copy in another
+// dtype loses a tie with its original.
 func depthCharge(cost float64, chain []index.Copy) float64 {
-	if cost < 0.5 {
-		return 0
+	switch {
+	case cost >= 0.5:
+		return 0.06 * float64(chainWork(chain)) / denseWork
+	case len(chain) > 1 && chain[0].Type != chain[1].Type:
+		return 1e-6
 	}
-	return 0.06 * float64(chainWork(chain)) / denseWork
+	return 0
 }
 
 // skip decides how far back a new delta should reach. It took stored bytes
