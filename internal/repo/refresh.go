@@ -30,7 +30,21 @@ func (r *Repo) indexPlaces(storeID string) (places []string) {
 	if f, ok := r.backend.(*backend.Folder); ok && !f.Networked() {
 		places = append(places, filepath.Join(f.Dir(), "index.db"))
 	}
-	return append(places, userdir.Cache("indexes", r.cacheName(storeID)+".db"), inTempDir)
+	cached := userdir.Cache("indexes", r.cacheName(storeID))
+	return append(places, cached+hostSuffix(cached, (*backend.Folder).Networked)+".db", inTempDir)
+}
+
+// hostSuffix keeps hosts from sharing the file at path, as those of a cluster
+// would in a home folder. It is empty on a local disk.
+func hostSuffix(path string, networked func(*backend.Folder) bool) string {
+	for _, err := os.Stat(path); err != nil && path != filepath.Dir(path); _, err = os.Stat(path) {
+		path = filepath.Dir(path)
+	}
+	if !networked(backend.NewFolder(path)) {
+		return ""
+	}
+	host, _ := os.Hostname()
+	return "." + merkle.Sum([]byte(host)).Short()
 }
 
 func (r *Repo) cacheName(storeID string) string {
