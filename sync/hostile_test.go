@@ -312,3 +312,11 @@ func TestPinnedRootIsHeldTo(t *testing.T) {
 	}
 	s.wantUntouched()
 }
+
+func TestRepeatedIDsCannotFillMemory(t *testing.T) {
+	blob := make([]byte, 1<<20)
+	reply, err := blobsOf(make([]merkle.ID, 1000), func(merkle.ID) ([]byte, error) { return blob, nil })
+	if !errors.Is(err, store.ErrCorrupt) || len(reply.Blobs)*len(blob) > wire.MaxMessage {
+		t.Errorf("%d blobs: %v", len(reply.Blobs), err)
+	}
+}

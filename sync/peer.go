@@ -99,16 +99,26 @@ func (p *peer) likelyBases(ctx context.Context, m *catalog.Model, first merkle.I
 	return roots, err
 }
 
-func (p *peer) nodes(_ context.Context, req idList) (reply blobList, err error) {
-	size := 0
-	for _, id := range req.IDs {
+func (p *peer) nodes(_ context.Context, req idList) (blobList, error) {
+	return blobsOf(req.IDs, func(id merkle.ID) ([]byte, error) {
 		n, err := p.src.Node(id)
+		if err != nil {
+			return nil, err
+		}
+		return n.Encode(), nil
+	})
+}
+
+// blobsOf gives up once the reply outgrows a message: a short request may repeat one ID millions of times.
+func blobsOf(ids []merkle.ID, encode func(merkle.ID) ([]byte, error)) (reply blobList, err error) {
+	size := 0
+	for _, id := range ids {
+		blob, err := encode(id)
 		if err != nil {
 			return reply, err
 		}
-		blob := n.Encode()
 		if size += len(blob); size > wire.MaxMessage {
-			return reply, wire.Violation("it asks for more nodes than a message holds")
+			return reply, wire.Violation("it asks for more than a message holds")
 		}
 		reply.Blobs = append(reply.Blobs, blob)
 	}

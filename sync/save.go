@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"mstore/internal/backend"
 	"mstore/internal/fault"
@@ -81,7 +82,7 @@ type saver struct {
 
 func (s *saver) save(ctx context.Context, dir string, versions []*store.Version, opts SaveOptions) (*Report, error) {
 	var all source.Union
-	for _, v := range append(opts.Since, versions...) {
+	for _, v := range slices.Concat(opts.Since, versions) {
 		all = append(all, repo.Unwrap(v).Source)
 	}
 	held := source.NewSubset(all)

@@ -167,16 +167,14 @@ func saving(t *merkle.Tensor, bits float64) int64 {
 	return int64(max(0, min(values*bits/8, float64(t.Size))))
 }
 
-func (p *peer) sketches(_ context.Context, req idList) (reply blobList, err error) {
-	reply.Blobs = make([][]byte, len(req.IDs))
-	for i, id := range req.IDs {
-		if s, err := p.src.Sketch(id); err != nil {
-			return reply, err
-		} else if s != nil {
-			reply.Blobs[i] = s.Encode()
+func (p *peer) sketches(_ context.Context, req idList) (blobList, error) {
+	return blobsOf(req.IDs, func(id merkle.ID) ([]byte, error) {
+		s, err := p.src.Sketch(id)
+		if s == nil {
+			return nil, err
 		}
-	}
-	return reply, nil
+		return s.Encode(), err
+	})
 }
 
 // match has the receiver look for relatives of the sender's tensors.
