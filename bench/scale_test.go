@@ -32,28 +32,27 @@ func median(times []float64) float64 { return slices.Sorted(slices.Values(times)
 // growth reports how much longer three small commands take once grow has made a store ten times as large.
 func growth(b *testing.B, size int, grow func(s *store.Store, from, to int)) {
 	s, files, here := newStore(b), b.TempDir(), filepath.Join(b.TempDir(), "here")
-	far, seed := (*repo.Repo)(s).Location(), uint64(1<<40)
-	measure := func() map[string]float64 {
-		times := map[string][]float64{}
-		for range 41 {
-			seed++
-			must(0, modeltest.New(seed, 1, 4).Save(files, "BF16"))
-			mstore(b, "--store", here, "add", files, "m0")
+	stores := [2]string{filepath.Join(b.TempDir(), "small"), (*repo.Repo)(s).Location()}
+	grow(s, 0, size/10)
+	must(0, os.CopyFS(stores[0], os.DirFS(stores[1])))
+	grow(s, size/10, size)
+	// The two take turns, so that a slow minute of the machine hits both.
+	times := [2]map[string][]float64{{}, {}}
+	for seed := range uint64(41) {
+		must(0, modeltest.New(1<<40+seed, 1, 4).Save(files, "BF16"))
+		mstore(b, "--store", here, "add", files, "m0")
+		for i, far := range stores {
 			for _, args := range [][]string{{"add", files, "m0", "--store", far}, {"ls", "--store", far}, {"push", far, "m0", "--store", here}} {
 				took, _ := mstore(b, args...)
-				times[args[0]] = append(times[args[0]], took)
+				times[i][args[0]] = append(times[i][args[0]], took)
 			}
 		}
-		return map[string]float64{"add": median(times["add"]), "ls": median(times["ls"]), "push": median(times["push"])}
 	}
-	grow(s, 0, size/10)
-	small := measure()
-	grow(s, size/10, size)
-	for command, took := range measure() {
-		b.ReportMetric(took/small[command], command+"-ratio")
-		b.ReportMetric(1000*took, command+"-ms")
+	for command, large := range times[1] {
+		b.ReportMetric(median(large)/median(times[0][command]), command+"-ratio")
+		b.ReportMetric(1000*median(large), command+"-ms")
 	}
-	b.ReportMetric(float64(must(os.Stat(filepath.Join(far, "index.db"))).Size())/float64(size), "index-B/each")
+	b.ReportMetric(float64(must(os.Stat(filepath.Join(stores[1], "index.db"))).Size())/float64(size), "index-B/each")
 }
 
 // BenchmarkVersions goes from 1,000 versions to 10,000, of one model and of a hundred.
