@@ -75,7 +75,7 @@ func (b *S3) explain(name string, err error) error {
 	if err == nil || errors.Is(err, context.Canceled) {
 		return err
 	}
-	url := "s3://" + b.bucket + "/" + b.prefix + name
+	url := b.url(name)
 	var api smithy.APIError
 	var response *awshttp.ResponseError
 	var network *net.OpError
@@ -102,7 +102,7 @@ func (b *S3) explain(name string, err error) error {
 			return fault.WithHint(fault.Errorf(fault.ErrDenied, "%w", err), "check the AWS credentials, and that they may list, read and write the prefix")
 		case status == http.StatusMovedPermanently:
 			return fault.WithHint(err, "set AWS_REGION to the bucket's region")
-		case status >= http.StatusInternalServerError:
+		case status >= http.StatusInternalServerError || status == http.StatusTooManyRequests:
 			return fault.Errorf(fault.ErrUnreachable, "%w", err)
 		}
 		return err
@@ -117,17 +117,32 @@ func (b *S3) get(ctx context.Context, name string, byteRange *string, read func(
 			return nil, backoff.Permanent(b.explain(name, err))
 		}
 		defer out.Body.Close()
-		return out, read(aws.ToInt64(out.ContentLength), out.Body)
+		if out.ContentLength != nil {
+			return out, read(*out.ContentLength, out.Body)
+		}
+		// A proxy may send no length, which must not pass for an empty, and so damaged, file.
+		data, err := io.ReadAll(io.LimitReader(out.Body, MaxSmallFile+1))
+		if err != nil {
+			return out, b.brokeOff(name, err)
+		}
+		return out, read(int64(len(data)), bytes.NewReader(data))
 	}, backoff.WithMaxTries(s3Attempts))
 	return err
 }
 
 func (b *S3) fill(name string, p []byte, body io.Reader) error {
 	if _, err := io.ReadFull(body, p); err != nil {
-		return fault.Errorf(fault.ErrUnreachable, "s3://%s/%s%s broke off: %v", b.bucket, b.prefix, name, err)
+		return b.brokeOff(name, err)
 	}
 	return nil
 }
+
+// brokeOff does not wrap the cause, or a caller might take it for the end of the file.
+func (b *S3) brokeOff(name string, cause error) error {
+	return fault.Errorf(fault.ErrUnreachable, "%s broke off: %v", b.url(name), cause)
+}
+
+func (b *S3) url(name string) string { return "s3://" + b.bucket + "/" + b.prefix + name }
 
 // ReadAt implements [Backend].
 func (b *S3) ReadAt(ctx context.Context, name string, p []byte, offset int64) error {
@@ -135,7 +150,9 @@ func (b *S3) ReadAt(ctx context.Context, name string, p []byte, offset int64) er
 		return nil
 	}
 	return b.get(ctx, name, aws.String(fmt.Sprintf("bytes=%d-%d", offset, offset+int64(len(p))-1)), func(size int64, body io.Reader) error {
-		if size != int64(len(p)) {
+		if size > int64(len(p)) { // the fault is the server's, and the file may be sound
+			return backoff.Permanent(fault.WithHint(fmt.Errorf("%s: the server ignores requests for a range", b.url(name)), "check AWS_ENDPOINT_URL, and any proxy"))
+		} else if size < int64(len(p)) {
 			return backoff.Permanent(&fs.PathError{Op: "read", Path: name, Err: io.ErrUnexpectedEOF})
 		}
 		return b.fill(name, p, body)

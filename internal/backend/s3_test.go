@@ -1,0 +1,69 @@
+package backend
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"sync/atomic"
+	"testing"
+
+	"mstore/internal/link"
+)
+
+// s3Behind returns a backend whose every request is answered by h.
+func s3Behind(t *testing.T, h http.HandlerFunc) *S3 {
+	server := httptest.NewServer(h)
+	t.Cleanup(server.Close)
+	for name, value := range map[string]string{
+		"AWS_ENDPOINT_URL": server.URL, "AWS_ENDPOINT_URL_S3": server.URL, "AWS_EC2_METADATA_DISABLED": "true",
+		"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test",
+		"AWS_PROFILE": "", "AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
+	} {
+		t.Setenv(name, value)
+	}
+	b, err := NewS3(t.Context(), "s3://bucket/prefix", link.Dialer{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return b
+}
+
+func TestS3ReadsRepliesWithNoLength(t *testing.T) {
+	b := s3Behind(t, func(w http.ResponseWriter, _ *http.Request) {
+		_ = http.NewResponseController(w).Flush()
+		_, _ = io.WriteString(w, "whole")
+	})
+	if data, err := b.ReadAll(t.Context(), "file"); err != nil || string(data) != "whole" {
+		t.Errorf("ReadAll gives %q, %v", data, err)
+	}
+	p := make([]byte, 6)
+	if err := b.ReadAt(t.Context(), "file", p[:5], 0); err != nil || string(p[:5]) != "whole" {
+		t.Errorf("ReadAt gives %q, %v", p, err)
+	}
+	if err := b.ReadAt(t.Context(), "file", p, 0); !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("reading past the end gives %v", err)
+	}
+}
+
+// A file that seems cut short would be marked as damaged.
+func TestS3IgnoredRangeIsNoDamage(t *testing.T) {
+	b := s3Behind(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "whole") })
+	if err := b.ReadAt(t.Context(), "file", make([]byte, 2), 1); err == nil || errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("reading gives %v", err)
+	}
+}
+
+func TestS3OutlastsThrottling(t *testing.T) {
+	var requests atomic.Int64
+	b := s3Behind(t, func(w http.ResponseWriter, _ *http.Request) {
+		if requests.Add(1) == 1 {
+			w.WriteHeader(http.StatusTooManyRequests)
+			_, _ = io.WriteString(w, "<Error><Code>RateLimited</Code></Error>")
+		}
+	})
+	if err := Put(t.Context(), b, "file", []byte("data")); err != nil || requests.Load() != 2 {
+		t.Errorf("after %d requests: %v", requests.Load(), err)
+	}
+}
