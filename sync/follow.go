@@ -38,6 +38,9 @@ func (r *Remote) Follow(ctx context.Context, ref, dir string, opts FollowOptions
 	if _, err := catalog.ParseTarget(ref); err != nil {
 		return err
 	}
+	if opts.Keep < 0 {
+		return fault.Errorf(fault.ErrUsage, "the number of versions to keep cannot be negative")
+	}
 	opts.Atomic = true
 	pause := backoff.NewExponentialBackOff()
 	pause.MaxInterval = 15 * time.Second
