@@ -5,7 +5,6 @@ package hub
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
@@ -20,8 +19,8 @@ import (
 	"mstore/internal/link"
 )
 
-// DefaultEndpoint is the public Hub.
-const DefaultEndpoint = "https://huggingface.co"
+// defaultEndpoint is the public Hub.
+const defaultEndpoint = "https://huggingface.co"
 
 const (
 	tries         = 8 // about 30 s in all
@@ -33,7 +32,7 @@ const (
 
 // Options say which hub to use, and how.
 type Options struct {
-	Endpoint string // empty for DefaultEndpoint
+	Endpoint string // empty for the public Hub
 	Token    string
 	Via      link.Dialer
 	Waiting  func(why string) // if set, is told of each pause for a rate limit
@@ -57,16 +56,13 @@ type Client struct {
 
 // NewClient checks the endpoint's form, and contacts nobody.
 func NewClient(opts Options) (*Client, error) {
-	endpoint := cmp.Or(strings.TrimRight(strings.TrimSpace(opts.Endpoint), "/"), DefaultEndpoint)
+	endpoint := cmp.Or(strings.TrimRight(strings.TrimSpace(opts.Endpoint), "/"), defaultEndpoint)
 	u, err := url.Parse(endpoint)
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || strings.ContainsAny(endpoint, "?#") {
 		err := fault.Errorf(fault.ErrUsage, "the hub's address %q is not an http:// or https:// URL", withoutSecrets(endpoint))
 		return nil, fault.WithHint(err, "check HF_ENDPOINT")
 	}
-	transport := &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: opts.Via.Watched, TLSClientConfig: &tls.Config{RootCAs: opts.Via.RootCAs},
-		MaxIdleConnsPerHost: idlePerServer, IdleConnTimeout: 30 * time.Second, ReadBufferSize: 64 << 10,
-	}
+	transport := opts.Via.Transport(opts.Via.Watched, idlePerServer)
 	auth := authorizer{transport, originOf(u), opts.Token, u.User}
 	u.User = nil
 	buffers := make(chan []byte, stripeBudget)
@@ -125,7 +121,7 @@ func broken(err error) error {
 	if urlErr := (*url.Error)(nil); errors.As(err, &urlErr) {
 		err = urlErr.Err
 	}
-	if untrusted := (*tls.CertificateVerificationError)(nil); errors.As(err, &untrusted) || errors.Is(err, http.ErrSchemeMismatch) {
+	if link.FailedTLS(err) {
 		return fault.WithHint(fault.Errorf(fault.ErrUnreachable, "%w", err), "check HF_ENDPOINT; for a private CA, give its certificate with --ca-file")
 	}
 	return passing{fault.Errorf(fault.ErrUnreachable, "%w", err)}

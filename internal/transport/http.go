@@ -3,7 +3,6 @@ package transport
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -36,13 +35,10 @@ type httpTransport struct {
 
 // HTTP reaches the server at base, through the proxy that the environment names.
 func HTTP(base, token string, via link.Dialer) Transport {
+	transport := via.Transport(via.Dial, connections)
+	transport.DisableCompression, transport.WriteBufferSize = true, 64<<10
 	return &httpTransport{url: strings.TrimSuffix(base, "/"), token: token, client: &http.Client{
-		// With a dialer of its own the client keeps to HTTP/1.1, so that streams get a connection each.
-		Transport: &http.Transport{
-			Proxy: http.ProxyFromEnvironment, DialContext: via.Dial, TLSClientConfig: &tls.Config{RootCAs: via.RootCAs},
-			MaxIdleConnsPerHost: connections, IdleConnTimeout: 30 * time.Second, DisableCompression: true,
-			ReadBufferSize: 64 << 10, WriteBufferSize: 64 << 10,
-		},
+		Transport:     transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 }
@@ -102,7 +98,7 @@ func (t *httpTransport) RoundTrip(ctx context.Context, op string, request func(i
 func (t *httpTransport) send(req *http.Request) (*http.Response, error) {
 	response, err := t.client.Do(req)
 	if urlErr := (*url.Error)(nil); errors.As(err, &urlErr) {
-		if untrusted := (*tls.CertificateVerificationError)(nil); errors.As(err, &untrusted) || errors.Is(err, http.ErrSchemeMismatch) {
+		if link.FailedTLS(err) {
 			err := fault.Errorf(fault.ErrUnreachable, "%w", urlErr.Err)
 			return nil, fault.WithHint(err, "check the URL; for a private CA, give its certificate with --ca-file")
 		}
