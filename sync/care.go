@@ -18,8 +18,6 @@ var (
 	opUsage  = op[listRequest, *store.Usage]{"usage", mayRead, (*peer).diskUsage}
 )
 
-func careOps() []routed { return []routed{opVerify, opScrub, opRemove, opPrune, opGC, opUsage} }
-
 type verifyRequest struct {
 	Ref string `cbor:"1,keyasint,omitempty"`
 }
@@ -44,27 +42,27 @@ type gcRequest struct {
 }
 
 func (p *peer) verifyOnly(ctx context.Context, req verifyRequest) (*store.Verdict, error) {
-	return (*store.Store)(p.repo).Verify(ctx, req.Ref, store.VerifyOptions{ReadOnly: true})
+	return p.store().Verify(ctx, req.Ref, store.VerifyOptions{ReadOnly: true})
 }
 
 func (p *peer) verifyAndMark(ctx context.Context, req verifyRequest) (*store.Verdict, error) {
-	return (*store.Store)(p.repo).Verify(ctx, req.Ref, store.VerifyOptions{})
+	return p.store().Verify(ctx, req.Ref, store.VerifyOptions{})
 }
 
 func (p *peer) remove(ctx context.Context, req removeRequest) (*store.Removed, error) {
-	return (*store.Store)(p.repo).Remove(ctx, req.Refs, store.RemoveOptions{All: req.All, DryRun: req.DryRun})
+	return p.store().Remove(ctx, req.Refs, store.RemoveOptions{All: req.All, DryRun: req.DryRun})
 }
 
 func (p *peer) prune(ctx context.Context, req pruneRequest) (*store.Removed, error) {
-	return (*store.Store)(p.repo).Prune(ctx, req.Name, store.PruneOptions{KeepLast: req.KeepLast, KeepEvery: req.KeepEvery, KeepBest: req.KeepBest, DryRun: req.DryRun})
+	return p.store().Prune(ctx, req.Name, store.PruneOptions{KeepLast: req.KeepLast, KeepEvery: req.KeepEvery, KeepBest: req.KeepBest, DryRun: req.DryRun})
 }
 
 func (p *peer) gc(ctx context.Context, req gcRequest) (*store.Collected, error) {
-	return (*store.Store)(p.repo).GC(ctx, store.GCOptions{DryRun: req.DryRun, Unfinished: req.Unfinished})
+	return p.store().GC(ctx, store.GCOptions{DryRun: req.DryRun, Unfinished: req.Unfinished})
 }
 
 func (p *peer) diskUsage(ctx context.Context, req listRequest) (*store.Usage, error) {
-	return (*store.Store)(p.repo).Usage(ctx, req.Name)
+	return p.store().Usage(ctx, req.Name)
 }
 
 // Verify is [store.Store.Verify] on the remote. With only the right to read, it marks no damage.
@@ -114,7 +112,7 @@ func (r *Remote) asStore(ctx context.Context) (*store.Store, error) {
 	if p == nil {
 		return nil, err
 	}
-	return (*store.Store)(p.repo), err
+	return p.store(), err
 }
 
 // answered guards against a reply of null.

@@ -56,9 +56,10 @@ type routed interface{ route() (string, route) }
 
 func routes() map[string]route {
 	all := map[string]route{opSend: {mayRead, (*peer).serveSend}, opReceive: {mayWrite, (*peer).serveReceive}}
-	for _, o := range append([]routed{
+	for _, o := range []routed{
 		opResolve, opGreet, opOffer, opWait, opNodes, opHolds, opSurvey, opSketches, opMatch, opMeasure, opCommit, opModels, opVersions,
-	}, careOps()...) {
+		opVerify, opScrub, opRemove, opPrune, opGC, opUsage,
+	} {
 		name, r := o.route()
 		all[name] = r
 	}
@@ -83,10 +84,7 @@ func handler(open func(context.Context) (*peer, error)) wire.Handler {
 
 func (o op[Request, Reply]) route() (string, route) {
 	return o.name, route{o.access, func(p *peer, ctx context.Context, r *wire.Reader, w *wire.Writer) error {
-		req, err := wire.Receive[Request](r)
-		if err == nil {
-			err = r.Drain()
-		}
+		req, err := receiveOnly[Request](r)
 		if err != nil {
 			return err
 		}
@@ -98,11 +96,17 @@ func (o op[Request, Reply]) route() (string, route) {
 	}}
 }
 
-func (p *peer) serveSend(ctx context.Context, r *wire.Reader, w *wire.Writer) error {
-	req, err := wire.Receive[sendRequest](r)
-	if err == nil {
-		err = r.Drain()
+// receiveOnly reads a run that has one message.
+func receiveOnly[T any](r *wire.Reader) (T, error) {
+	v, err := wire.Receive[T](r)
+	if err != nil {
+		return v, err
 	}
+	return v, r.Drain()
+}
+
+func (p *peer) serveSend(ctx context.Context, r *wire.Reader, w *wire.Writer) error {
+	req, err := receiveOnly[sendRequest](r)
 	if err != nil {
 		return err
 	}

@@ -34,6 +34,8 @@ func storePeer(ctx context.Context, r *repo.Repo, pool source.Pool) *peer {
 	return &peer{src: view, view: view, repo: r, pool: pool}
 }
 
+func (p *peer) store() *store.Store { return (*store.Store)(p.repo) }
+
 // maxRoots bounds the versions that a receiver names as possible bases.
 const maxRoots = 32
 
@@ -182,11 +184,11 @@ func (p *peer) nameOf(ctx context.Context, set, name string, first merkle.ID) st
 }
 
 func (p *peer) models(ctx context.Context, _ none) ([]store.Model, error) {
-	return (*store.Store)(p.repo).Models(ctx)
+	return p.store().Models(ctx)
 }
 
 func (p *peer) versions(ctx context.Context, req listRequest) ([]store.Info, error) {
-	return (*store.Store)(p.repo).Versions(ctx, req.Name)
+	return p.store().Versions(ctx, req.Name)
 }
 
 // sameLength guards against a reply with too few or too many answers.

@@ -11,10 +11,12 @@ import (
 
 	"mstore/internal/fault"
 	"mstore/internal/httpd"
+	"mstore/internal/hubd"
 	"mstore/internal/link"
 	"mstore/internal/repo"
 	"mstore/internal/source"
 	"mstore/internal/transport"
+	"mstore/internal/web"
 	"mstore/internal/wire"
 	"mstore/internal/work"
 	"mstore/store"
@@ -64,9 +66,13 @@ func (s *Server) Serve(ctx context.Context) error {
 	mux.HandleFunc("GET /healthz", s.health)
 	mux.Handle("GET /metrics", s.guard.Read(observer.Metrics()))
 	s.routeSync(ctx, mux)
-	stopPages := s.routeWeb(mux)
-	defer stopPages()
-	s.routeHub(mux)
+	site := web.New(s.store)
+	defer site.Close()
+	for pattern, page := range site.Routes() {
+		mux.Handle(pattern, s.guard.Read(page))
+	}
+	// The Hub's paths begin with a model's name, so it takes all that no other route does.
+	mux.Handle("/", s.guard.Read(hubd.Handler((*repo.Repo)(s.store))))
 	return httpd.Run(ctx, s.listener, observer.Observe(mux), s.log)
 }
 
