@@ -19,7 +19,7 @@ func (t *Target) Fill(src source.Source, chunks []merkle.Chunk, progress work.Pr
 		id := chunks[i].ID
 		c, err := src.Read(s, id, s.Plain)
 		if s.Plain = c.Data; err != nil {
-			return fmt.Errorf("%q: %w", t.FileOf(id), err)
+			return fmt.Errorf("%q: %w", t.fileOf(id), err)
 		}
 		defer meter.Add(int64(len(c.Data)))
 		return t.Put(id, c.Data)

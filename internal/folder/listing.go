@@ -72,7 +72,7 @@ func (l *Listing) inspect(ctx context.Context, seen []string, opts ListOptions) 
 	}
 	l.damage = report.Damage
 	if !opts.AllowDamaged && !opts.Lenient {
-		if err := l.CheckUndamaged(); err != nil {
+		if err := l.checkUndamaged(); err != nil {
 			return err
 		}
 	}
@@ -150,8 +150,8 @@ func (l *Listing) Damage(name string) string {
 	return l.damage[i].Cause
 }
 
-// CheckUndamaged refuses a listing with damaged weight files.
-func (l *Listing) CheckUndamaged() error {
+// checkUndamaged refuses a listing with damaged weight files.
+func (l *Listing) checkUndamaged() error {
 	if len(l.damage) == 0 {
 		return nil
 	}

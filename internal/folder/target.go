@@ -191,8 +191,8 @@ func (t *Target) Wants(id merkle.ID) bool {
 	return p != nil && !p.done.Load()
 }
 
-// FileOf returns the path of a file that a wanted chunk is part of.
-func (t *Target) FileOf(id merkle.ID) string { return t.places[id].spots[0].Path }
+// fileOf returns the path of a file that a wanted chunk is part of.
+func (t *Target) fileOf(id merkle.ID) string { return t.places[id].spots[0].Path }
 
 // Put writes a chunk, which the caller has checked against its ID, wherever it
 // occurs. It is safe for concurrent use.
@@ -221,7 +221,7 @@ func (t *Target) Put(id merkle.ID, data []byte) error {
 // Finish moves the complete files into place, and returns their total size.
 func (t *Target) Finish() (written int64, err error) {
 	if left := t.Wanted(); len(left) > 0 {
-		return 0, fault.Errorf(fault.ErrCorrupt, "%q still lacks chunk %s", t.FileOf(left[0].ID), left[0].ID.Short())
+		return 0, fault.Errorf(fault.ErrCorrupt, "%q still lacks chunk %s", t.fileOf(left[0].ID), left[0].ID.Short())
 	}
 	// A crash must not trade a good file for an empty one, so what replaces
 	// something is synced before anything is removed.

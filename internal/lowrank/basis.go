@@ -56,7 +56,7 @@ func (c *Coder) useBasis(wire []byte) error {
 	for k := range b.gains {
 		b.gains[k] = int32(in.number(1, math.MaxInt32))
 	}
-	if in.bad || len(wire) > MaxBasis {
+	if in.bad || len(wire) > maxBasis {
 		return corrupt("bad basis header")
 	}
 	b.entries = resize(b.entries, b.rank*b.cols)

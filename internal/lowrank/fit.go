@@ -23,7 +23,7 @@ const (
 // SampleChunks names. It finds the rank, up to 128, by itself. It returns nil if
 // a basis would not pay, which for most tensors takes no longer than Probe.
 //
-// The basis is at most MaxBasis bytes, and the caller's to keep. Fit allocates
+// The basis is at most maxBasis bytes, and the caller's to keep. Fit allocates
 // ten bytes for each element of the sample, and does not hold on to them.
 func (c *Coder) Fit(cols int, sample []Pair) (basis []byte) {
 	verdict, how := probe(c.simd(), cols, sample)
@@ -50,7 +50,7 @@ func (c *Coder) Fit(cols int, sample []Pair) (basis []byte) {
 		return nil
 	}
 	b.how = how
-	if basis = b.marshal(&c.factors); len(basis) > MaxBasis {
+	if basis = b.marshal(&c.factors); len(basis) > maxBasis {
 		return nil
 	}
 	return basis

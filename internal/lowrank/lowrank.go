@@ -20,8 +20,8 @@ import (
 
 //go:generate go run ./gen -out kernels_amd64.s -stubs kernels_amd64.go -pkg lowrank
 
-// MaxBasis is the length of the longest basis.
-const MaxBasis = 8 << 20
+// maxBasis is the length of the longest basis.
+const maxBasis = 8 << 20
 
 // FitMemory is about what each chunk of a sample takes during Fit, with its base.
 const FitMemory = 16 * chunkLen

@@ -32,8 +32,8 @@ func (e *RemoteError) Is(target error) bool {
 	return target == kinds()[e.Kind]
 }
 
-// KindOf names the kind of err, or is empty.
-func KindOf(err error) string {
+// kindOf names the kind of err, or is empty.
+func kindOf(err error) string {
 	if errors.Is(err, ErrBroken) {
 		return kindBroken
 	}
@@ -47,7 +47,7 @@ func KindOf(err error) string {
 
 // Fail ends the run with an error.
 func (w *Writer) Fail(err error) error {
-	body, err := Encode(RemoteError{KindOf(err), err.Error(), fault.Hint(err)})
+	body, err := Encode(RemoteError{kindOf(err), err.Error(), fault.Hint(err)})
 	if err != nil {
 		return err
 	}

@@ -78,8 +78,8 @@ func TestErrorsKeepKindAndHint(t *testing.T) {
 		_ = Answer(t.Context(), func(context.Context, string, *Reader, *Writer) error {
 			return fault.WithHint(fault.Errorf(kind, "why"), "what next")
 		}, "op", strings.NewReader(""), &out)
-		if err := NewReader(&out).Drain(); KindOf(err) != name || err.Error() != "why" || fault.Hint(err) != "what next" {
-			t.Errorf("%s arrives as %q of kind %q", name, err, KindOf(err))
+		if err := NewReader(&out).Drain(); kindOf(err) != name || err.Error() != "why" || fault.Hint(err) != "what next" {
+			t.Errorf("%s arrives as %q of kind %q", name, err, kindOf(err))
 		}
 	}
 }
