@@ -21,9 +21,6 @@ type Model struct {
 	Updated      time.Time `json:"updated"`
 }
 
-// parallelReads hides the latency of a remote file system.
-const parallelReads = 16
-
 // Models lists the store's models by name.
 func (s *Store) Models(ctx context.Context) ([]Model, error) {
 	if err := s.repo().CheckIsStore(ctx); err != nil {
@@ -34,7 +31,7 @@ func (s *Store) Models(ctx context.Context) ([]Model, error) {
 		return nil, err
 	}
 	models := make([]Model, len(logs))
-	err = work.EachOn(ctx, parallelReads, len(logs), func(_ *struct{}, i int) error {
+	err = work.Requests(ctx, len(logs), func(i int) error {
 		read := func(m *catalog.Model) error {
 			record, err := s.repo().Catalog().Record(ctx, m.Version(m.Tags[catalog.Latest]))
 			if err == nil {
@@ -58,7 +55,7 @@ func (s *Store) Versions(ctx context.Context, name string) (infos []Info, err er
 	_, err = s.repo().WithModel(ctx, name, func(m *catalog.Model) error {
 		tags := m.TagsByRoot()
 		infos = make([]Info, len(m.Versions))
-		return work.EachOn(ctx, parallelReads, len(infos), func(_ *struct{}, i int) error {
+		return work.Requests(ctx, len(infos), func(i int) error {
 			record, err := s.repo().Catalog().Record(ctx, &m.Versions[len(infos)-1-i])
 			if err == nil {
 				infos[i] = infoOf(record, tags[record.Root])

@@ -39,10 +39,7 @@ func (s *Store) Optimize(ctx context.Context, opts OptimizeOptions) (*Optimized,
 	if err != nil {
 		return nil, err
 	}
-	if err := s.repo().CheckIsStore(ctx); err != nil {
-		return nil, err
-	}
-	if exists, err := s.repo().Exists(ctx); err != nil {
+	if exists, err := s.repo().ExistsOrIsEmpty(ctx); err != nil {
 		return nil, err
 	} else if !exists {
 		return &Optimized{}, nil

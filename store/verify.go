@@ -77,9 +77,9 @@ func (v *verifier) one(ref string) error {
 }
 
 func (v *verifier) store() error {
-	if err := v.repo.CheckIsStore(v.ctx); err != nil {
+	if exists, err := v.repo.ExistsOrIsEmpty(v.ctx); err != nil {
 		return err
-	} else if ok, _ := v.repo.Exists(v.ctx); !ok {
+	} else if !exists {
 		return fault.WithHint(fault.Errorf(ErrNotFound, "there is no store in %s", v.repo.Location()), "check --store and MSTORE_DIR")
 	}
 	scrubbed, err := v.repo.Scrub(v.ctx, v.progress)

@@ -45,7 +45,7 @@ func ReadSealed[T any](ctx context.Context, b Backend, name string) (v T, err er
 			return v, nil
 		}
 	}
-	return v, fault.WithHint(fault.Errorf(fault.ErrCorrupt, "the store's file %s is damaged", name), "run `mstore repair`")
+	return v, fault.Repairable("the store's file %s is damaged", name)
 }
 
 func unseal[T any](name string, data []byte) (v T, ok bool) {

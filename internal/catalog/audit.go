@@ -28,7 +28,7 @@ func (c *Catalog) Audit(ctx context.Context, name string) (*Audit, error) {
 		return nil, err
 	}
 	a, errs := &Audit{Log: make([]Entry, last), Gaps: map[int]error{}}, make([]error, last)
-	err = work.EachOn(ctx, parallelReads, last, func(_ *struct{}, i int) error {
+	err = work.Requests(ctx, last, func(i int) error {
 		if a.Log[i], errs[i] = c.entry(ctx, name, i+1); errors.Is(errs[i], fault.ErrCorrupt) {
 			a.Log[i] = Entry{Op: OpLost}
 			return nil

@@ -15,11 +15,8 @@ import (
 	"mstore/internal/work"
 )
 
-// LogDir is the backend folder that holds a folder of log entries for each name.
-const LogDir = "names"
-
-// parallelReads hides the latency of a remote backend.
-const parallelReads = 16
+// logDir is the backend folder that holds a folder of log entries for each name.
+const logDir = "names"
 
 // A Catalog reads and appends to the logs in a backend. It is safe for
 // concurrent use, and never modifies a Model that it has returned.
@@ -35,13 +32,13 @@ type Catalog struct {
 // New returns the catalog in b.
 func New(b backend.Backend) *Catalog { return &Catalog{backend: b, seen: map[string]*Model{}} }
 
-func logPath(name string) string { return LogDir + "/" + escape(name) }
+func logPath(name string) string { return logDir + "/" + escape(name) }
 
 func entryPath(name string, number int) string { return fmt.Sprintf("%s/%08d", logPath(name), number) }
 
 // Names returns every name that has a log, sorted. Some may have no versions left.
 func (c *Catalog) Names(ctx context.Context) (names []string, err error) {
-	infos, err := c.backend.List(ctx, LogDir)
+	infos, err := c.backend.List(ctx, logDir)
 	for _, info := range infos {
 		if name, ok := unescape(info.Name); ok {
 			names = append(names, name)
@@ -77,7 +74,7 @@ func (c *Catalog) Sample(ctx context.Context, near string, limit int) ([]*Model,
 
 func (c *Catalog) read(ctx context.Context, names []string, skipDamaged bool) ([]*Model, error) {
 	models := make([]*Model, len(names))
-	err := work.EachOn(ctx, parallelReads, len(names), func(_ *struct{}, i int) (err error) {
+	err := work.Requests(ctx, len(names), func(i int) (err error) {
 		if models[i], err = c.Model(ctx, names[i]); skipDamaged && errors.Is(err, fault.ErrCorrupt) {
 			return nil
 		}
@@ -136,7 +133,7 @@ func (c *Catalog) entriesAfter(ctx context.Context, m *Model) (entries []Entry, 
 	}
 	seen := m.Entries + len(entries)
 	rest := make([]Entry, max(0, last-seen))
-	err = work.EachOn(ctx, parallelReads, len(rest), func(_ *struct{}, i int) (err error) {
+	err = work.Requests(ctx, len(rest), func(i int) (err error) {
 		rest[i], err = c.entry(ctx, m.Name, seen+1+i)
 		return err
 	})
@@ -162,7 +159,7 @@ func (c *Catalog) length(ctx context.Context, name string) (last int, err error)
 func (c *Catalog) entry(ctx context.Context, name string, number int) (Entry, error) {
 	e, err := backend.ReadSealed[Entry](ctx, c.backend, entryPath(name, number))
 	if errors.Is(err, fs.ErrNotExist) {
-		err = fault.WithHint(fault.Errorf(fault.ErrCorrupt, "the store's file %s is missing", entryPath(name, number)), "run `mstore repair`")
+		err = fault.Repairable("the store's file %s is missing", entryPath(name, number))
 	}
 	return e, err
 }

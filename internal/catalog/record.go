@@ -92,7 +92,7 @@ func ParseRecordName(file string) (root merkle.ID, owner string, ok bool) {
 func (c *Catalog) Record(ctx context.Context, v *Version) (*Record, error) {
 	r, err := backend.ReadSealed[Record](ctx, c.backend, RecordDir+"/"+v.Record)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fault.WithHint(fault.Errorf(fault.ErrCorrupt, "the record of version %s is missing", v.Root.Short()), "run `mstore repair`")
+		return nil, fault.Repairable("the record of version %s is missing", v.Root.Short())
 	}
 	return &r, err
 }

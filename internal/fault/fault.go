@@ -31,6 +31,11 @@ func Errorf(kind error, format string, args ...any) error {
 	return &marked{error: fmt.Errorf(format, args...), kind: kind}
 }
 
+// Repairable is [Errorf] for damage to a store's own files, with the next step.
+func Repairable(format string, args ...any) error {
+	return WithHint(Errorf(ErrCorrupt, format, args...), "run `mstore repair`")
+}
+
 // WithHint attaches a next step to err, unless err is nil or already has one.
 func WithHint(err error, hint string) error {
 	if err == nil || hint == "" || Hint(err) != "" {

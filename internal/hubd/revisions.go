@@ -15,9 +15,6 @@ import (
 	"mstore/merkle"
 )
 
-// parallelReads hides the latency of a remote store.
-const parallelReads = 16
-
 func commitOf(root merkle.ID) string { return root.String()[:40] }
 
 // dateOf is the one form of date that every client reads.
@@ -71,7 +68,7 @@ func (c *call) root() (merkle.ID, error) {
 // records reads the records of versions, the last first.
 func (c *call) records(versions []catalog.Version) ([]*catalog.Record, error) {
 	records := make([]*catalog.Record, len(versions))
-	return records, work.EachOn(c.r.Context(), parallelReads, len(records), func(_ *struct{}, i int) (err error) {
+	return records, work.Requests(c.r.Context(), len(records), func(i int) (err error) {
 		records[i], err = c.repo.Catalog().Record(c.r.Context(), &versions[len(versions)-1-i])
 		return err
 	})

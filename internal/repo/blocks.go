@@ -121,8 +121,8 @@ func (c *blockCache) start(ctx context.Context, copied *index.Copy) (extents []e
 	return extents, blocks
 }
 
-// read fills p with a copy's bytes. If it reports false, the caller should read
-// just the copy, which also tells why if that cannot be done.
+// read fills p with a copy's bytes, checked against their checksum. If it reports false,
+// the caller should read just the copy, which also tells why if that cannot be done.
 func (c *blockCache) read(ctx context.Context, copied *index.Copy, p []byte) bool {
 	extents, blocks := c.start(ctx, copied)
 	for i, filled := 0, 0; filled < len(p); i++ {

@@ -54,7 +54,7 @@ func readFolder[T any](ctx context.Context, b backend.Backend, dir string) (map[
 	}
 	var mu sync.Mutex
 	files := map[string]T{}
-	return files, work.EachOn(ctx, parallelReads, len(names), func(_ *struct{}, i int) error {
+	return files, work.Requests(ctx, len(names), func(i int) error {
 		v, err := backend.ReadSealed[T](ctx, b, dir+"/"+names[i])
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil

@@ -300,7 +300,7 @@ func (c *commit) probe(names []pack.Name) (known bool, err error) {
 	for _, p := range c.packs {
 		own[p.Name] = p
 	}
-	err = work.EachOn(c.ctx, parallelReads, len(names), func(_ *struct{}, i int) error {
+	err = work.Requests(c.ctx, len(names), func(i int) error {
 		if p := own[names[i]]; p != nil {
 			if sizes[i] = p.Size; !p.published {
 				return nil

@@ -84,7 +84,7 @@ func (v *View) readAlone(s *source.Scratch, c *index.Copy) ([]byte, error) {
 	}
 	plain := make([]byte, c.Size)
 	if s.Coder.Decode(plain, payload, nil) != nil || merkle.Sum(plain) != c.ID {
-		err = fault.Errorf(fault.ErrCorrupt, "pack %s has a wrong copy of chunk %s", c.Pack, c.ID.Short())
+		err = wrongCopy(c.Pack, c.ID)
 		v.avoid(place{c.Pack, c.Offset}, err)
 		return nil, err
 	}

@@ -76,14 +76,19 @@ func (v *View) FileAt(root merkle.ID, path string) (File, bool, error) {
 	return File{}, false, nil
 }
 
-// FileWith returns a file, with no path, whose tree claims this SHA-256. The
-// store may lack some of its chunks.
-func (v *View) FileWith(sum merkle.ID) (f File, ok bool, err error) {
-	var id merkle.ID
+// fileNode returns the node of a file with this SHA-256, or the zero ID.
+func (v *View) fileNode(sum merkle.ID) (id merkle.ID, err error) {
 	err = v.repo.indexed(v.ctx, func(x *index.Index) (err error) {
 		id, err = x.FileNode(sum)
 		return err
 	})
+	return id, err
+}
+
+// FileWith returns a file, with no path, whose tree claims this SHA-256. The
+// store may lack some of its chunks.
+func (v *View) FileWith(sum merkle.ID) (f File, ok bool, err error) {
+	id, err := v.fileNode(sum)
 	if err != nil || id.IsZero() {
 		return f, false, err
 	}

@@ -40,7 +40,7 @@ type collector struct {
 
 // GC frees what no version needs.
 func (r *Repo) GC(ctx context.Context, opts GCOptions) (*Collected, error) {
-	if ok, err := r.existsOrIsEmpty(ctx); !ok {
+	if ok, err := r.ExistsOrIsEmpty(ctx); !ok {
 		return &Collected{}, err
 	}
 	c := &collector{inventory: r.newInventory(ctx), GCOptions: opts}
@@ -57,14 +57,6 @@ func (r *Repo) GC(ctx context.Context, opts GCOptions) (*Collected, error) {
 		c.Notes = append(c.Notes, fmt.Sprintf("kept %s for writes and transfers that have not finished; --unfinished frees that too", text.Bytes(totalSize(waiting))))
 	}
 	return &c.Collected, nil
-}
-
-// existsOrIsEmpty is Exists, with an error for a place that has something other than a store.
-func (r *Repo) existsOrIsEmpty(ctx context.Context) (bool, error) {
-	if err := r.CheckIsStore(ctx); err != nil {
-		return false, err
-	}
-	return r.Exists(ctx)
 }
 
 // plan brings the inventory up to date and chooses what to keep. It fails if anything is unreadable.
@@ -250,7 +242,7 @@ func (inv *inventory) deleteFiles(names []string) error {
 	if err := inv.settle(); err != nil {
 		return err
 	}
-	return work.EachOn(inv.ctx, parallelReads, len(names), func(_ *struct{}, i int) error { return inv.repo.backend.Delete(inv.ctx, names[i]) })
+	return work.Requests(inv.ctx, len(names), func(i int) error { return inv.repo.backend.Delete(inv.ctx, names[i]) })
 }
 
 func (inv *inventory) staleMarks() (names []string) {

@@ -141,7 +141,7 @@ func (inv *inventory) readLogs() error {
 		return err
 	}
 	inv.models = make([]*catalog.Model, len(names))
-	return work.EachOn(inv.ctx, parallelReads, len(names), func(_ *struct{}, i int) (err error) {
+	return work.Requests(inv.ctx, len(names), func(i int) (err error) {
 		inv.models[i], err = inv.catalog.Model(inv.ctx, names[i])
 		return err
 	})
@@ -168,7 +168,7 @@ func (inv *inventory) readPacks() error {
 	}
 	var mu sync.Mutex
 	names := slices.Collect(maps.Keys(fresh))
-	return work.EachOn(inv.ctx, parallelReads, len(names), func(_ *struct{}, i int) error {
+	return work.Requests(inv.ctx, len(names), func(i int) error {
 		table, err := pack.ReadTable(inv.ctx, inv.repo.backend, names[i], fresh[names[i]])
 		var nodes map[int64]*merkle.Node
 		if err == nil {

@@ -54,7 +54,7 @@ func (inv *inventory) orphans() ([]orphan, error) {
 func (inv *inventory) readStale() ([]orphan, error) {
 	names := inv.staleRecords()
 	stale := make([]orphan, len(names))
-	err := work.EachOn(inv.ctx, parallelReads, len(names), func(_ *struct{}, i int) error {
+	err := work.Requests(inv.ctx, len(names), func(i int) error {
 		name := strings.TrimSuffix(names[i], backend.MendedSuffix)
 		if known, ok := inv.stale.Load(name); ok {
 			stale[i] = known.(orphan)

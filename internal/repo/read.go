@@ -60,7 +60,7 @@ func (v *View) Read(s *source.Scratch, id merkle.ID, buf []byte) (c codec.Chunk,
 				return err
 			}
 			top := chain[0]
-			v.avoid(place{top.Pack, top.Offset}, fault.Errorf(fault.ErrCorrupt, "pack %s has a wrong copy of chunk %s", top.Pack, id.Short()))
+			v.avoid(place{top.Pack, top.Offset}, wrongCopy(top.Pack, id))
 		}
 	})
 	return c, err
@@ -118,7 +118,7 @@ func (v *View) apply(s *source.Scratch, chain []index.Copy, c codec.Chunk) (code
 
 func (v *View) readCopy(c *index.Copy, buf []byte) ([]byte, error) {
 	if blocks := v.repo.blocks; blocks != nil {
-		if buf = work.Sized(buf, c.Stored); blocks.read(v.ctx, c, buf) && pack.Checksum(buf) == c.CRC {
+		if buf = work.Sized(buf, c.Stored); blocks.read(v.ctx, c, buf) {
 			return buf, nil
 		}
 	}

@@ -19,7 +19,6 @@ import (
 )
 
 const (
-	parallelReads = 16
 	packsPerBatch = 256 // bounds the memory of a rebuild, and how long it holds the index
 	inTempDir     = ""  // the index's last resort
 )
@@ -244,7 +243,7 @@ func (r *Repo) learn(ctx context.Context, packs map[pack.Name]int64) error {
 func (r *Repo) addPacks(ctx context.Context, x *index.Index, sizes map[pack.Name]int64, unsketched bool) error {
 	for names := range slices.Chunk(slices.Collect(maps.Keys(sizes)), packsPerBatch) {
 		batch := make([]index.Contents, len(names))
-		err := work.EachOn(ctx, parallelReads, len(names), func(_ *struct{}, i int) error {
+		err := work.Requests(ctx, len(names), func(i int) error {
 			contents, err := r.readContents(ctx, names[i], sizes[names[i]], unsketched)
 			if err == nil {
 				batch[i] = contents

@@ -37,7 +37,7 @@ func (r *Repo) Repair(ctx context.Context, donor Donor, progress work.Progress) 
 	if err := p.mendFormat(); err != nil {
 		return nil, err
 	}
-	if ok, err := r.existsOrIsEmpty(ctx); !ok {
+	if ok, err := r.ExistsOrIsEmpty(ctx); !ok {
 		return &p.Mended, err
 	}
 	rebuild := func() error { return r.Rebuild(ctx) }

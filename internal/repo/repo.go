@@ -36,8 +36,6 @@ const FormatVersion = 1
 
 const formatFile = "format"
 
-const repairHint = "run `mstore repair`"
-
 type format struct {
 	Version int    `json:"mstore"`
 	ID      string `json:"id"` // tells the indexes of different stores apart
@@ -182,7 +180,7 @@ func (r *Repo) CheckIsStore(ctx context.Context) error {
 		return err
 	}
 	if slices.ContainsFunc(infos, func(i backend.Info) bool { return i.Name == pack.Dir }) {
-		return fault.WithHint(fault.Errorf(fault.ErrCorrupt, "the store in %s has lost its file %q", r.location, formatFile), repairHint)
+		return fault.Repairable("the store in %s has lost its file %q", r.location, formatFile)
 	}
 	for _, info := range infos {
 		if info.Name != backend.TempDir && info.Name != "lost+found" && !strings.HasPrefix(info.Name, ".") {
@@ -191,6 +189,14 @@ func (r *Repo) CheckIsStore(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// ExistsOrIsEmpty is [Repo.Exists], with an error for a place that has something other than a store.
+func (r *Repo) ExistsOrIsEmpty(ctx context.Context) (bool, error) {
+	if err := r.CheckIsStore(ctx); err != nil {
+		return false, err
+	}
+	return r.Exists(ctx)
 }
 
 // create makes the store if there is none.

@@ -41,6 +41,9 @@ func (r *Repo) Uncached(ctx context.Context, mark bool) (*Repo, error) {
 	return u, nil
 }
 
+// packsScannedAtOnce is below the usual number of requests, since each reads a whole pack.
+const packsScannedAtOnce = 8
+
 // A Flaw is damage to one of a store's files.
 type Flaw struct {
 	Err error
@@ -148,7 +151,7 @@ func (r *Repo) scanPacks(ctx context.Context, progress work.Progress) (found []d
 		found = append(found, d)
 	}
 	names, meter := slices.Collect(maps.Keys(sizes)), progress.Start("reading packs", total)
-	err = work.EachOn(ctx, parallelReads/2, len(names), func(_ *struct{}, i int) error {
+	err = work.EachOn(ctx, packsScannedAtOnce, len(names), func(_ *struct{}, i int) error {
 		name := names[i]
 		defer meter.Add(sizes[name])
 		table, err := pack.ReadTable(ctx, r.backend, name, sizes[name])
@@ -195,7 +198,7 @@ func (inv *inventory) damagedRecords() (names []string, err error) {
 // For one that is missing or damaged it has an error in damage instead.
 func (r *Repo) Records(ctx context.Context, m *catalog.Model) (records []*catalog.Record, damage []error, err error) {
 	records, damage = make([]*catalog.Record, len(m.Versions)), make([]error, len(m.Versions))
-	return records, damage, work.EachOn(ctx, parallelReads, len(records), func(_ *struct{}, i int) error {
+	return records, damage, work.Requests(ctx, len(records), func(i int) error {
 		record, err := r.catalog.Record(ctx, &m.Versions[i])
 		if errors.Is(err, fault.ErrCorrupt) {
 			damage[i] = err

@@ -58,7 +58,7 @@ func (inv *inventory) sweep(doomed []*shelf) (deleted []*shelf, err error) {
 		return nil, cmp.Or(err, takeBack())
 	}
 	// A delete that seems to fail may yet take effect, so the list then stays.
-	err = work.EachOn(inv.ctx, parallelReads, len(doomed), func(_ *struct{}, i int) error { return b.Delete(inv.ctx, doomed[i].name.Path()) })
+	err = work.Requests(inv.ctx, len(doomed), func(i int) error { return b.Delete(inv.ctx, doomed[i].name.Path()) })
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (inv *inventory) sweep(doomed []*shelf) (deleted []*shelf, err error) {
 // settle makes durable what a deletion rests on. Otherwise a power cut could bring
 // back a removed version, or take away a new pack, after the old one has gone.
 func (inv *inventory) settle() error {
-	return cmp.Or(backend.Settle(inv.repo.backend, pack.Dir), work.EachOn(inv.ctx, parallelReads, len(inv.models), func(_ *struct{}, i int) error {
+	return cmp.Or(backend.Settle(inv.repo.backend, pack.Dir), work.Requests(inv.ctx, len(inv.models), func(i int) error {
 		return inv.catalog.Settle(inv.models[i])
 	}))
 }

@@ -43,7 +43,7 @@ type share struct {
 // Usage reads every pack's table and nodes, and no chunk.
 func (r *Repo) Usage(ctx context.Context) (*Usage, error) {
 	u := &Usage{Alone: map[string]int64{}}
-	if ok, err := r.existsOrIsEmpty(ctx); !ok {
+	if ok, err := r.ExistsOrIsEmpty(ctx); !ok {
 		return u, err
 	}
 	inv := r.newInventory(ctx)

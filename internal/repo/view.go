@@ -206,11 +206,7 @@ func present(err error) (bool, error) {
 
 // HoldsFile reports whether a file with this SHA-256 can be restored from the store.
 func (v *View) HoldsFile(sum merkle.ID) (bool, error) {
-	var id merkle.ID
-	err := v.repo.indexed(v.ctx, func(x *index.Index) (err error) {
-		id, err = x.FileNode(sum)
-		return err
-	})
+	id, err := v.fileNode(sum)
 	if err != nil || id.IsZero() {
 		return false, err
 	}

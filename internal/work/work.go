@@ -52,6 +52,12 @@ func EachOn[State any](ctx context.Context, workers, n int, do func(state *State
 	return g.Wait()
 }
 
+// Requests is [Each] for small requests to a backend, enough at once to hide its latency.
+func Requests(ctx context.Context, n int, do func(i int) error) error {
+	const atOnce = 16
+	return EachOn(ctx, atOnce, n, func(_ *struct{}, i int) error { return do(i) })
+}
+
 // Sized returns buf with length n, or a new slice if it does not fit.
 func Sized(buf []byte, n int) []byte {
 	if cap(buf) < n {
