@@ -21,7 +21,7 @@ const (
 const maxDepth = 200
 
 // linkWork grows with the size of a sparse delta, up to about 3% of its chunk.
-func linkWork(stored, size int) int { return min(denseWork, 1+300*stored/size) }
+func linkWork(stored, size int) int { return min(denseWork, 1+300*stored/max(size, 1)) }
 
 // LinkWork returns what a copy adds to the work of a restore.
 func LinkWork(e *pack.Entry) int {

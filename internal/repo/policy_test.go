@@ -44,3 +44,10 @@ func TestSkipsBoundWorkAndSize(t *testing.T) {
 		}
 	}
 }
+
+// A pack's table may say anything under a sound checksum.
+func TestEmptyChunkIsADenseLink(t *testing.T) {
+	if work := LinkWork(&pack.Entry{Depth: 1, Stored: 1}); work != denseWork {
+		t.Errorf("its work is %d", work)
+	}
+}
