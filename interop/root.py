@@ -1,11 +1,13 @@
-"""Scheme 1 as docs/tree.md and docs/containers.md give it, with none of mstore's code.
+"""Compute a root, or check a proof, as docs/tree.md and docs/containers.md specify them.
 
-    root.py root PATH               print the root of safetensors and plain files
-    root.py proof PROOF DATA ROOT   exit 0 if the proof holds
+    root.py root PATH               print the root of a file or folder
+    root.py proof PROOF DATA ROOT   exit with 0 if the proof holds, and 1 if not
 
-It takes only sound files, and weight sets whose names do not collide.
+It shares no code with mstore. It knows sound safetensors files, their indexes and plain
+files, but not PyTorch or GGUF, and it reads each file into memory.
 """
 
+import contextlib
 import hashlib
 import json
 import math
@@ -13,15 +15,13 @@ import posixpath
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 CHUNK, VERSION, SETS, SET, LAYER, TENSOR, FILES, FILE = range(8)
-MIN, NORMAL, MAX = 32_768, 131_072, 524_288
-SMALL, LARGE = 0x9249249249249200, 0x8888888888888880
-PAGE = (Path(__file__).parent.parent / "docs/tree.md").read_text(encoding="utf-8")
-GEAR = [int(n, 16) for n in PAGE.split("```gear")[1].split("```")[0].split()]
+SPEC = (Path(__file__).resolve().parent.parent / "docs/tree.md").read_text("utf-8")
+GEAR = [int(word, 16) for word in SPEC.split("```gear")[1].split("```")[0].split()]
 
 
 def sha(data: bytes) -> bytes:
@@ -47,167 +47,254 @@ class Entry(NamedTuple):
         return sha(bytes([0, self.kind]) + key + uint(self.size) + self.id)
 
 
-def left_half(n: int) -> int:
-    return 1 << (n - 1).bit_length() - 1
+def split(count: int) -> int:
+    """The greatest power of two below count."""
+    return 1 << (count - 1).bit_length() - 1
 
 
 def list_hash(entries: list[Entry]) -> bytes:
     if len(entries) < 2:
         return entries[0].leaf() if entries else sha(b"")
-    k = left_half(len(entries))
+    k = split(len(entries))
     return sha(b"\1" + list_hash(entries[:k]) + list_hash(entries[k:]))
 
 
-def node_id(kind: int, height: int, head: bytes, count: int, listed: bytes) -> bytes:
-    return sha(bytes([2, kind, height]) + string(head) + uint(count) + listed)
+def node_id(kind: int, height: int, head: bytes, count: int, hashed: bytes) -> bytes:
+    return sha(bytes([2, kind, height]) + string(head) + uint(count) + hashed)
 
 
-def node(kind: int, key: str, height: int, head: bytes, entries: list[Entry]) -> Entry:
-    digest = node_id(kind, height, head, len(entries), list_hash(entries))
-    return Entry(kind, key, sum(e.size for e in entries), digest)
+def node(kind: int, key: str, head: bytes, entries: list[Entry]) -> Entry:
+    """The entry that points to a list, which is paged if it is long."""
 
+    def one(key: str, height: int, head: bytes, es: list[Entry]) -> Entry:
+        digest = node_id(kind, height, head, len(es), list_hash(es))
+        return Entry(kind, key, sum(e.size for e in es), digest)
 
-def paged(kind: int, key: str, head: bytes, entries: list[Entry]) -> Entry:
     height = 0
     while len(entries) > 256:
         pages: list[list[Entry]] = [[]]
         for e in entries:
             pages[-1].append(e)
-            if len(pages[-1]) == 256 or len(pages[-1]) >= 16 and e.leaf()[0] < 4:
+            if len(pages[-1]) == 256 or (len(pages[-1]) >= 16 and e.leaf()[0] < 4):
                 pages.append([])
-        entries = [node(kind, p[0].key, height, b"", p) for p in pages if p]
+        entries = [one(page[0].key, height, b"", page) for page in pages if page]
         height += 1
-    return node(kind, key, height, head, entries)
+    return one(key, height, head, entries)
 
 
-def by_key(kind: int, key: str, entries: list[Entry]) -> Entry:
-    return paged(kind, key, b"", sorted(entries, key=lambda e: e.key.encode()))
+def by_key(kind: int, key: str, entries: Iterable[Entry]) -> Entry:
+    # Code points sort as their UTF-8 does.
+    return node(kind, key, b"", sorted(entries, key=lambda e: e.key))
 
 
 def chunk(data: bytes) -> Entry:
     return Entry(CHUNK, "", len(data), sha(data))
 
 
-def cut(rest: bytes) -> int:
-    fingerprint = 0
-    for i in range(MIN, len(rest)):
-        fingerprint = (2 * fingerprint + GEAR[rest[i]]) % 2**64
-        if fingerprint & (SMALL if i < NORMAL else LARGE) == 0:
-            return i
-    return len(rest)
-
-
-def other_bytes(run: bytes) -> Iterator[Entry]:
-    at = 0
-    while at < len(run):
-        n = cut(run[at : at + MAX])
-        yield chunk(run[at : at + n])
-        at += n
+def plain_chunks(run: bytes) -> Iterator[Entry]:
+    start = 0
+    while start < len(run):
+        rest = run[start : start + 524288]
+        fingerprint = 0
+        for i in range(32768, len(rest)):
+            fingerprint = (2 * fingerprint + GEAR[rest[i]]) % 2**64
+            mask = 0x9249249249249200 if i < 131072 else 0x8888888888888880
+            if not fingerprint & mask:
+                rest = rest[:i]
+                break
+        yield chunk(rest)
+        start += len(rest)
 
 
 def tensor_cut(shape: list[int], size: int) -> int:
-    n, rest = divmod(524_288 * size, math.prod(shape) or 1)
-    return n if rest == 0 and 1 <= n <= 8 << 20 else 1 << 20
+    elements = math.prod(shape)
+    cut, rest = divmod(524288 * size, elements) if 0 < elements < 2**64 else (0, 0)
+    return cut if rest == 0 and 1 <= cut <= 8 << 20 else 1 << 20
 
 
 def tensor_head(dtype: str, shape: list[int]) -> bytes:
-    return string(dtype.encode()) + b"".join(map(uint, [len(shape), *shape]))
+    return string(dtype.encode()) + uint(len(shape)) + b"".join(map(uint, shape))
 
 
-def tensor(dtype: str, shape: list[int], data: bytes) -> Entry:
-    n = tensor_cut(shape, len(data))
-    chunks = [chunk(data[i : i + n]) for i in range(0, len(data), n)]
-    return paged(TENSOR, "", tensor_head(dtype, shape), chunks)
+def tensor(name: str, dtype: str, shape: list[int], data: bytes) -> Entry:
+    cut = tensor_cut(shape, len(data))
+    chunks = [chunk(data[i : i + cut]) for i in range(0, len(data), cut)]
+    return node(TENSOR, name, tensor_head(dtype, shape), chunks)
 
 
-def layer_of(name: str) -> str:
-    numbered = re.search(r"(^|\.)[0-9]+(?=\.|\Z)", name)
-    return name[: numbered.end()] if numbered else name.rsplit(".", 1)[0]
+def layer(name: str) -> str:
+    if numbered := re.search(r"(^|\.)[0-9]+(?=\.|\Z)", name):
+        return name[: numbered.end()]
+    return name.rsplit(".", 1)[0]
 
 
-def set_of(path: str, files: dict[str, Path]) -> str:
-    for index in sorted(files, key=str.encode):
-        if named := re.fullmatch(r"(.+)\.safetensors\.index(\.[^.]+)?\.json", index):
-            shards = json.loads(files[index].read_bytes())["weight_map"].values()
-            folder = posixpath.dirname(index)
-            if path in {posixpath.join(folder, shard) for shard in shards}:
-                return named[1] + (named[2] or "")
-    return re.sub(r"[-_.][0-9]+-of-[0-9]+", "", path).removesuffix(".safetensors")
-
-
-def root(top: Path) -> bytes:
-    files = {p.relative_to(top).as_posix(): p for p in top.rglob("*") if p.is_file()}
-    files = files if top.is_dir() else {top.name: top}
-    sets: dict[str, dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
-    listed = []
-    for path, file in files.items():
-        data, at, pieces = file.read_bytes(), 0, list[Entry]()
-        if path.endswith(".safetensors"):
-            start = 8 + int.from_bytes(data[:8], "little")
-            header, in_set = json.loads(data[8:start]), set_of(path, files)
+def read_file(path: str, data: bytes) -> tuple[Entry, list[Entry]]:
+    """A file's entry, and those of its tensors."""
+    length = int.from_bytes(data[:8], "little")
+    header = {}
+    if len(data) >= 10 and length <= 100_000_000 and data[8] in b"{ \t\r\n":
+        with contextlib.suppress(ValueError):
+            header = json.loads(data[8 : 8 + length].decode())
             header.pop("__metadata__", None)
-            order = sorted((t["data_offsets"], n.encode()) for n, t in header.items())
-            for (begin, end), raw in order:
-                pieces += other_bytes(data[at : start + begin])
-                name, at = raw.decode(), start + end
-                t = header[name]
-                pieces.append(tensor(t["dtype"], t["shape"], data[start + begin : at]))
-                sets[in_set][layer_of(name)].append(pieces[-1]._replace(key=name))
-        listed.append(paged(FILE, path, sha(data), [*pieces, *other_bytes(data[at:])]))
-    weights = [
-        by_key(SET, name, [by_key(LAYER, *layer) for layer in layers.items()])
-        for name, layers in sets.items()
-    ]
-    both = [by_key(SETS, "", weights), by_key(FILES, "", listed)]
-    return paged(VERSION, "", b"\1", both).id
+    entries: list[Entry] = []
+    tensors: list[Entry] = []
+    done = 0
+    for name in sorted(header, key=lambda n: (header[n]["data_offsets"], n)):
+        t = header[name]
+        start, end = (8 + length + n for n in t["data_offsets"])
+        tensors.append(tensor(name, t["dtype"], t["shape"], data[start:end]))
+        entries += [*plain_chunks(data[done:start]), tensors[-1]._replace(key="")]
+        done = end
+    entries += plain_chunks(data[done:])
+    return node(FILE, path, sha(data), entries), tensors
 
 
-def fold(leaf: bytes, index: int, count: int, siblings: list[bytes]) -> bytes:
-    if count == 1:
-        return leaf
-    k = left_half(count)
+def walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, Path]]:
+    left_out = r"(^|/)((?i:\.git)|\.cache/huggingface|\.mstore-[A-Z2-7]{16}\.part)\Z"
+    for child in folder.iterdir():
+        path = prefix + child.name
+        if not re.search(left_out, path):
+            yield from walk(child, path + "/") if child.is_dir() else [(path, child)]
+
+
+class Group(NamedTuple):
+    """What the files of one weight set have in common."""
+
+    name: str
+    fallback: str
+
+
+def index_groups(path: str, file: Path) -> dict[str, Group]:
+    """The group of each file that an index lists; none if it is no index."""
+    folder, name = posixpath.split(path)
+    match = re.fullmatch(r"(.+)\.index(\.[^.]+)?\.json", name)
+    if not match:
+        return {}
+    try:
+        shards = json.loads(file.read_text("utf-8-sig"))["weight_map"].values()
+        listed = [posixpath.normpath(posixpath.join(folder, s)) for s in shards]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return {}
+    extension = r"(?<=.)\.(safetensors|bin|pt|pth|h5|msgpack)(?=\.|\Z)"
+    stem = re.sub(extension, "", match[1], count=1) + (match[2] or "")
+    return dict.fromkeys(listed, Group(posixpath.join(folder, stem), path))
+
+
+def without_extension(path: str) -> str:
+    return re.sub(r"(?<=[^/])\.[A-Za-z]+\Z", "", path)
+
+
+def single(path: str) -> Group:
+    return Group(without_extension(path), path)
+
+
+def unlisted_group(path: str) -> Group:
+    match = re.fullmatch(r"(.*)([-_.])[0-9]+(-of-[0-9]+)([^/]*)", path, re.DOTALL)
+    if not match:
+        return single(path)
+    fallback = match.expand(r"\1\2*\3\4")
+    return Group(without_extension(match[1] + match[4]) or fallback, fallback)
+
+
+def weight_sets(tensors: dict[str, list[Entry]], listed: dict[str, Group]) -> Entry:
+    groups: dict[Group, list[str]] = defaultdict(list)
+    for path in sorted(tensors):
+        groups[listed.get(path) or unlisted_group(path)].append(path)
+    for group, paths in list(groups.items()):
+        names = [t.key for path in paths for t in tensors[path]]
+        if len(set(names)) < len(names):
+            del groups[group]
+            groups.update({single(path): [path] for path in paths})
+
+    named: dict[str, Group] = {}
+    order = sorted(groups, key=lambda g: (len(groups[g]) > 1, groups[g][0]))
+    for group in [g for g in order if named.setdefault(g.name, g) != g]:
+        name, n = group.fallback, 1
+        while name in named:
+            n += 1
+            name = f"{group.fallback}~{n}"
+        named[name] = group
+
+    sets = []
+    for name, group in named.items():
+        layers: dict[str, list[Entry]] = defaultdict(list)
+        for t in (t for path in groups[group] for t in tensors[path]):
+            layers[layer(t.key)].append(t)
+        sets.append(by_key(SET, name, (by_key(LAYER, *kv) for kv in layers.items())))
+    return by_key(SETS, "", sets)
+
+
+def root(top: Path) -> str:
+    files: list[Entry] = []
+    tensors: dict[str, list[Entry]] = {}
+    listed: dict[str, Group] = {}
+    for path, file in sorted(walk(top)) if top.is_dir() else [(top.name, top)]:
+        entry, found = read_file(path, file.read_bytes())
+        files.append(entry)
+        if found:
+            tensors[path] = found
+        listed = index_groups(path, file) | listed
+    entries = [weight_sets(tensors, listed), by_key(FILES, "", files)]
+    return node(VERSION, "", b"\1", entries).id.hex()
+
+
+def climb(leaf: bytes, index: int, count: int, siblings: list[bytes]) -> bytes:
+    """The hash of a list, from one leaf and its audit path."""
+    if count == 1 or not siblings:
+        return leaf if count == 1 and index == 0 and not siblings else b""
+    k, (*nearer, top) = split(count), siblings
     if index < k:
-        return sha(b"\1" + fold(leaf, index, k, siblings[:-1]) + siblings[-1])
-    return sha(b"\1" + siblings[-1] + fold(leaf, index - k, count - k, siblings[:-1]))
+        return sha(b"\1" + climb(leaf, index, k, nearer) + top)
+    return sha(b"\1" + top + climb(leaf, index - k, count - k, nearer))
 
 
-def holds(text: str, data: bytes, trusted: bytes) -> bool:
+def proves(text: bytes, data: bytes, trusted: str) -> bool:
     p = json.loads(text)
+    name, dtype, shape, steps = p["tensor"], p["dtype"], p["shape"], p["path"]
+    # For each list on the way: its kind, its entries' kind, the key to follow, and its head.
     lists = [
-        (TENSOR, CHUNK, "", tensor_head(p["dtype"], p["shape"])),
-        (LAYER, TENSOR, p["tensor"], b""),
-        (SET, LAYER, layer_of(p["tensor"]), b""),
+        (LAYER, TENSOR, name, b""),
+        (SET, LAYER, layer(name), b""),
         (SETS, SET, p["set"], b""),
         (VERSION, SETS, "", b"\1"),
     ]
-    n, steps, whole = tensor_cut(p["shape"], p["size"]), p["path"], p["chunk"] is None
-    digest = tensor(p["dtype"], p["shape"], data).id if whole else sha(data)
-    offset = steps[0]["index"] * n
-    for kind, child, key, head in lists[whole:]:
-        if steps[0]["key"] != key or kind == LAYER and steps[0]["size"] != p["size"]:
+    if p["chunk"] is None:
+        digest = tensor(name, dtype, shape, data).id
+    else:
+        digest = sha(data)
+        lists.insert(0, (TENSOR, CHUNK, "", tensor_head(dtype, shape)))
+    starts = [i for i, step in enumerate(steps) if step["height"] == 0]
+    if digest.hex() != p["id"] or len(starts) != len(lists) or starts[0] != 0:
+        return False
+
+    cut, offset = tensor_cut(shape, p["size"]), 0
+    for (kind, child, key, head), start, end in zip(lists, starts, [*starts[1:], None]):
+        group = steps[start:end]
+        if group[0]["key"] != key or (kind == LAYER and group[0]["size"] != p["size"]):
             return False
-        height, last = 0, False
-        while not last:
-            s = steps.pop(0)
-            last = not steps or steps[0]["height"] == 0
-            entry = Entry(kind if height else child, s["key"], s["size"], digest)
+        for height, step in enumerate(group):
+            index, count = step["index"], step["count"]
+            entry = Entry(kind if height else child, step["key"], step["size"], digest)
             if kind == TENSOR and height:
-                pages = [(o["size"], bytes.fromhex(o["id"])) for o in s["pages"]]
-                entries = [Entry(TENSOR, "", *page) for page in pages]
-                offset += sum(e.size for e in entries[: s["index"]])
-                entries.insert(s["index"], entry)
-                listed = list_hash(entries)
+                others = step.get("pages", [])
+                pages = [Entry(kind, "", o["size"], bytes.fromhex(o["id"])) for o in others]
+                offset += sum(page.size for page in pages[:index])
+                hashed = list_hash([*pages[:index], entry, *pages[index:]])
             else:
-                siblings = [bytes.fromhex(h) for h in s.get("siblings", [])]
-                listed = fold(entry.leaf(), s["index"], s["count"], siblings)
-            digest = node_id(kind, height, head if last else b"", s["count"], listed)
-            height += 1
-    return digest == trusted and not steps and (whole or offset == p["chunk"] * n)
+                offset += index * cut if kind == TENSOR else 0
+                siblings = [bytes.fromhex(s) for s in step.get("siblings", [])]
+                hashed = climb(entry.leaf(), index, count, siblings)
+            last = height == len(group) - 1
+            digest = node_id(kind, height, head if last else b"", count, hashed)
+    return digest.hex() == trusted and offset == (p["chunk"] or 0) * cut
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "root":
-        print(root(Path(sys.argv[2])).hex())
-    else:
-        proof, proved = Path(sys.argv[2]).read_text("utf-8"), Path(sys.argv[3])
-        sys.exit(not holds(proof, proved.read_bytes(), bytes.fromhex(sys.argv[4])))
+    match sys.argv[1:]:
+        case ["root", path]:
+            print(root(Path(path)))
+        case ["proof", proof, data, trusted]:
+            holds = proves(Path(proof).read_bytes(), Path(data).read_bytes(), trusted)
+            sys.exit(0 if holds else 1)
+        case _:
+            sys.exit(__doc__)
