@@ -8,9 +8,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"mstore/internal/address"
 	"mstore/internal/catalog"
@@ -25,17 +27,22 @@ type app struct {
 	storeFlag   string
 	json, quiet bool
 
-	out      *bufio.Writer
-	progress *progress.Display
-	started  bool // the command line was accepted
-	opened   *store.Store
-	closers  []io.Closer
+	out        *bufio.Writer
+	progress   *progress.Display
+	started    bool // the command line was accepted
+	remoteUsed bool
+	opened     *store.Store
+	closers    []io.Closer
 }
 
 func newApp() *app { return &app{out: bufio.NewWriter(os.Stdout), progress: progress.New(os.Stderr)} }
 
-func (a *app) close() error {
-	errs := []error{a.out.Flush()}
+// close returns the command's failure, if any, with whatever else fails now.
+func (a *app) close(failure error) error {
+	errs := []error{failure}
+	if err := a.out.Flush(); !errors.Is(failure, err) {
+		errs = append(errs, err)
+	}
 	for _, c := range a.closers {
 		errs = append(errs, c.Close())
 	}
@@ -65,7 +72,7 @@ Exit codes: 0 success, 1 failure, 2 wrong usage, 3 no such model or version,
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.storeFlag, "store", "", "the store's `folder`, or s3://bucket/prefix (default $MSTORE_DIR, else mstore in your data folder)")
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
-	flags.BoolVarP(&a.quiet, "quiet", "q", false, "print only the root")
+	flags.BoolVarP(&a.quiet, "quiet", "q", false, "print only the root, or a list's names or roots, and no progress")
 	for _, group := range []struct {
 		title    string
 		commands []*cobra.Command
@@ -84,7 +91,15 @@ Exit codes: 0 success, 1 failure, 2 wrong usage, 3 no such model or version,
 	}
 	root.AddCommand(a.version(), a.serveStdio())
 	root.InitDefaultCompletionCmd()
+	root.InitDefaultHelpCmd()
 	for _, cmd := range root.Commands() {
+		if cmd.Name() == "help" {
+			cmd.Example = "  mstore help remote add"
+			cmd.Args = func(_ *cobra.Command, topic []string) error {
+				_, _, err := root.Find(topic)
+				return err
+			}
+		}
 		if !cmd.Runnable() {
 			// Without this, cobra answers an unknown subcommand with help and success.
 			cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error {
@@ -98,9 +113,36 @@ Exit codes: 0 success, 1 failure, 2 wrong usage, 3 no such model or version,
 // run adapts a command's body to cobra. Errors from before it are wrong usage.
 func (a *app) run(body func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
+		if err := checkValues(cmd, args); err != nil {
+			return err
+		}
 		a.started = true
 		return body(cmd.Context(), args)
 	}
+}
+
+// checkValues refuses empty arguments and flag values. They come from unset shell variables,
+// and would turn a check off, or mean the default store or the current folder.
+func checkValues(cmd *cobra.Command, args []string) (err error) {
+	const unset = "if it comes from a shell variable, check that the variable is set"
+	if i := slices.Index(args, ""); i >= 0 {
+		return fault.WithHint(fmt.Errorf("argument %d is empty: %s %s", i+1, cmd.Parent().CommandPath(), cmd.Use), unset)
+	}
+	cmd.Flags().Visit(func(f *pflag.Flag) {
+		values := []string{f.Value.String()}
+		if list, ok := f.Value.(pflag.SliceValue); ok {
+			values = list.GetSlice()
+		}
+		switch kind := f.Value.Type(); {
+		case f.Name == "message" || f.Name == "base" || f.Name == "tensor":
+			// A series' first step has no base, and a tensor's name may be empty.
+		case strings.HasPrefix(kind, "string") && slices.Contains(values, ""):
+			err = fault.WithHint(fmt.Errorf("--%s is empty", f.Name), unset)
+		case kind == "duration" && strings.HasPrefix(values[0], "-"):
+			err = fmt.Errorf("--%s cannot be negative", f.Name)
+		}
+	})
+	return err
 }
 
 // takes accepts from least to most arguments; a negative most means any number.
@@ -119,7 +161,12 @@ func (a *app) storeLocation() string {
 
 func (a *app) store(ctx context.Context) (*store.Store, error) {
 	if a.opened == nil {
-		s, err := store.Open(ctx, a.storeLocation())
+		location := a.storeLocation()
+		if at, _ := address.Parse(location); at.Kind == address.SSH && !strings.Contains(location, "://") {
+			err := fault.Errorf(store.ErrUsage, "the store %s looks like a remote; a store is a folder or an s3:// URL", location)
+			return nil, fault.WithHint(err, "reach a host with push, pull or --remote; write a folder as ./"+location)
+		}
+		s, err := store.Open(ctx, location)
 		if err != nil {
 			return nil, err
 		}
@@ -159,6 +206,15 @@ func (a *app) refOrPath(ctx context.Context, arg string, opts store.ReadOptions)
 	v, err := store.Hash(ctx, arg, opts)
 	if err == nil {
 		a.warn(v.Notes)
+	}
+	return v, err
+}
+
+// filteredRefOrPath is refOrPath, but refuses filters that it could not apply.
+func (a *app) filteredRefOrPath(ctx context.Context, arg string, opts store.ReadOptions) (*store.Version, error) {
+	v, err := a.refOrPath(ctx, arg, opts)
+	if err == nil && filtered(opts.Filter) && !v.Created.IsZero() {
+		return nil, fault.Errorf(store.ErrUsage, "%s is a stored version, which is taken whole; filters apply to folders", arg)
 	}
 	return v, err
 }

@@ -25,7 +25,7 @@ type attestOptions struct {
 }
 
 func (o *attestOptions) register(cmd *cobra.Command, output string) {
-	fileFlag(cmd.Flags(), &o.output, "output", "o", output)
+	cmd.Flags().StringVarP(&o.output, "output", "o", "", output)
 	cmd.Flags().BoolVar(&o.force, "force", false, "replace the -o file even if it is something else")
 	readFlags(cmd.Flags(), &o.ReadOptions)
 }

@@ -26,17 +26,14 @@ type keeper interface {
 type keeperFlags struct {
 	remote string
 	reach  remoteFlags
-	flags  *pflag.FlagSet
 }
 
 func (f *keeperFlags) register(flags *pflag.FlagSet) {
-	f.flags = flags
 	flags.StringVar(&f.remote, "remote", "", "work on this `remote` instead of the store")
 	f.reach.register(flags)
 }
 
-// given is true also for an empty --remote, as from an unset variable, which must not mean the store.
-func (f *keeperFlags) given() bool { return f.flags.Changed("remote") }
+func (f *keeperFlags) given() bool { return f.remote != "" }
 
 // withKeeper adapts a command's body to cobra, and opens what it works on.
 func (a *app) withKeeper(f *keeperFlags, body func(ctx context.Context, k keeper, args []string) error) func(*cobra.Command, []string) error {

@@ -40,7 +40,7 @@ in one file that needs nothing else.`,
 		ValidArgsFunction: a.completeRefs,
 	}
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
-		if cmd.Flags().Changed("html") {
+		if opts.html != "" {
 			if err := checkPagePath(opts.html); err != nil {
 				return err
 			}
@@ -49,7 +49,7 @@ in one file that needs nothing else.`,
 	})
 	cmd.Flags().BoolVar(&opts.values, "values", false, "also compare the values of the tensors that differ")
 	cmd.Flags().StringVar(&opts.html, "html", "", "write a heat map of the values to this `file`")
-	cmd.Flags().BoolVar(&opts.exitCode, "exit-code", false, "exit with 4 if the two differ")
+	cmd.Flags().BoolVar(&opts.exitCode, "exit-code", false, "exit with 4 if the two differ, as -q alone also does")
 	cmd.Flags().BoolVar(&opts.tensors, "tensors", false, "list every tensor that differs, however many")
 	readFlags(cmd.Flags(), &opts.ReadOptions)
 	return cmd
@@ -60,7 +60,11 @@ func (a *app) runDiff(ctx context.Context, args []string, opts diffOptions) erro
 	if err != nil {
 		return err
 	}
-	to, err := a.refOrPath(ctx, args[1], opts.ReadOptions)
+	open := a.refOrPath
+	if !from.Created.IsZero() {
+		open = a.filteredRefOrPath // filters need a path on one side
+	}
+	to, err := open(ctx, args[1], opts.ReadOptions)
 	if err != nil {
 		return err
 	}
@@ -104,7 +108,8 @@ func (a *app) runDiff(ctx context.Context, args []string, opts diffOptions) erro
 			a.printf("wrote %s", opts.html)
 		}
 	})
-	if err == nil && opts.exitCode && !same {
+	silent := a.quiet && !a.json && opts.html == "" // the exit code is then the only answer
+	if err == nil && (opts.exitCode || silent) && !same {
 		return errDiffers
 	}
 	return err

@@ -131,7 +131,7 @@ func (a *app) printValueTotal(total store.TensorSum) {
 // checkPagePath refuses, before the long work, a place where the page cannot go,
 // or where it would replace something other than a page.
 func checkPagePath(path string) error {
-	if path == "" || strings.HasPrefix(path, "-") {
+	if strings.HasPrefix(path, "-") {
 		return fault.Errorf(store.ErrUsage, "--html needs the name of a file, not %q", path)
 	}
 	if dir, err := os.Stat(filepath.Dir(path)); err != nil || !dir.IsDir() {

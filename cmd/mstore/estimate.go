@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -27,12 +28,17 @@ and otherwise comes from a sample.`,
 		RunE: a.run(func(ctx context.Context, args []string) error {
 			opts.Estimate, opts.Force = true, true // a taken tag does not change the cost
 			switch {
+			case len(slices.DeleteFunc([]string{to, from, against}, func(s string) bool { return s == "" })) != 1:
+				return fault.Errorf(store.ErrUsage, "give exactly one of --to, --from and --against")
 			case to != "":
 				return a.runPush(ctx, to, args, opts)
 			case opts.base != "":
 				return fault.Errorf(store.ErrUsage, "--base goes with --to")
+			case from != "" && filtered(opts.read.Filter):
+				err := fault.Errorf(store.ErrUsage, "a version is pulled into a store whole; filters apply to folders")
+				return fault.WithHint(err, "estimate a pull into a folder with `mstore pull REMOTE REF -o DIR -n`")
 			case from != "":
-				return a.runPull(ctx, from, args, pullOptions{FolderOptions: sync.FolderOptions{Options: opts.Options, Filter: opts.read.Filter}, reach: opts.reach})
+				return a.runPull(ctx, from, args, pullOptions{FolderOptions: sync.FolderOptions{Options: opts.Options}, reach: opts.reach})
 			}
 			return a.estimateAgainst(ctx, args[0], against, opts)
 		}),
@@ -45,13 +51,11 @@ and otherwise comes from a sample.`,
 	flags.BoolVar(&opts.Exact, "exact", false, "encode every missing chunk instead of a sample")
 	readFlags(flags, &opts.read)
 	opts.reach.register(flags)
-	cmd.MarkFlagsOneRequired("to", "from", "against")
-	cmd.MarkFlagsMutuallyExclusive("to", "from", "against")
 	return cmd
 }
 
 func (a *app) estimateAgainst(ctx context.Context, arg, against string, opts pushOptions) error {
-	v, err := a.sendable(ctx, arg, opts.read)
+	v, err := a.filteredRefOrPath(ctx, arg, opts.read)
 	if err != nil {
 		return err
 	}

@@ -76,7 +76,7 @@ func (a *app) openRemote(arg string, f *remoteFlags) (*sync.Remote, error) {
 	}
 	r, err := sync.Open(saved.Location, opts)
 	if err == nil {
-		a.closers = append(a.closers, r)
+		a.closers, a.remoteUsed = append(a.closers, r), true
 	}
 	return r, err
 }

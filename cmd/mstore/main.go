@@ -10,9 +10,11 @@ import (
 	"io/fs"
 	"os"
 	"os/signal"
+	"os/user"
 	"syscall"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
+	"github.com/adrg/xdg"
 
 	"mstore/internal/fault"
 	"mstore/internal/text"
@@ -36,10 +38,11 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C kills
 	_, _ = memlimit.Set()        // in a container, collect garbage before its limit is reached
+	findHome()
 	a := newApp()
 	cmd, err := a.command().ExecuteContextC(ctx)
 	a.progress.Clear()
-	if err = errors.Join(err, a.close()); err == nil {
+	if err = a.close(err); err == nil {
 		return
 	}
 	code, hint := explain(err)
@@ -51,6 +54,8 @@ func main() {
 		os.Exit(exitInterrupted)
 	case !a.started || code == exitUsage:
 		code, hint = exitUsage, "see `"+cmd.CommandPath()+" --help`"
+	case code == exitNotFound && a.remoteUsed:
+		hint += "; add --remote REMOTE for those of a remote"
 	}
 	fmt.Fprintln(os.Stderr, "mstore:", text.Lines(err.Error()))
 	if own := fault.Hint(err); own != "" {
@@ -60,6 +65,17 @@ func main() {
 		fmt.Fprintln(os.Stderr, "hint:", text.Line(hint))
 	}
 	os.Exit(code)
+}
+
+// findHome sets HOME where a service has none, so that it finds the same store and
+// remotes as its user does, and makes none in /.
+func findHome() {
+	if _, err := os.UserHomeDir(); err == nil {
+		return
+	}
+	if u, err := user.Current(); err == nil && os.Setenv("HOME", u.HomeDir) == nil {
+		xdg.Reload()
+	}
 }
 
 // explain returns the exit code of an error, and a next step for one that has none of its own.

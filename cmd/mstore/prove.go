@@ -19,7 +19,7 @@ func (a *app) prove() *cobra.Command {
 	var tensor, dataFile string
 	var index int
 	cmd := &cobra.Command{
-		Use:   "prove REF --tensor NAME",
+		Use:   "prove REF|PATH --tensor NAME",
 		Short: "Prove that a tensor, or one chunk of it, belongs to a version",
 		Long: `Print a small JSON proof that binds a tensor's name, dtype, shape and bytes to the
 version's root. "mstore verify-proof" checks it with neither a store nor the rest of
@@ -50,7 +50,7 @@ the model. If several weight sets have the tensor, name it as SET:NAME.`,
 	})
 	cmd.Flags().StringVar(&tensor, "tensor", "", "the `name` of the tensor")
 	cmd.Flags().IntVar(&index, "chunk", 0, "prove only the chunk with this `index`, from 0")
-	fileFlag(cmd.Flags(), &dataFile, "data", "", "also write the bytes that are proved to this new `file`")
+	cmd.Flags().StringVar(&dataFile, "data", "", "also write the bytes that are proved to this new `file`")
 	_ = cmd.MarkFlagRequired("tensor") // the flag exists
 	return cmd
 }

@@ -38,14 +38,19 @@ MSTORE_ROOT and MSTORE_REF set. A hook that fails is reported, and following goe
   mstore pull trainer:models run -o /srv/current --follow --exec ./reload.sh`,
 		Args:              takes(2, -1),
 		ValidArgsFunction: a.completeRemote,
-		RunE:              a.run(func(ctx context.Context, args []string) error { return a.runPull(ctx, args[0], args[1:], opts) }),
 	}
 	flags := cmd.Flags()
+	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
+		if !opts.follow && (flags.Changed("keep") || flags.Changed("exec")) {
+			return fault.Errorf(store.ErrUsage, "--keep and --exec need --follow")
+		}
+		return a.runPull(ctx, args[0], args[1:], opts)
+	})
 	flags.StringVarP(&opts.dir, "output", "o", "", "write the files into this `folder` instead of the store")
 	flags.StringArrayVar(&opts.Seeds, "seed", nil, "with -o, reuse what this `path` holds (repeatable)")
 	flags.BoolVar(&opts.Force, "force", false, "move tags that name other content; with -o, replace files in the way")
 	flags.BoolVar(&opts.follow, "follow", false, "keep DIR at the newest version")
-	flags.IntVar(&opts.keep, "keep", 2, "with --follow, keep the folders of this `many` versions")
+	flags.IntVar(&opts.keep, "keep", 2, "with --follow, keep the folders of the last `N` versions")
 	flags.StringVar(&opts.exec, "exec", "", "with --follow, run this shell `command` after each switch")
 	atomicFlag(flags, &opts.Atomic)
 	dryRunFlags(flags, &opts.Options)
@@ -58,10 +63,10 @@ func (a *app) runPull(ctx context.Context, remote string, refs []string, opts pu
 	switch {
 	case opts.dir == "" && (len(opts.Seeds) > 0 || opts.Atomic || opts.follow || filtered(opts.Filter)):
 		return fault.Errorf(store.ErrUsage, "--seed, --atomic, --follow and the filters need -o DIR")
-	case !opts.follow && opts.exec != "":
-		return fault.Errorf(store.ErrUsage, "--exec needs --follow")
-	case opts.follow && (opts.keep < 1 || opts.Estimate):
-		return fault.Errorf(store.ErrUsage, "--follow keeps at least 1 version, and has no dry run")
+	case opts.follow && opts.keep < 1:
+		return fault.Errorf(store.ErrUsage, "--keep must be at least 1")
+	case opts.follow && opts.Estimate:
+		return fault.Errorf(store.ErrUsage, "--follow has no dry run")
 	case opts.dir != "" && len(refs) > 1:
 		return fault.Errorf(store.ErrUsage, "a folder takes one version, and %d were given", len(refs))
 	}

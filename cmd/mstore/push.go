@@ -53,7 +53,8 @@ func (a *app) runPush(ctx context.Context, remote string, args []string, opts pu
 		return fault.Errorf(store.ErrUsage, "--as names one version, and %d were given", len(args))
 	}
 	if opts.As == "" && !opts.Estimate && address.IsPath(args[0]) {
-		return fault.Errorf(store.ErrUsage, "%s needs a name on the remote: give --as NAME[:TAG]", args[0])
+		err := fault.Errorf(store.ErrUsage, "%s needs a name on the remote: give --as NAME[:TAG]", args[0])
+		return fault.WithHint(err, "if that is the remote, it comes first: mstore push REMOTE REF")
 	}
 	r, err := a.openRemote(remote, &opts.reach)
 	if err != nil {
@@ -61,7 +62,7 @@ func (a *app) runPush(ctx context.Context, remote string, args []string, opts pu
 	}
 	versions := map[string]*store.Version{} // all are found before any is sent
 	for _, arg := range args {
-		if versions[arg], err = a.sendable(ctx, arg, opts.read); err != nil {
+		if versions[arg], err = a.filteredRefOrPath(ctx, arg, opts.read); err != nil {
 			return err
 		}
 	}
@@ -75,15 +76,6 @@ func (a *app) runPush(ctx context.Context, remote string, args []string, opts pu
 	return a.transferEach(verb("push", opts.Options), args, opts.Options, func(arg string) (*sync.Report, error) {
 		return r.Push(ctx, versions[arg], opts.PushOptions)
 	})
-}
-
-// sendable is refOrPath, but refuses filters that it could not apply.
-func (a *app) sendable(ctx context.Context, arg string, opts store.ReadOptions) (*store.Version, error) {
-	v, err := a.refOrPath(ctx, arg, opts)
-	if err == nil && filtered(opts.Filter) && !v.Created.IsZero() {
-		return nil, fault.Errorf(store.ErrUsage, "%s is a stored version, which moves whole; filters apply to folders", arg)
-	}
-	return v, err
 }
 
 func verb(action string, opts sync.Options) string {

@@ -33,7 +33,7 @@ read back before it reports success. Whoever downloads them needs only:
 		ValidArgsFunction: a.completeRefs,
 		RunE:              a.run(func(ctx context.Context, args []string) error { return a.runRelease(ctx, args[0], dir, split) }),
 	}
-	fileFlag(cmd.Flags(), &dir, "output", "o", "the `folder` for the release")
+	cmd.Flags().StringVarP(&dir, "output", "o", "", "the `folder` for the release")
 	cmd.Flags().StringVar(&split, "split", "1.5GB", "the largest `size` of a part")
 	_ = cmd.MarkFlagRequired("output") // the flag exists
 	cmd.AddCommand(a.releaseVerify())

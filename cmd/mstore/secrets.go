@@ -19,7 +19,7 @@ func readToken(path string) (string, error) {
 	}
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return "", fmt.Errorf("token: %w", err)
+		return "", fault.WithHint(fmt.Errorf("token: %w", err), "name a file that holds the token, and that you may read")
 	}
 	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // what is left is checked next
 	return checkToken(path, string(data))
@@ -41,7 +41,7 @@ func readCAs(path string) (*x509.CertPool, error) {
 	}
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return nil, fmt.Errorf("CA: %w", err)
+		return nil, fault.WithHint(fmt.Errorf("CA: %w", err), "name a PEM file that you may read")
 	}
 	pool, err := x509.SystemCertPool()
 	if err != nil {

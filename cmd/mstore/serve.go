@@ -10,6 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"mstore/internal/fault"
+	"mstore/store"
 	"mstore/sync"
 )
 
@@ -45,11 +47,16 @@ JSON lines on standard error. Ctrl-C or SIGTERM lets requests in progress finish
 	flags.BoolVar(&opts.AllowAnonymous, "allow-anonymous", false, "with no token, listen beyond loopback; with --token-file alone, let anyone read")
 	flags.StringVar(&opts.cert, "tls-cert", "", "serve HTTPS with the certificate in this PEM `file`")
 	flags.StringVar(&opts.key, "tls-key", "", "the PEM `file` with the certificate's key")
-	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	return cmd
 }
 
 func (a *app) runServe(ctx context.Context, opts serveOptions) (err error) {
+	if (opts.cert == "") != (opts.key == "") {
+		return fault.Errorf(store.ErrUsage, "--tls-cert and --tls-key go together")
+	}
+	if _, _, err := net.SplitHostPort(opts.listen); err != nil {
+		return fault.Errorf(store.ErrUsage, "--listen %q is not HOST:PORT or :PORT", opts.listen)
+	}
 	if opts.WriteToken, err = readToken(opts.tokenFile); err != nil {
 		return err
 	}
@@ -62,7 +69,7 @@ func (a *app) runServe(ctx context.Context, opts serveOptions) (err error) {
 	}
 	listener, err := net.Listen("tcp", opts.listen)
 	if err != nil {
-		return err
+		return fault.WithHint(err, "choose another address with --listen; port 0 picks a free one")
 	}
 	defer listener.Close()
 	url := "http://" + listener.Addr().String()

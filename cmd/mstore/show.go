@@ -60,7 +60,7 @@ stays the same when a model is sharded anew or saved in another container.`,
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeRefs,
 		RunE: a.run(func(ctx context.Context, args []string) error {
-			v, err := a.refOrPath(ctx, args[0], opts)
+			v, err := a.filteredRefOrPath(ctx, args[0], opts)
 			if err != nil {
 				return err
 			}

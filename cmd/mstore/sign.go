@@ -23,7 +23,7 @@ P-256, P-384 or P-521. Nothing is sent anywhere.`,
 		ValidArgsFunction: a.completeRefs,
 		RunE:              a.run(func(ctx context.Context, args []string) error { return a.attest(ctx, args[0], &opts) }),
 	}
-	fileFlag(cmd.Flags(), &opts.Key, "key", "", "the PEM `file` with the private key")
+	cmd.Flags().StringVar(&opts.Key, "key", "", "the PEM `file` with the private key")
 	opts.register(cmd, "the `file` for the signature")
 	_ = cmd.MarkFlagRequired("key") // the flags exist
 	_ = cmd.MarkFlagRequired("output")

@@ -32,11 +32,13 @@ With a PATH, check files on disk: against a REF, a root, a manifest or a signatu
 		ValidArgsFunction: a.completeRefs,
 	}
 	stored := a.withKeeper(&where, func(ctx context.Context, k keeper, args []string) error {
-		if len(args) == 1 && (args[0] == "" || address.IsPath(args[0])) {
-			return fault.WithHint(fault.Errorf(store.ErrUsage, "there is nothing to check %q against", args[0]), "give a REF before it, or --root, --manifest or --signature; name a store with --store")
+		if len(args) == 1 && address.IsPath(args[0]) {
+			return fault.WithHint(fault.Errorf(store.ErrUsage, "there is nothing to check %q against", args[0]), needsExpectation+"; name a store with --store")
 		}
 		verdict, err := k.Verify(ctx, optional(args), store.VerifyOptions{Progress: a.report()})
-		if err != nil {
+		if _, statErr := os.Lstat(optional(args)); statErr == nil && errors.Is(err, store.ErrNotFound) {
+			return fault.WithHint(err, "to check the files at that path, "+needsExpectation)
+		} else if err != nil {
 			return err
 		}
 		if where.given() {

@@ -12,8 +12,7 @@ import (
 	"mstore/store"
 )
 
-// rootFlag adds a flag that pins a root. An empty value, as from an unset shell
-// variable, is an error here and in fileFlag, so that it cannot turn a check off.
+// rootFlag adds a flag that pins a root.
 func rootFlag(flags *pflag.FlagSet, root **merkle.ID, name, usage string) {
 	flags.Func(name, usage, func(value string) error {
 		id, err := merkle.ParseID(value)
@@ -25,23 +24,16 @@ func rootFlag(flags *pflag.FlagSet, root **merkle.ID, name, usage string) {
 	})
 }
 
-func fileFlag(flags *pflag.FlagSet, path *string, name, short, usage string) {
-	flags.FuncP(name, short, usage, func(value string) error {
-		if *path = value; value == "" {
-			return errors.New("it needs a path")
-		}
-		return nil
-	})
-}
-
 // expectFlags adds the flags that say what files must be. The one for the root is called rootName.
 func expectFlags(flags *pflag.FlagSet, want *store.Expected, rootName string) {
 	rootFlag(flags, &want.Root, rootName, "the files must have this `root`, all 64 digits")
-	fileFlag(flags, &want.Manifest, "manifest", "", "the files must match this `file`: an mstore manifest, merkle-json or a SHA256SUMS")
-	fileFlag(flags, &want.Signature, "signature", "", "the files must match the model signature in this `file`")
-	fileFlag(flags, &want.Key, "key", "", "the PEM `file` with the public key for --signature")
+	flags.StringVar(&want.Manifest, "manifest", "", "the files must match this `file`: an mstore manifest, merkle-json or a SHA256SUMS")
+	flags.StringVar(&want.Signature, "signature", "", "the files must match the model signature in this `file`")
+	flags.StringVar(&want.Key, "key", "", "the PEM `file` with the public key for --signature")
 	flags.BoolVar(&want.Strict, "strict", false, "the files must keep their formats' strict rules")
 }
+
+const needsExpectation = "give a REF before it, or --root, --manifest, --signature or --strict"
 
 // A pathCheck is the part of `verify` that checks files on disk.
 type pathCheck struct {
@@ -71,7 +63,7 @@ func (c *pathCheck) run(ctx context.Context, a *app, args []string) (err error) 
 		}
 	case c.want == store.Expected{}:
 		err := fault.Errorf(store.ErrUsage, "there is nothing to check %s against", args[0])
-		return fault.WithHint(err, "put a REF before it, or give --root, --manifest, --signature or --strict")
+		return fault.WithHint(err, needsExpectation)
 	}
 	verdict, err := store.VerifyFiles(ctx, args[len(args)-1], c.want, store.ReadOptions{Filter: c.filter, Progress: a.report()})
 	if err != nil {
