@@ -111,6 +111,13 @@ func (f *Folder) ensure(dir string, top fs.FileInfo) error {
 		if err := f.ensure(path.Dir(dir), top); err != nil {
 			return err
 		}
+		// A process that died may have left the store's first file unsynced. A
+		// folder that outlived that file would pass for someone else's.
+		if _, err := os.Stat(f.path(dir)); err != nil && path.Dir(dir) == "." {
+			if err := f.syncDir("."); err != nil {
+				return err
+			}
+		}
 		if err := f.mkdir(dir, top); err != nil {
 			return err
 		}

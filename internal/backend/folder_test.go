@@ -105,3 +105,20 @@ func TestTempStamp(t *testing.T) {
 		t.Errorf("a stray file has the stamp %v", s)
 	}
 }
+
+func TestNoFolderOutlivesTheFirstFile(t *testing.T) {
+	dir := t.TempDir()
+	if err := Put(t.Context(), NewFolder(dir), "format", nil); err != nil {
+		t.Fatal(err)
+	}
+	synced := false
+	next := NewInterceptedFolder(dir, func(s Step, do func() error) error {
+		if synced = synced || s.Kind == StepSyncDir && s.Name == "."; s.Kind == StepMkdir && !synced {
+			t.Errorf("%s is made before the top folder is synced", s.Name)
+		}
+		return do()
+	})
+	if err := Put(t.Context(), next, "claims/a", nil); err != nil {
+		t.Fatal(err)
+	}
+}
