@@ -69,6 +69,7 @@ func TestHeaderContent(t *testing.T) {
 	want := &safetensors.Header{
 		DataOffset: data,
 		Metadata:   map[string]string{"k": "é"},
+		Repeated:   []string{"b"},
 		Tensors: []safetensors.Tensor{
 			{Name: "a", DType: "F32", Shape: []uint64{}, Offset: data, Size: 4},
 			{Name: "y", DType: "U8", Shape: []uint64{0}, Offset: data + 4},

@@ -261,7 +261,8 @@ func TestOptimizeBesideOthers(t *testing.T) {
 		}
 		return err
 	})
-	s.check(g.Wait())
+	err := g.Wait()
 	s.wantWhole()
+	s.check(err)
 	s.optimize()
 }

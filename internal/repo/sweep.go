@@ -185,10 +185,12 @@ func restoreHeld(v *View, s *source.Scratch, h *held, buf []byte) (codec.Chunk, 
 		chain = append(chain, link.copy())
 	}
 	c, err := v.apply(s, chain, codec.Chunk{Data: buf[:0]})
-	if errors.As(err, new(missing)) { // the index has yet to hear of some factors
-		if err = v.repo.Refresh(v.ctx); err == nil {
+	// Factors are found through the index, which may be behind another gc.
+	if errors.Is(err, fault.ErrCorrupt) && slices.ContainsFunc(chain, func(link index.Copy) bool { return len(link.Needs) > 1 }) {
+		err = v.persist(func() (err error) {
 			c, err = v.apply(s, chain, codec.Chunk{Data: c.Data[:0]})
-		}
+			return err
+		})
 	}
 	if err == nil && merkle.Sum(c.Data) != h.ID {
 		err = wrongCopy(h.shelf.name, h.ID)
