@@ -97,7 +97,7 @@ func ExampleVersion_Release() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	verdict, _, err := store.VerifyRelease(ctx, filepath.Join(dir, "dist"), &v.Root, nil)
+	verdict, _, err := store.VerifyRelease(ctx, filepath.Join(dir, "dist"), store.VerifyReleaseOptions{Root: &v.Root})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -66,10 +66,14 @@ func (s *Store) Versions(ctx context.Context, name string) (infos []Info, err er
 	return infos, err
 }
 
+// TagOptions adjust [Store.Tag].
+type TagOptions struct {
+	Force bool // move a tag other than latest even if it names other content
+}
+
 // Tag gives the version that ref names the name NAME:TAG, or makes it NAME's
-// latest, and returns its root. NAME may be another model's. A tag other than
-// latest that names other content moves only with force.
-func (s *Store) Tag(ctx context.Context, ref, newRef string, force bool) (merkle.ID, error) {
+// latest, and returns its root. NAME may be another model's.
+func (s *Store) Tag(ctx context.Context, ref, newRef string, opts TagOptions) (merkle.ID, error) {
 	target, err := catalog.ParseTarget(newRef)
 	if err != nil {
 		return merkle.ID{}, err
@@ -88,5 +92,5 @@ func (s *Store) Tag(ctx context.Context, ref, newRef string, force bool) (merkle
 		return merkle.ID{}, err
 	}
 	tags := target.Tags()
-	return found.Root, w.Commit(tree, nodes, nil, repo.Naming{Name: target.Name, Tags: tags[len(tags)-1:], Force: force, About: found.About})
+	return found.Root, w.Commit(tree, nodes, nil, repo.Naming{Name: target.Name, Tags: tags[len(tags)-1:], Force: opts.Force, About: found.About})
 }

@@ -57,10 +57,16 @@ func (v *Version) Release(dir string, opts ReleaseOptions) ([]Asset, error) {
 	return assets, nil
 }
 
-// VerifyRelease checks the release in dir without unpacking it. root, if not
-// nil, is the version that it must hold. If the Verdict is OK, held is the one that it does.
-func VerifyRelease(ctx context.Context, dir string, root *merkle.ID, progress Progress) (verdict *Verdict, held merkle.ID, err error) {
-	checked, err := release.Verify(ctx, dir, root, progress)
+// VerifyReleaseOptions adjust [VerifyRelease].
+type VerifyReleaseOptions struct {
+	Root     *merkle.ID // if not nil, the version that the release must hold
+	Progress Progress
+}
+
+// VerifyRelease checks the release in dir without unpacking it.
+// If the Verdict is OK, held is the version that it holds.
+func VerifyRelease(ctx context.Context, dir string, opts VerifyReleaseOptions) (verdict *Verdict, held merkle.ID, err error) {
+	checked, err := release.Verify(ctx, dir, opts.Root, opts.Progress)
 	if err != nil {
 		return nil, held, err
 	}

@@ -15,7 +15,7 @@ func TestRepairOfALogReachesThoseWhoHaveItCached(t *testing.T) {
 	b.check(err)
 	_, err = b.Remove(ctx, []string{"m:old"}, store.RemoveOptions{})
 	b.check(err)
-	_, err = b.Tag(ctx, "m:new", "m:best", false)
+	_, err = b.Tag(ctx, "m:new", "m:best", store.TagOptions{})
 	b.check(err)
 	wantVersions := func(n int) {
 		t.Helper()

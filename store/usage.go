@@ -50,7 +50,7 @@ type Usage struct {
 type ModelUsage struct {
 	Name string `json:"name"`
 	Sizes
-	BasedOn  []Basis        `json:"based_on"` // versions of other models, the largest first
+	BasedOn  []Base         `json:"based_on"` // versions of other models, the largest first
 	Versions []VersionUsage `json:"versions"` // the oldest first
 }
 
@@ -59,11 +59,11 @@ type VersionUsage struct {
 	Ref  string    `json:"ref"`
 	Root merkle.ID `json:"root"`
 	Sizes
-	BasedOn []Basis `json:"based_on"` // the largest first
+	BasedOn []Base `json:"based_on"` // the largest first
 }
 
-// A Basis is a version that another shares chunks with, or is a delta against.
-type Basis struct {
+// A Base is a version that another shares chunks with, or is a delta against.
+type Base struct {
 	Ref          string    `json:"ref"` // empty for versions that have been removed
 	Root         merkle.ID `json:"root,omitzero"`
 	LogicalBytes int64     `json:"logical_bytes"` // of the other, that rest on it
@@ -122,16 +122,16 @@ func (s *Store) Usage(ctx context.Context, name string) (*Usage, error) {
 	return u, nil
 }
 
-func basesOf(sizes map[*repo.VersionUsage]int64, refTo func(*repo.VersionUsage) string) []Basis {
-	bases := []Basis{}
+func basesOf(sizes map[*repo.VersionUsage]int64, refTo func(*repo.VersionUsage) string) []Base {
+	bases := []Base{}
 	for base, size := range sizes {
 		if base == nil {
-			bases = append(bases, Basis{LogicalBytes: size})
+			bases = append(bases, Base{LogicalBytes: size})
 		} else {
-			bases = append(bases, Basis{refTo(base), base.Root, size})
+			bases = append(bases, Base{refTo(base), base.Root, size})
 		}
 	}
-	slices.SortFunc(bases, func(a, b Basis) int {
+	slices.SortFunc(bases, func(a, b Base) int {
 		return cmp.Or(cmp.Compare(b.LogicalBytes, a.LogicalBytes), cmp.Compare(a.Ref, b.Ref))
 	})
 	return bases

@@ -80,7 +80,7 @@ func (v *verifier) store() error {
 	if exists, err := v.repo.ExistsOrIsEmpty(v.ctx); err != nil {
 		return err
 	} else if !exists {
-		return fault.WithHint(fault.Errorf(ErrNotFound, "there is no store in %s", v.repo.Location()), "check --store and MSTORE_DIR")
+		return fault.WithHint(fault.Errorf(ErrNotFound, "there is no store in %s", v.repo.Location()), "check where --store, MSTORE_DIR or --remote points")
 	}
 	scrubbed, err := v.repo.Scrub(v.ctx, v.progress)
 	if err != nil {

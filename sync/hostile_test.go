@@ -301,6 +301,15 @@ func TestPusherCannotNameWhatItDidNotSend(t *testing.T) {
 	s.wantUntouched()
 }
 
+func TestSurveyRefusesRepeats(t *testing.T) {
+	s := newStore(t)
+	tree, _ := add(t, s, modeltest.New(1, 0, 1).Dir(t), "m").Tree()
+	ref := surveyedRef{ID: tree.Sets[0].Tensors[0].ID}
+	if _, err := peerOf(t.Context(), s).survey(t.Context(), surveyRequest{Tensors: []surveyedRef{ref, ref}}); !errors.Is(err, store.ErrCorrupt) {
+		t.Errorf("the survey ends with %v", err)
+	}
+}
+
 func TestPinnedRootIsHeldTo(t *testing.T) {
 	s := newScene(t)
 	liar := s.serving(s.sender, opResolve.name, func(p *peer, ctx context.Context, _ *wire.Reader, w *wire.Writer) error {

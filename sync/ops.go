@@ -98,7 +98,7 @@ func (o op[Request, Reply]) route() (string, route) {
 
 // receiveOnly reads a run that has one message.
 func receiveOnly[T any](r *wire.Reader) (T, error) {
-	v, err := wire.Receive[T](r)
+	v, err := wire.ReceiveRequest[T](r)
 	if err != nil {
 		return v, err
 	}
@@ -114,7 +114,7 @@ func (p *peer) serveSend(ctx context.Context, r *wire.Reader, w *wire.Writer) er
 }
 
 func (p *peer) serveReceive(ctx context.Context, r *wire.Reader, w *wire.Writer) error {
-	req, err := wire.Receive[receiveRequest](r)
+	req, err := wire.ReceiveRequest[receiveRequest](r)
 	if err != nil {
 		return err
 	}

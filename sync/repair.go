@@ -13,18 +13,23 @@ import (
 	"mstore/store"
 )
 
+// RepairOptions adjust [Remote.Repair].
+type RepairOptions struct {
+	Progress store.Progress
+}
+
 // Repair is [store.Store.Repair] on s, with good bytes from the remote. They may
 // be under any name there, and no name or tag changes on either side.
-func (r *Remote) Repair(ctx context.Context, s *store.Store, progress store.Progress) (*store.Repaired, error) {
+func (r *Remote) Repair(ctx context.Context, s *store.Store, opts RepairOptions) (*store.Repaired, error) {
 	// Asking about a file also brings the remote's index up to date.
 	if _, err := opHolds.insist(ctx, r, holdsRequest{Files: []merkle.ID{{}}}); err != nil {
 		return nil, err
 	}
-	mended, err := (*repo.Repo)(s).Repair(ctx, donor{r}, progress)
+	mended, err := (*repo.Repo)(s).Repair(ctx, donor{r}, opts.Progress)
 	if err != nil {
 		return nil, err
 	}
-	verdict, err := s.Verify(ctx, "", store.VerifyOptions{Progress: progress})
+	verdict, err := s.Verify(ctx, "", store.VerifyOptions{Progress: opts.Progress})
 	if err != nil {
 		return nil, err
 	}

@@ -23,6 +23,13 @@ func (p *peer) survey(ctx context.Context, req surveyRequest) (reply surveyReply
 			return reply, err
 		}
 	}
+	seen := make(map[merkle.ID]bool, len(req.Tensors))
+	for _, ref := range req.Tensors {
+		if seen[ref.ID] {
+			return reply, wire.Violation("it asks about a tensor twice") // each would be loaded anew
+		}
+		seen[ref.ID] = true
+	}
 	wanted, tensors := make([]source.Wanted, len(req.Tensors)), make([]*merkle.Tensor, len(req.Tensors))
 	err = work.Each(ctx, len(wanted), func(_ *none, i int) error {
 		ref := req.Tensors[i]

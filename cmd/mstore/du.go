@@ -40,7 +40,7 @@ EXCLUSIVE is what nothing else needs, and so the least that rm and gc would free
 
 func (a *app) printUsage(u *store.Usage, byVersion bool) {
 	rows := [][]string{{"NAME", "LOGICAL", "STORED", "EXCLUSIVE", "BASED ON"}}
-	row := func(name string, s store.Sizes, bases []store.Basis) {
+	row := func(name string, s store.Sizes, bases []store.Base) {
 		rows = append(rows, []string{name, " " + size(s.LogicalBytes), size(s.StoredBytes), "   " + size(s.ExclusiveBytes), describeBases(bases, s.LogicalBytes)})
 	}
 	for _, m := range u.Models {
@@ -71,7 +71,7 @@ func (a *app) printUsage(u *store.Usage, byVersion bool) {
 }
 
 // describeBases names the few that matter most, each with the share that rests on it.
-func describeBases(bases []store.Basis, whole int64) string {
+func describeBases(bases []store.Base, whole int64) string {
 	const most = 3
 	var parts []string
 	for i, b := range bases {

@@ -80,7 +80,7 @@ That shows that the release is whole. Give --root to show that it is the one you
 		Example: `  mstore release verify ./dist --root $ROOT`,
 		Args:    takes(1, 1),
 		RunE: a.run(func(ctx context.Context, args []string) error {
-			verdict, held, err := store.VerifyRelease(ctx, args[0], root, a.report())
+			verdict, held, err := store.VerifyRelease(ctx, args[0], store.VerifyReleaseOptions{Root: root, Progress: a.report()})
 			if err != nil {
 				return err
 			} else if !verdict.OK {

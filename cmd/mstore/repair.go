@@ -11,6 +11,7 @@ import (
 	"mstore/internal/pack"
 	"mstore/internal/text"
 	"mstore/store"
+	"mstore/sync"
 )
 
 func (a *app) repair() *cobra.Command {
@@ -69,7 +70,7 @@ func (a *app) repairFrom(ctx context.Context, from string, reach *remoteFlags) (
 		if err != nil {
 			return nil, err
 		}
-		return remote.Repair(ctx, s, a.report())
+		return remote.Repair(ctx, s, sync.RepairOptions{Progress: a.report()})
 	}
 	return s.Repair(ctx, opts)
 }

@@ -5,6 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"mstore/store"
+
 	"mstore/merkle"
 )
 
@@ -25,7 +27,7 @@ NAME or NAME:latest rolls that model back, or forward, to it.`,
 			if err != nil {
 				return err
 			}
-			root, err := s.Tag(ctx, args[0], args[1], force)
+			root, err := s.Tag(ctx, args[0], args[1], store.TagOptions{Force: force})
 			if err != nil {
 				return err
 			}

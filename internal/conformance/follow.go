@@ -9,6 +9,7 @@ import (
 
 	"mstore/internal/modeltest"
 	"mstore/internal/work"
+	"mstore/store"
 	"mstore/sync"
 )
 
@@ -54,7 +55,7 @@ func (r *rig) follow() {
 	for _, f := range followers {
 		r.await(ctx, f, steps[3])
 	}
-	must(r.open(r.Store).Tag(ctx, "run:1", "run:latest", false))(r)
+	must(r.open(r.Store).Tag(ctx, "run:1", "run:latest", store.TagOptions{}))(r)
 	for _, f := range followers {
 		r.await(ctx, f, steps[1])
 		if kept, _ := filepath.Glob(f.dir + "*"); len(kept) > 3 {

@@ -110,7 +110,7 @@ func repairFrom(dir string) action {
 		r, err := sync.Open(dir, sync.RemoteOptions{})
 		must(err)
 		defer r.Close()
-		repaired, err := r.Repair(ctx, s, nil)
+		repaired, err := r.Repair(ctx, s, sync.RepairOptions{})
 		if err == nil && !repaired.OK {
 			return fmt.Errorf("after a repair: %+v", repaired.Problems)
 		}

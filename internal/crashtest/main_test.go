@@ -154,7 +154,7 @@ func add(refs ...string) action {
 
 func tag(ref, newRef string) action {
 	return func(ctx context.Context, s *store.Store) error {
-		_, err := s.Tag(ctx, ref, newRef, false)
+		_, err := s.Tag(ctx, ref, newRef, store.TagOptions{})
 		return err
 	}
 }

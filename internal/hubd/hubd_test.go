@@ -131,7 +131,7 @@ func TestRevisions(t *testing.T) {
 			t.Errorf("%s: %s", path, got.body)
 		}
 	}
-	_, err := s.store.Tag(t.Context(), "team/m:v1", "team/m:main", false)
+	_, err := s.store.Tag(t.Context(), "team/m:v1", "team/m:main", store.TagOptions{})
 	if s.must(err); s.get("/team/m/resolve/main/f").body != "one" {
 		t.Error("a tag called main does not pin the default revision")
 	}

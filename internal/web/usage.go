@@ -41,7 +41,7 @@ func loadSizes(ctx context.Context, s *store.Store) (*sizes, error) {
 	return all, nil
 }
 
-func (s *sizes) link(v *sized, bases []store.Basis, removed *sized) {
+func (s *sizes) link(v *sized, bases []store.Base, removed *sized) {
 	for _, b := range bases {
 		to := removed
 		if !b.Root.IsZero() {

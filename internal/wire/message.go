@@ -20,21 +20,23 @@ const (
 	minCompressed = 128
 	maxInflation  = 64 // so that a few bytes cannot claim much memory
 	maxElements   = 1 << 24
+	// Every entry in a long list of a request has an ID, and takes at most a few
+	// times as much in memory. So beyond freeElements, a request must pay for each.
+	freeElements    = 1 << 16
+	bytesPerElement = 16
 )
 
 type coders struct {
-	marshal   cbor.EncMode
-	unmarshal cbor.DecMode
-	deflate   *zstd.Encoder
-	inflate   *zstd.Decoder
+	marshal cbor.EncMode
+	deflate *zstd.Encoder
+	inflate *zstd.Decoder
 }
 
 var loadCoders = sync.OnceValue(func() (c coders) {
-	var errs [4]error
+	var errs [3]error
 	c.marshal, errs[0] = cbor.EncOptions{Time: cbor.TimeRFC3339Nano}.EncMode()
-	c.unmarshal, errs[1] = cbor.DecOptions{MaxArrayElements: maxElements, UTF8: cbor.UTF8DecodeInvalid}.DecMode()
-	c.deflate, errs[2] = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true))
-	c.inflate, errs[3] = zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxMemory(MaxMessage))
+	c.deflate, errs[1] = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true))
+	c.inflate, errs[2] = zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxMemory(MaxMessage))
 	if err := errors.Join(errs[:]...); err != nil {
 		panic(err) // the options are constants
 	}
@@ -62,7 +64,9 @@ func Encode[T any](v T) ([]byte, error) {
 }
 
 // Decode is the inverse of Encode. It ignores fields that T lacks.
-func Decode[T any](body []byte) (v T, err error) {
+func Decode[T any](body []byte) (T, error) { return decode[T](body, 1) }
+
+func decode[T any](body []byte, perElement int) (v T, err error) {
 	end := len(body) - 4
 	if end < 1 || binary.LittleEndian.Uint32(body[end:]) != crc32.ChecksumIEEE(body[:end]) {
 		return v, Broken(errors.New("a message fails its checksum"))
@@ -77,7 +81,9 @@ func Decode[T any](body []byte) (v T, err error) {
 		plain, err = c.inflate.DecodeAll(plain, make([]byte, 0, size))
 	}
 	if err == nil {
-		err = c.unmarshal.Unmarshal(plain, &v)
+		limits := cbor.DecOptions{MaxArrayElements: min(maxElements, freeElements+len(plain)/perElement), UTF8: cbor.UTF8DecodeInvalid}
+		mode, _ := limits.DecMode() // both are within its ranges
+		err = mode.Unmarshal(plain, &v)
 	}
 	if err != nil {
 		return v, Violation("a message is malformed: %v", err)
@@ -100,12 +106,17 @@ func Send[T any](w *Writer, v T) error {
 }
 
 // Receive reads a message.
-func Receive[T any](r *Reader) (v T, err error) {
+func Receive[T any](r *Reader) (T, error) { return receive[T](r, 1) }
+
+// ReceiveRequest is Receive for a server, which a short message must not cost much memory.
+func ReceiveRequest[T any](r *Reader) (T, error) { return receive[T](r, bytesPerElement) }
+
+func receive[T any](r *Reader, perElement int) (v T, err error) {
 	kind, body, err := r.next()
 	if err == io.EOF || err == nil && kind != frameMessage { //nolint:errorlint // a wrapped EOF is a broken link
 		return v, Broken(errors.New("a message did not arrive"))
 	} else if err != nil {
 		return v, err
 	}
-	return Decode[T](body)
+	return decode[T](body, perElement)
 }

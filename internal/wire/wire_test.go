@@ -72,6 +72,21 @@ func TestDamageIsABrokenLink(t *testing.T) {
 	}
 }
 
+func TestRequestMustPayForItsLists(t *testing.T) {
+	var empty, full bytes.Buffer
+	for out, list := range map[*bytes.Buffer][]note{&empty: make([]note, 1<<18), &full: slices.Repeat([]note{{"as long as an ID is: 32 letters."}}, 1<<18)} {
+		if w := NewWriter(out); errors.Join(Send(w, list), w.End()) != nil {
+			t.Fatal("the list cannot be sent")
+		}
+	}
+	if _, err := ReceiveRequest[[]note](NewReader(&empty)); !errors.Is(err, fault.ErrCorrupt) {
+		t.Errorf("a long list of nothing gives %v", err)
+	}
+	if _, err := ReceiveRequest[[]note](NewReader(&full)); err != nil {
+		t.Errorf("a long list of IDs gives %v", err)
+	}
+}
+
 func TestErrorsKeepKindAndHint(t *testing.T) {
 	for name, kind := range kinds() {
 		var out bytes.Buffer
