@@ -19,7 +19,7 @@ import (
 // connections, so its packs are smaller.
 const (
 	packSize         = 32 << 20
-	transferPackSize = 12 << 20
+	transferPackSize = 8 << 20
 	packEntries      = 1 << 17 // keeps the table of tiny objects within its limit
 )
 
