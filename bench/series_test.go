@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -93,20 +94,28 @@ func BenchmarkSeries(b *testing.B) {
 				previous = v
 				r.step()
 			}
-			for step := range steps + 1 {
-				best := math.Inf(1)
-				for range 2 {
-					out := filepath.Join(dir, "out")
-					best = min(best, seconds(func() {
-						must(must(s.Version(ctx, fmt.Sprint("run:", step))).Checkout(out, store.CheckoutOptions{}))
-					}))
-					_ = os.RemoveAll(out)
+			checkout := func(step int) float64 {
+				out := filepath.Join(dir, "out")
+				defer os.RemoveAll(out)
+				return seconds(func() { must(must(s.Version(ctx, fmt.Sprint("run:", step))).Checkout(out, store.CheckoutOptions{})) })
+			}
+			order := make([]int, steps+1)
+			for step := range order {
+				order[step], checkouts = step, append(checkouts, checkout(step))
+			}
+			// The slowest of a thousand single times is mostly noise, so the suspects are timed again beside the first.
+			slices.SortFunc(order, func(x, y int) int { return cmp.Compare(checkouts[y], checkouts[x]) })
+			slowest := 0.0
+			for _, step := range order[:20] {
+				var ratios []float64
+				for range 7 {
+					ratios = append(ratios, checkout(step)/checkout(0))
 				}
-				checkouts = append(checkouts, best)
+				slowest = max(slowest, median(ratios))
 			}
 			b.ReportMetric(slices.Max(adds)/adds[0], "slowest/first-add")
 			b.ReportMetric(slices.Sorted(slices.Values(adds))[steps*99/100]/adds[0], "p99/first-add")
-			b.ReportMetric(slices.Max(checkouts)/checkouts[0], "slowest/first-checkout")
+			b.ReportMetric(slowest, "slowest/first-checkout")
 			b.ReportMetric(float64(stored)/float64(singles), "stored/singles")
 			b.ReportMetric(100*float64(singles)/steps/float64(previous.LogicalBytes), "%/single")
 		})

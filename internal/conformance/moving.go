@@ -39,7 +39,7 @@ func (r *rig) relatives() {
 
 // steps goes far enough for the store to keep a step as a skip delta.
 func (r *rig) steps() {
-	const last = 27
+	const last = 21
 	m, dir, there := modeltest.New(1, 0, 1024), filepath.Join(r.TempDir(), "out"), r.newStore()
 	remote, ctx := r.remote(), r.Context()
 	var previous *store.Version

@@ -14,14 +14,14 @@ import (
 // Work is counted in tenths of a dense link, which takes about as long as hashing its chunk.
 const (
 	denseWork = 10
-	workLimit = 5 * denseWork
+	workLimit = 6 * denseWork
 )
 
 // maxDepth keeps depths within their byte, also where a chain has been cut short beneath a copy.
 const maxDepth = 200
 
-// linkWork grows with the size of a sparse delta, up to about 3% of its chunk.
-func linkWork(stored, size int) int { return min(denseWork, 1+300*stored/max(size, 1)) }
+// linkWork grows with the size of a sparse delta, up to about 2% of its chunk.
+func linkWork(stored, size int) int { return min(denseWork, 2+350*stored/max(size, 1)) }
 
 // LinkWork returns what a copy adds to the work of a restore.
 func LinkWork(e *pack.Entry) int {

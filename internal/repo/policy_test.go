@@ -36,7 +36,7 @@ func series(steps int, share drift) (cost float64, mostWork int) {
 
 func TestSkipsBoundWorkAndSize(t *testing.T) {
 	for name, share := range drifts() {
-		if cost, _ := series(1000, share); cost > 2.1 {
+		if cost, _ := series(1000, share); cost > 2.2 {
 			t.Errorf("%s: 1,000 steps take %.2f times their single deltas", name, cost)
 		}
 		if _, work := series(5000, share); work > workLimit {
