@@ -12,9 +12,8 @@ run() {
 	"$@"
 }
 
-run mstore import hf://HuggingFaceTB/SmolLM2-135M smol:base --include '*.safetensors' --include '*.json'
-run mstore import hf://HuggingFaceTB/SmolLM2-135M-Instruct smol:instruct --include '*.safetensors' --include '*.json' --exclude onnx
-run mstore diff smol:base smol:instruct
+run mstore import hf://HuggingFaceTB/SmolLM2-135M smol:base
+run mstore import hf://HuggingFaceTB/SmolLM2-135M-Instruct smol:instruct --exclude onnx --exclude runs
 run mstore push ./remote smol:base
 run mstore estimate smol:instruct --to ./remote
 run mstore push ./remote smol:instruct
