@@ -111,23 +111,23 @@ func must[T any](v T, err error) T {
 }
 
 func (c *Coder) decodeBytes(dst []byte, m Method, in cursor) error {
-	if in.bad {
+	if in.Bad {
 		return corrupt("payload is cut short")
 	}
 	switch m {
 	case methodRaw:
-		copy(dst, in.take(len(dst)))
-		return in.end()
+		copy(dst, in.Take(len(dst)))
+		return finished(in)
 	case methodRepeat:
-		if len(in.rest) == 0 || len(in.rest) > len(dst) {
+		if len(in.Rest) == 0 || len(in.Rest) > len(dst) {
 			return corrupt("bad unit")
 		}
-		for n := copy(dst, in.rest); n < len(dst); n *= 2 {
+		for n := copy(dst, in.Rest); n < len(dst); n *= 2 {
 			copy(dst[n:], dst[:n])
 		}
 		return nil
 	case methodZstd:
-		return c.decompress(dst, in.rest)
+		return c.decompress(dst, in.Rest)
 	case methodEntropy:
 		return c.decodeEntropy(dst, in)
 	}
@@ -149,5 +149,5 @@ func (c *Coder) decodeEntropy(dst []byte, in cursor) error {
 	if err := c.decoder.close(); err != nil {
 		return err
 	}
-	return in.end()
+	return finished(in)
 }

@@ -22,7 +22,7 @@ func (c *Coder) Decode(dst, payload, base []byte) error {
 		c.narrow = resize(c.narrow, len(dst)/types.to.Width()*types.from.Width())
 		coded = c.narrow
 	}
-	if err := c.decode(coded, m, cursor{rest: payload[1:]}, base); err != nil {
+	if err := c.decode(coded, m, cursor{Rest: payload[1:]}, base); err != nil {
 		return fmt.Errorf("decode %v: %w", m, err)
 	}
 	if w != asCoded {
@@ -41,7 +41,7 @@ func (c *Coder) decode(dst []byte, m Method, in cursor, base []byte) error {
 		}
 		return c.decodePlanes(dst, in, base[:len(dst)])
 	case methodFloats:
-		t := Type(in.byte())
+		t := Type(in.Byte())
 		return c.decodeDense(dst, t, in, nil)
 	case methodSame, methodPatch, methodSparse, methodGrid:
 		return c.decodeDelta(dst, m, in, base)
@@ -52,10 +52,10 @@ func (c *Coder) decode(dst []byte, m Method, in cursor, base []byte) error {
 }
 
 func (c *Coder) decodeDelta(dst []byte, m Method, in cursor, base []byte) error {
-	pair := in.byte()
+	pair := in.Byte()
 	t, from := Type(pair>>4), Chunk{Type(pair & 15), base}
 	floats := t.IsFloat() && from.Type.IsFloat() && len(dst)%t.Width() == 0
-	if in.bad || !floats && (pair != 0 || m != methodSame) {
+	if in.Bad || !floats && (pair != 0 || m != methodSame) {
 		return corrupt("bad types")
 	}
 	if len(base)/from.Type.Width() < len(dst)/t.Width() {
@@ -72,14 +72,14 @@ func (c *Coder) decodeDelta(dst []byte, m Method, in cursor, base []byte) error 
 	case methodSparse:
 		return c.applySparse(dst, t, in)
 	}
-	return in.end()
+	return finished(in)
 }
 
 func (c *Coder) decodeGrown(dst []byte, in cursor, base []byte) error {
-	shared := in.count(len(dst))
-	head := in.section()
-	headMethod, tailMethod := Method(head.byte()), Method(in.byte())
-	if head.bad || in.bad || headMethod == methodGrown || tailMethod.UsesBase() {
+	shared := in.Number(0, len(dst))
+	head := in.Section()
+	headMethod, tailMethod := Method(head.Byte()), Method(in.Byte())
+	if head.Bad || in.Bad || headMethod == methodGrown || tailMethod.UsesBase() {
 		return corrupt("bad parts")
 	}
 	if err := c.decode(dst[:shared], headMethod, head, base); err != nil {

@@ -68,7 +68,7 @@ func (c *Coder) appendDense(dst []byte, baseType Type, p plan, x, base []byte) [
 
 // decodeDense decodes a floats payload, or with a base a grid payload, from after its types.
 func (c *Coder) decodeDense(dst []byte, t Type, in cursor, base []byte) error {
-	g := grid{t: t, pivot: int(in.byte()), fine: int(in.byte()), origin: int(in.byte())}
+	g := grid{t: t, pivot: int(in.Byte()), fine: int(in.Byte()), origin: int(in.Byte())}
 	layout := flat
 	if base == nil {
 		layout, g.origin = g.origin, 0
@@ -99,7 +99,7 @@ func (c *Coder) decodeDense(dst []byte, t Type, in cursor, base []byte) error {
 	if base != nil {
 		c.chart(g, n)
 	}
-	raw, pos := in.rest, 0
+	raw, pos := in.Rest, 0
 	for i := 0; i < n; i += blockLen {
 		end := min(i+blockLen, n)
 		syms, values, from := d.block[:end-i], dst[size*i:size*end], part(base, size*i, size*end)
@@ -116,26 +116,26 @@ func (c *Coder) decodeDense(dst []byte, t Type, in cursor, base []byte) error {
 			return corrupt("raw bits are cut short")
 		}
 		for at := nextEscape(syms, 0); at >= 0; at = nextEscape(syms, at+1) {
-			copy(values[at*size:], escapes.take(size))
+			copy(values[at*size:], escapes.Take(size))
 		}
 	}
-	in.take((pos + 7) / 8)
-	if escapes.end() != nil || in.end() != nil {
+	in.Take((pos + 7) / 8)
+	if finished(escapes) != nil || finished(in) != nil {
 		return corrupt("escapes or raw bits do not add up")
 	}
 	return c.decoder.close()
 }
 
 func (c *Coder) readEscapes(in *cursor, size, limit int) (cursor, error) {
-	list := resize(c.dense.escapes, size*in.count(limit))
+	list := resize(c.dense.escapes, size*in.Number(0, limit))
 	if c.dense.escapes = list; len(list) == 0 {
 		return cursor{}, nil
 	}
-	body := in.section()
-	if m := Method(body.byte()); m != methodPlanes {
-		return cursor{rest: list}, c.decodeBytes(list, m, body)
+	body := in.Section()
+	if m := Method(body.Byte()); m != methodPlanes {
+		return cursor{Rest: list}, c.decodeBytes(list, m, body)
 	}
-	return cursor{rest: list}, c.decodePlanes(list, body, nil)
+	return cursor{Rest: list}, c.decodePlanes(list, body, nil)
 }
 
 // nextEscape returns the index of the first escape in syms from at on, or -1.

@@ -143,7 +143,7 @@ func TestSymbolsOfEverySkew(t *testing.T) {
 				head, words := c.encoder.encode(c.simd(), c.bytes.syms, &c.bytes.hist)
 				sections[k] = append(bytes.Clone(head), words...)
 				got := make([]byte, n)
-				if err := c.decodeEntropy(got, cursor{rest: sections[0]}); err != nil || !bytes.Equal(got, want) || !bytes.Equal(sections[k], sections[0]) {
+				if err := c.decodeEntropy(got, cursor{Rest: sections[0]}); err != nil || !bytes.Equal(got, want) || !bytes.Equal(sections[k], sections[0]) {
 					t.Fatalf("%d symbols, one in %d rare, %v: %v", n, rare, c.simd(), err)
 				}
 			}

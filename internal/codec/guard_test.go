@@ -126,7 +126,7 @@ func checkWidest(t *testing.T, c *Coder) {
 			c.countBytes(want)
 			head, words := c.encoder.encode(c.simd(), long.hold(c.bytes.syms, upper), &c.bytes.hist)
 			got := make([]byte, count)
-			if err := c.decodeEntropy(got, cursor{rest: slices.Concat(head, words)}); err != nil || !bytes.Equal(got, want) {
+			if err := c.decodeEntropy(got, cursor{Rest: slices.Concat(head, words)}); err != nil || !bytes.Equal(got, want) {
 				t.Errorf("%d symbols do not come back: %v", count, err)
 			}
 		}

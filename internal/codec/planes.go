@@ -58,7 +58,7 @@ func (c *Coder) appendPlanes(dst []byte, t Type, x, base []byte) []byte {
 
 // decodePlanes decodes a planes payload, or with a base an xor payload.
 func (c *Coder) decodePlanes(dst []byte, in cursor, base []byte) error {
-	t := Type(in.byte())
+	t := Type(in.Byte())
 	if !t.Valid() {
 		return corrupt("unknown type")
 	}
@@ -67,8 +67,8 @@ func (c *Coder) decodePlanes(dst []byte, in cursor, base []byte) error {
 		if c.plane = resize(c.plane, r.planeLen(p, len(dst))); len(c.plane) == 0 {
 			continue
 		}
-		body := in.section()
-		m := Method(body.byte())
+		body := in.Section()
+		m := Method(body.Byte())
 		if err := c.decodeBytes(c.plane, m, body); err != nil {
 			return err
 		}
@@ -77,7 +77,7 @@ func (c *Coder) decodePlanes(dst []byte, in cursor, base []byte) error {
 	if base != nil {
 		subtle.XORBytes(dst, dst, base)
 	}
-	return in.end()
+	return finished(in)
 }
 
 // planeLen returns the length of plane p of n bytes. The last plane also takes a record that is cut short.

@@ -154,10 +154,10 @@ type symbolDecoder struct {
 
 // open reads the section at in and builds its tables.
 func (d *symbolDecoder) open(in *cursor) error {
-	shape := int(in.byte())
+	shape := int(in.Byte())
 	d.lanes, d.tables, d.scale = laneCounts[shape>>6].lanes, shape>>3&7+1, shape&7+minScale
 
-	r := bitReader{buf: in.rest}
+	r := bitReader{buf: in.Rest}
 	var buf [256]share
 	for k := range d.tables {
 		var w weights
@@ -179,11 +179,11 @@ func (d *symbolDecoder) open(in *cursor) error {
 			slots = slots[s.freq:]
 		}
 	}
-	in.take(r.used())
+	in.Take(r.used())
 
-	states := in.take(4 * d.lanes)
-	d.words, d.at = in.take(2*in.count(len(in.rest))), 0
-	if in.bad {
+	states := in.Take(4 * d.lanes)
+	d.words, d.at = in.Take(2*in.Number(0, len(in.Rest))), 0
+	if in.Bad {
 		return corrupt("symbols are cut short")
 	}
 	for i := range d.lanes {

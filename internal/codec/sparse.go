@@ -3,6 +3,8 @@ package codec
 import (
 	"encoding/binary"
 	"math/bits"
+
+	"mstore/internal/varbuf"
 )
 
 // The methods patch and sparse list only the values that changed.
@@ -105,7 +107,7 @@ func (c *Coder) appendGaps(dst []byte, sizes [numBands]int) []byte {
 	c.hist.reset(numBands, len(gaps))
 	c.hist.add(c.syms)
 	head, words := c.encoder.encode(c.simd(), c.syms, &c.hist)
-	return appendSection(append(append(dst, head...), words...), c.sparse.bits)
+	return varbuf.AppendString(append(append(dst, head...), words...), c.sparse.bits)
 }
 
 // collect returns the values of data at the given places, in buf's memory.
@@ -138,23 +140,23 @@ func deposit(data []byte, t Type, values []byte, at []uint32) {
 
 // applyPatch turns the base in dst into the chunk.
 func applyPatch(dst []byte, t Type, in cursor) error {
-	for size := t.Width(); len(in.rest) > 0 && !in.bad; {
-		dst = dst[size*in.count(len(dst)/size-1):]
-		dst = dst[copy(dst, in.take(size)):]
+	for size := t.Width(); len(in.Rest) > 0 && !in.Bad; {
+		dst = dst[size*in.Number(0, len(dst)/size-1):]
+		dst = dst[copy(dst, in.Take(size)):]
 	}
-	return in.end()
+	return finished(in)
 }
 
 // applySparse turns the base in dst into the chunk.
 func (c *Coder) applySparse(dst []byte, t Type, in cursor) error {
-	b, sp := bands{t, int(in.byte())}, &c.sparse
+	b, sp := bands{t, int(in.Byte())}, &c.sparse
 	n, changes := len(dst)/t.Width(), 0
 	var sizes [numBands]int
 	for band := range sizes {
-		sizes[band] = in.count(n - changes)
+		sizes[band] = in.Number(0, n-changes)
 		changes += sizes[band]
 	}
-	if in.bad || b.origin > maxOrigin || changes == 0 {
+	if in.Bad || b.origin > maxOrigin || changes == 0 {
 		return corrupt("bad bands")
 	}
 	if err := c.readMarks(&in, sizes, n); err != nil {
@@ -167,8 +169,8 @@ func (c *Coder) applySparse(dst []byte, t Type, in cursor) error {
 
 	sp.base, sp.x = collect(sp.base, t, dst, at), resize(sp.x, changes*t.Width())
 	var err error
-	switch m := Method(in.byte()); {
-	case m == methodGrid && in.byte() == typePair(t, t):
+	switch m := Method(in.Byte()); {
+	case m == methodGrid && in.Byte() == typePair(t, t):
 		err = c.decodeDense(sp.x, t, in, sp.base)
 	case m == methodFloats || m == methodRaw:
 		err = c.decode(sp.x, m, in, nil)
@@ -186,7 +188,7 @@ func (c *Coder) readMarks(in *cursor, sizes [numBands]int, n int) error {
 	if err := c.decoder.open(in); err != nil {
 		return err
 	}
-	sp, raw, pos := &c.sparse, in.section().rest, uint(0)
+	sp, raw, pos := &c.sparse, in.Section().Rest, uint(0)
 	stride, left := markBytes(n), 0
 	sp.marks = resize(sp.marks, numBands*stride)
 	clear(sp.marks)
@@ -220,7 +222,7 @@ func (c *Coder) readMarks(in *cursor, sizes [numBands]int, n int) error {
 			return corrupt("gaps are cut short")
 		}
 	}
-	if in.bad || int(pos+7)/8 != len(raw) {
+	if in.Bad || int(pos+7)/8 != len(raw) {
 		return corrupt("gaps do not add up")
 	}
 	return c.decoder.close()

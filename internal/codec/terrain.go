@@ -223,7 +223,7 @@ func (c *Coder) readTerrain(in *cursor, layout, n int) error {
 		return nil
 	}
 	t.levels = resize(t.levels, t.count(n))
-	body := in.section()
-	m := Method(body.byte())
+	body := in.Section()
+	m := Method(body.Byte())
 	return c.decodeBytes(t.levels, m, body)
 }

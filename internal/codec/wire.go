@@ -4,61 +4,20 @@ import (
 	"encoding/binary"
 	"math/bits"
 	"slices"
+
+	"mstore/internal/varbuf"
 )
 
 var le = binary.LittleEndian
 
-// A cursor reads the fields of a payload. A field that is missing or out of
-// range reads as zero and sets bad, so that a header needs only one check.
-type cursor struct {
-	rest []byte
-	bad  bool
-}
+type cursor = varbuf.Cursor
 
-func (c *cursor) take(n int) []byte {
-	if n > len(c.rest) {
-		c.bad = true
-		return nil
-	}
-	field := c.rest[:n:n]
-	c.rest = c.rest[n:]
-	return field
-}
-
-func (c *cursor) byte() byte {
-	if b := c.take(1); b != nil {
-		return b[0]
-	}
-	return 0
-}
-
-// count reads a varint that is at most limit.
-func (c *cursor) count(limit int) int {
-	v, n := binary.Uvarint(c.rest)
-	if n <= 0 || limit < 0 || v > uint64(limit) {
-		c.bad = true
-		return 0
-	}
-	c.rest = c.rest[n:]
-	return int(v)
-}
-
-// section reads a length and that many bytes.
-func (c *cursor) section() cursor {
-	field := c.take(c.count(len(c.rest)))
-	return cursor{field, c.bad}
-}
-
-// end returns an error unless every field was good and none is left.
-func (c *cursor) end() error {
-	if c.bad || len(c.rest) > 0 {
+// finished returns an error unless every field was good and none is left.
+func finished(in cursor) error {
+	if in.Bad || len(in.Rest) > 0 {
 		return corrupt("wrong length")
 	}
 	return nil
-}
-
-func appendSection(dst, field []byte) []byte {
-	return append(binary.AppendUvarint(dst, uint64(len(field))), field...)
 }
 
 // prefixLen turns dst[start:] into a section.

@@ -3,6 +3,8 @@ package lowrank
 import (
 	"bytes"
 	"math"
+
+	"mstore/internal/varbuf"
 )
 
 const (
@@ -44,26 +46,26 @@ func (c *Coder) useBasis(wire []byte) error {
 	}
 	b.wire, c.v.rows = b.wire[:0], 0
 
-	in := cursor{rest: wire}
-	if in.number(basisVersion, basisVersion); in.bad {
+	in := varbuf.Cursor{Rest: wire}
+	if in.Number(basisVersion, basisVersion); in.Bad {
 		return corrupt("unknown version of basis")
 	}
-	b.cols = in.number(1, maxCols)
-	b.rank = in.number(1, min(maxRank, b.cols, maxEntries/b.cols))
-	b.unit, b.noise = in.number(minUnit, maxUnit), in.number(0, maxNoise)
-	b.how = rounding(in.number(int(nearest), int(loose)))
+	b.cols = in.Number(1, maxCols)
+	b.rank = in.Number(1, min(maxRank, b.cols, maxEntries/b.cols))
+	b.unit, b.noise = in.Number(minUnit, maxUnit), in.Number(0, maxNoise)
+	b.how = rounding(in.Number(int(nearest), int(loose)))
 	b.gains = resize(b.gains, b.rank)
 	for k := range b.gains {
-		b.gains[k] = int32(in.number(1, math.MaxInt32))
+		b.gains[k] = int32(in.Number(1, math.MaxInt32))
 	}
-	if in.bad || len(wire) > maxBasis {
+	if in.Bad || len(wire) > maxBasis {
 		return corrupt("bad basis header")
 	}
 	b.entries = resize(b.entries, b.rank*b.cols)
 	if err := c.factors.read(&in, b.entries, b.rank); err != nil {
 		return err
 	}
-	if len(in.rest) > 0 {
+	if len(in.Rest) > 0 {
 		return corrupt("basis has spare bytes")
 	}
 

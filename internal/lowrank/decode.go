@@ -1,6 +1,9 @@
 package lowrank
 
-import "mstore/internal/codec"
+import (
+	"mstore/internal/codec"
+	"mstore/internal/varbuf"
+)
 
 // A header opens a payload.
 type header struct {
@@ -28,14 +31,14 @@ func (c *Coder) Decode(cc *codec.Coder, dst, payload, base, basis []byte) error 
 	if err := c.useBasis(basis); err != nil {
 		return err
 	}
-	b, in := &c.basis, cursor{rest: payload}
-	in.number(int(codec.LowRank), int(codec.LowRank))
+	b, in := &c.basis, varbuf.Cursor{Rest: payload}
+	in.Number(int(codec.LowRank), int(codec.LowRank))
 	var h header
-	h.baseType = codec.Type(in.number(int(codec.BF16), int(codec.F32)))
-	h.column = in.number(0, b.cols-1)
-	h.count = in.number(1, min(len(dst), codec.MaxChunk)/2)
-	h.shift, h.drop, h.cut = in.number(0, maxShift), in.number(0, maxDrop), in.number(0, maxDrop)
-	if in.bad {
+	h.baseType = codec.Type(in.Number(int(codec.BF16), int(codec.F32)))
+	h.column = in.Number(0, b.cols-1)
+	h.count = in.Number(1, min(len(dst), codec.MaxChunk)/2)
+	h.shift, h.drop, h.cut = in.Number(0, maxShift), in.Number(0, maxDrop), in.Number(0, maxDrop)
+	if in.Bad {
 		return corrupt("bad header")
 	}
 	if len(base)/h.baseType.Width() < h.count {
@@ -45,5 +48,5 @@ func (c *Coder) Decode(cc *codec.Coder, dst, payload, base, basis []byte) error 
 	if err := c.factors.read(&in, c.u, b.rank); err != nil {
 		return err
 	}
-	return cc.Decode(dst, in.rest, c.predict(h, base))
+	return cc.Decode(dst, in.Rest, c.predict(h, base))
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/klauspost/compress/fse"
+
+	"mstore/internal/varbuf"
 )
 
 // A factor's entries are roughly normal, with a spread for each component. So
@@ -46,7 +48,7 @@ func (f *factorCoder) append(dst []byte, factor []int32, rank int) []byte {
 	if held > 0 {
 		f.raw = append(f.raw, byte(acc))
 	}
-	return appendSection(appendSection(dst, f.packSymbols()), f.raw)
+	return varbuf.AppendString(varbuf.AppendString(dst, f.packSymbols()), f.raw)
 }
 
 func lowBits(component []int32) int {
@@ -91,9 +93,9 @@ func (f *factorCoder) unpackSymbols(packed []byte, n int) []byte {
 }
 
 // read fills factor with what append wrote.
-func (f *factorCoder) read(in *cursor, factor []int32, rank int) error {
-	lows, packed, raw := in.take(rank), in.section(), in.section()
-	if in.bad || slices.Max(lows) > maxLowBits {
+func (f *factorCoder) read(in *varbuf.Cursor, factor []int32, rank int) error {
+	lows, packed, raw := in.Take(rank), in.Section().Rest, in.Section().Rest
+	if in.Bad || slices.Max(lows) > maxLowBits {
 		return corrupt("bad factor header")
 	}
 	symbols := f.unpackSymbols(packed, len(factor))

@@ -116,42 +116,9 @@ func resize[T any](buf []T, n int) []T {
 
 func roundUp(n, step int) int { return (n + step - 1) / step * step }
 
-// A cursor reads fields. One that is missing or out of range sets bad and reads
-// as its least value, so that a header needs only one check.
-type cursor struct {
-	rest []byte
-	bad  bool
-}
-
-func (c *cursor) take(n int) []byte {
-	if n > len(c.rest) {
-		c.bad = true
-		return nil
-	}
-	field := c.rest[:n:n]
-	c.rest = c.rest[n:]
-	return field
-}
-
-// number reads a varint from low to high.
-func (c *cursor) number(low, high int) int {
-	v, n := binary.Uvarint(c.rest)
-	if n <= 0 || high < low || v < uint64(low) || v > uint64(high) {
-		c.bad = true
-		return low
-	}
-	c.rest = c.rest[n:]
-	return int(v)
-}
-
-// section reads a length and that many bytes.
-func (c *cursor) section() []byte { return c.take(c.number(0, len(c.rest))) }
-
 func appendNumbers(dst []byte, numbers ...int) []byte {
 	for _, n := range numbers {
 		dst = binary.AppendUvarint(dst, uint64(n))
 	}
 	return dst
 }
-
-func appendSection(dst, field []byte) []byte { return append(appendNumbers(dst, len(field)), field...) }

@@ -1,5 +1,5 @@
 // Package varbuf reads and writes the fields of mstore's binary formats:
-// bytes, minimal varints and length-prefixed strings.
+// bytes, varints and length-prefixed strings.
 package varbuf
 
 import (
