@@ -15,13 +15,11 @@ func (t *Target) Fill(src source.Source, chunks []merkle.Chunk, progress work.Pr
 		total += int64(c.Size)
 	}
 	meter := progress.Start("writing", total)
-	return work.Each(t.ctx, len(chunks), func(s *source.Scratch, i int) error {
-		id := chunks[i].ID
-		c, err := src.Read(s, id, s.Plain)
-		if s.Plain = c.Data; err != nil {
+	return source.ReadAll(t.ctx, src, chunks, func(id merkle.ID, data []byte, err error) error {
+		if err != nil {
 			return fmt.Errorf("%q: %w", t.fileOf(id), err)
 		}
-		defer meter.Add(int64(len(c.Data)))
-		return t.Put(id, c.Data)
+		defer meter.Add(int64(len(data)))
+		return t.Put(id, data)
 	})
 }

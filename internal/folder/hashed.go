@@ -63,7 +63,16 @@ func (h *Hashed) Holds(kind merkle.Kind, id merkle.ID) (bool, error) {
 }
 
 // Read implements source.Source.
-func (h *Hashed) Read(_ *source.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
+func (h *Hashed) Read(s *source.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
+	c, err := h.ReadUnchecked(s, id, buf)
+	if err == nil && merkle.Sum(c.Data) != id {
+		err = changed(h.chunks[id].path)
+	}
+	return c, err
+}
+
+// ReadUnchecked implements source.Source.
+func (h *Hashed) ReadUnchecked(_ *source.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
 	e, ok := h.chunks[id]
 	c := codec.Chunk{Type: e.dtype, Data: work.Sized(buf, e.size)}
 	if !ok {
@@ -74,7 +83,7 @@ func (h *Hashed) Read(_ *source.Scratch, id merkle.ID, buf []byte) (codec.Chunk,
 		return c, unreadable(e.path, err)
 	}
 	defer file.Close()
-	if _, err := file.ReadAt(c.Data, e.offset); err != nil || merkle.Sum(c.Data) != id {
+	if _, err := file.ReadAt(c.Data, e.offset); err != nil {
 		return c, changed(e.path)
 	}
 	return c, nil

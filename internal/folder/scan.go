@@ -17,6 +17,7 @@ import (
 	"mstore/internal/fault"
 	"mstore/internal/sketch"
 	"mstore/internal/source"
+	"mstore/internal/tandem"
 	"mstore/internal/work"
 	"mstore/merkle"
 )
@@ -95,14 +96,17 @@ type Visitor struct {
 func (l *Listing) Scan(ctx context.Context, visit Visitor, meter *work.Meter) (*Scanned, error) {
 	files := make([]fileScan, len(l.files))
 	produce := func(ctx context.Context, feed work.Feed[Piece]) error {
-		// A file's own SHA-256 is serial, and keeps about three workers busy.
-		return work.EachOn(ctx, work.Workers()/3+1, len(files), func(r *reader, i int) error {
-			files[i] = fileScan{ctx: ctx, lenient: l.lenient, input: &l.files[i], feed: feed, visit: visit, reader: r}
+		const workersPerFile = 3 // a file's own SHA-256 is serial, and keeps about so many busy
+		workers := work.Workers()
+		return work.EachOn(ctx, workers/workersPerFile+1, len(files), func(r *reader, i int) error {
+			files[i] = fileScan{ctx: ctx, lenient: l.lenient, fewCores: workers <= workersPerFile, input: &l.files[i], feed: feed, visit: visit, reader: r}
 			return files[i].run()
 		})
 	}
 	err := work.Pipeline(ctx, produce, func(s *source.Scratch, p *Piece) error {
-		p.ID = merkle.Sum(p.Data)
+		if p.ID.IsZero() {
+			p.ID = merkle.Sum(p.Data)
+		}
 		*p.slot = merkle.Chunk{ID: p.ID, Size: len(p.Data)}
 		defer meter.Add(int64(len(p.Data)))
 		if visit.InOrder != nil {
@@ -184,10 +188,11 @@ type reader struct {
 type fileScan struct {
 	*input
 	*reader
-	ctx     context.Context
-	feed    work.Feed[Piece]
-	visit   Visitor
-	lenient bool
+	ctx      context.Context
+	feed     work.Feed[Piece]
+	visit    Visitor
+	lenient  bool
+	fewCores bool
 
 	turn    turn // of the last piece
 	hash    hash.Hash
@@ -255,10 +260,22 @@ func (f *fileScan) emit(slot *merkle.Chunk, fill func(*Piece) error) error {
 		if err := fill(p); err != nil {
 			return err
 		}
-		f.hash.Write(p.Data)
+		f.hashPiece(p)
 		f.offset += int64(len(p.Data))
 		return nil
 	})
+}
+
+// hashPiece adds a piece to the file's SHA-256. With few cores it finds the piece's
+// ID in the same pass. With many, this serial step sets the pace, so the workers do that.
+func (f *fileScan) hashPiece(p *Piece) {
+	if !f.fewCores {
+		f.hash.Write(p.Data)
+		return
+	}
+	own := merkle.NewHash()
+	tandem.Write(f.hash, own, p.Data, p.Data)
+	own.Sum(p.ID[:0])
 }
 
 func (f *fileScan) tensor(c container.Tensor) error {

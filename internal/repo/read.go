@@ -66,6 +66,12 @@ func (v *View) Read(s *source.Scratch, id merkle.ID, buf []byte) (c codec.Chunk,
 	return c, err
 }
 
+// ReadUnchecked implements source.Source.
+func (v *View) ReadUnchecked(s *source.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
+	c, _, err := v.restore(s, id, buf)
+	return c, err
+}
+
 // restore decodes a chunk on the strength of the stored checksums alone, and
 // returns the chain that it used.
 func (v *View) restore(s *source.Scratch, id merkle.ID, buf []byte) (codec.Chunk, []index.Copy, error) {

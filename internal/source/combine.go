@@ -34,6 +34,11 @@ func (u Union) Read(s *Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
 	return u.holder(merkle.KindChunk, id).Read(s, id, buf)
 }
 
+// ReadUnchecked implements [Source].
+func (u Union) ReadUnchecked(s *Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
+	return u.holder(merkle.KindChunk, id).ReadUnchecked(s, id, buf)
+}
+
 // Sketch implements [Source].
 func (u Union) Sketch(tensor merkle.ID) (*sketch.Sketch, error) {
 	return u.holder(merkle.KindTensor, tensor).Sketch(tensor)
