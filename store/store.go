@@ -37,6 +37,18 @@ func Open(ctx context.Context, location string) (*Store, error) {
 	return (*Store)(r), nil
 }
 
+// CheckExists returns [ErrNotFound] if the store has not been created, and so tells
+// a mistyped location from a store that is empty.
+func (s *Store) CheckExists(ctx context.Context) error { return checkExists(ctx, s.repo()) }
+
+func checkExists(ctx context.Context, r *repo.Repo) error {
+	if exists, err := r.ExistsOrIsEmpty(ctx); exists || err != nil {
+		return err
+	}
+	err := fault.Errorf(ErrNotFound, "there is no store in %s", r.Location())
+	return fault.WithHint(err, "check where --store, MSTORE_DIR or --remote points; the first add, push or pull creates a store")
+}
+
 // Close releases the store's index.
 func (s *Store) Close() error { return s.repo().Close() }
 

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"mstore/internal/catalog"
-	"mstore/internal/fault"
 	"mstore/internal/folder"
 	"mstore/internal/repo"
 	"mstore/internal/work"
@@ -77,10 +76,8 @@ func (v *verifier) one(ref string) error {
 }
 
 func (v *verifier) store() error {
-	if exists, err := v.repo.ExistsOrIsEmpty(v.ctx); err != nil {
+	if err := checkExists(v.ctx, v.repo); err != nil {
 		return err
-	} else if !exists {
-		return fault.WithHint(fault.Errorf(ErrNotFound, "there is no store in %s", v.repo.Location()), "check where --store, MSTORE_DIR or --remote points")
 	}
 	scrubbed, err := v.repo.Scrub(v.ctx, v.progress)
 	if err != nil {

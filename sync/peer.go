@@ -24,6 +24,8 @@ type peer struct {
 	repo  *repo.Repo  // if the peer is a store
 	roots []merkle.ID // otherwise, the versions in src
 	pool  source.Pool
+	// served means that a Server chose the store, not the client, who is not told where it is.
+	served bool
 
 	nearby      source.Source                  // see endpoint
 	lastFactors atomic.Pointer[source.Encoded] // the chunks of a tensor are sent in a row
@@ -184,6 +186,11 @@ func (p *peer) nameOf(ctx context.Context, set, name string, first merkle.ID) st
 }
 
 func (p *peer) models(ctx context.Context, _ none) ([]store.Model, error) {
+	if !p.served {
+		if err := p.store().CheckExists(ctx); err != nil {
+			return nil, err
+		}
+	}
 	return p.store().Models(ctx)
 }
 

@@ -119,9 +119,20 @@ func (o op[Request, Reply]) insist(ctx context.Context, r *Remote, req Request) 
 	return reply, err
 }
 
-// Models lists the remote's models by name.
+// Models lists the remote's models by name. A store that has not been created has none.
 func (r *Remote) Models(ctx context.Context) ([]store.Model, error) {
-	return opModels.insist(ctx, r, none{})
+	models, err := opModels.insist(ctx, r, none{})
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	}
+	return models, err
+}
+
+// CheckExists is [store.Store.CheckExists] on the remote, at the cost of [Remote.Models].
+// The store of a [Server] counts as created.
+func (r *Remote) CheckExists(ctx context.Context) error {
+	_, err := opModels.insist(ctx, r, none{})
+	return err
 }
 
 // Versions lists the versions of one of the remote's models, the most recently added first.

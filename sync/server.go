@@ -88,7 +88,11 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 
 func (s *Server) routeSync(serving context.Context, mux *http.ServeMux) {
 	pool, turns := source.NewPool(), make(chan none, maxRequests)
-	answer := handler(func(ctx context.Context) (*peer, error) { return storePeer(ctx, (*repo.Repo)(s.store), pool), nil })
+	answer := handler(func(ctx context.Context) (*peer, error) {
+		p := storePeer(ctx, (*repo.Repo)(s.store), pool)
+		p.served = true
+		return p, nil
+	})
 	inTurn := func(ctx context.Context, op string, r *wire.Reader, w *wire.Writer) error {
 		if op == opWait.name { // costs nothing, and must not hold up a shutdown
 			ctx, cancel := context.WithCancelCause(ctx)

@@ -155,9 +155,9 @@ func takes(least, most int) cobra.PositionalArgs {
 	}
 }
 
-func (a *app) storeLocation() string {
-	return cmp.Or(a.storeFlag, os.Getenv("MSTORE_DIR"), userdir.Store())
-}
+func (a *app) namedStore() string { return cmp.Or(a.storeFlag, os.Getenv("MSTORE_DIR")) }
+
+func (a *app) storeLocation() string { return cmp.Or(a.namedStore(), userdir.Store()) }
 
 func (a *app) store(ctx context.Context) (*store.Store, error) {
 	if a.opened == nil {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -13,8 +14,11 @@ func (a *app) careCommands() []*cobra.Command {
 	return []*cobra.Command{a.du(), a.rm(), a.prune(), a.gc(), a.verify(), a.repair()}
 }
 
-// A keeper is a store or a remote, to be looked after.
+// A keeper is a store or a remote, to be listed or looked after.
 type keeper interface {
+	CheckExists(context.Context) error
+	Models(context.Context) ([]store.Model, error)
+	Versions(ctx context.Context, name string) ([]store.Info, error)
 	Usage(ctx context.Context, name string) (*store.Usage, error)
 	Remove(ctx context.Context, refs []string, opts store.RemoveOptions) (*store.Removed, error)
 	Prune(ctx context.Context, name string, opts store.PruneOptions) (*store.Removed, error)
@@ -49,6 +53,27 @@ func (a *app) withKeeper(f *keeperFlags, body func(ctx context.Context, k keeper
 		}
 		return body(ctx, k, args)
 	})
+}
+
+// checkNamed refuses a store that was named and does not exist, which would otherwise pass
+// for an empty one. The default store cannot be mistyped. Other faults are the command's to meet.
+func (a *app) checkNamed(ctx context.Context, k keeper) error {
+	if _, local := k.(*store.Store); local && a.namedStore() == "" {
+		return nil
+	}
+	if err := k.CheckExists(ctx); errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	return nil
+}
+
+// existingStore opens the store for a command that never creates one.
+func (a *app) existingStore(ctx context.Context) (*store.Store, error) {
+	s, err := a.store(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s, a.checkNamed(ctx, s)
 }
 
 // optional returns the only argument, or "".

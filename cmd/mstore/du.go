@@ -28,6 +28,9 @@ EXCLUSIVE is what nothing else needs, and so the least that rm and gc would free
 		ValidArgsFunction: a.completeRefs,
 		RunE: a.withKeeper(&where, func(ctx context.Context, k keeper, args []string) error {
 			u, err := k.Usage(ctx, optional(args))
+			if err == nil && u.StoredBytes == 0 {
+				err = a.checkNamed(ctx, k)
+			}
 			if err != nil {
 				return err
 			}

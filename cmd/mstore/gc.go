@@ -26,6 +26,9 @@ It stops if it meets anything unreadable.`,
 		RunE: a.withKeeper(&where, func(ctx context.Context, k keeper, _ []string) error {
 			opts.Progress = a.report()
 			c, err := k.GC(ctx, opts)
+			if err == nil && c.StoredBytes == 0 {
+				err = a.checkNamed(ctx, k)
+			}
 			if err != nil {
 				return err
 			}

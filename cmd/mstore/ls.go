@@ -11,15 +11,8 @@ import (
 	"mstore/store"
 )
 
-// A lister is a store or a remote.
-type lister interface {
-	Models(context.Context) ([]store.Model, error)
-	Versions(ctx context.Context, name string) ([]store.Info, error)
-}
-
 func (a *app) ls() *cobra.Command {
-	var remote string
-	var reach remoteFlags
+	var where keeperFlags
 	cmd := &cobra.Command{
 		Use:   "ls [NAME]",
 		Short: "List models, or one model's versions",
@@ -28,31 +21,24 @@ func (a *app) ls() *cobra.Command {
   mstore ls --remote gpu1:models`,
 		Args:              takes(0, 1),
 		ValidArgsFunction: a.completeRefs,
-		RunE: a.run(func(ctx context.Context, args []string) (err error) {
-			var from lister
-			if remote != "" {
-				from, err = a.openRemote(remote, &reach)
-			} else {
-				from, err = a.store(ctx)
-			}
-			if err != nil {
-				return err
-			}
+		RunE: a.withKeeper(&where, func(ctx context.Context, from keeper, args []string) error {
 			if len(args) == 0 {
 				return a.listModels(ctx, from)
 			}
 			return a.listVersions(ctx, from, args[0])
 		}),
 	}
-	cmd.Flags().StringVar(&remote, "remote", "", "list this `remote` instead of the store")
-	reach.register(cmd.Flags())
+	where.register(cmd.Flags())
 	return cmd
 }
 
 func when(t time.Time) string { return t.Local().Format("2006-01-02 15:04") }
 
-func (a *app) listModels(ctx context.Context, from lister) error {
+func (a *app) listModels(ctx context.Context, from keeper) error {
 	models, err := from.Models(ctx)
+	if err == nil && len(models) == 0 {
+		err = a.checkNamed(ctx, from)
+	}
 	if err != nil {
 		return err
 	}
@@ -67,7 +53,7 @@ func (a *app) listModels(ctx context.Context, from lister) error {
 	}{append([]store.Model{}, models...)}, names, func() { a.table(rows) })
 }
 
-func (a *app) listVersions(ctx context.Context, from lister, name string) error {
+func (a *app) listVersions(ctx context.Context, from keeper, name string) error {
 	versions, err := from.Versions(ctx, name)
 	if err != nil {
 		return err

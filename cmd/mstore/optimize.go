@@ -25,7 +25,7 @@ Other commands may run meanwhile. If it is interrupted, run it again to carry on
   mstore optimize smol-lora
   mstore optimize team/run:step-500`,
 		RunE: a.run(func(ctx context.Context, args []string) error {
-			s, err := a.store(ctx)
+			s, err := a.existingStore(ctx)
 			if err != nil {
 				return err
 			}

@@ -54,7 +54,7 @@ It removes no version, and ends by verifying the store. If damage is left, the e
 }
 
 func (a *app) repairFrom(ctx context.Context, from string, reach *remoteFlags) (*store.Repaired, error) {
-	s, err := a.store(ctx)
+	s, err := a.existingStore(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -64,6 +64,9 @@ func (a *app) runServe(ctx context.Context, opts serveOptions) (err error) {
 		return err
 	}
 	s, err := a.store(ctx)
+	if err == nil && opts.ReadOnly {
+		err = a.checkNamed(ctx, s)
+	}
 	if err != nil {
 		return err
 	}
