@@ -42,11 +42,11 @@ type gcRequest struct {
 }
 
 func (p *peer) verifyOnly(ctx context.Context, req verifyRequest) (*store.Verdict, error) {
-	return p.store().Verify(ctx, req.Ref, store.VerifyOptions{ReadOnly: true})
+	return p.concealVerdict(p.store().Verify(ctx, req.Ref, store.VerifyOptions{ReadOnly: true}))
 }
 
 func (p *peer) verifyAndMark(ctx context.Context, req verifyRequest) (*store.Verdict, error) {
-	return p.store().Verify(ctx, req.Ref, store.VerifyOptions{})
+	return p.concealVerdict(p.store().Verify(ctx, req.Ref, store.VerifyOptions{}))
 }
 
 func (p *peer) remove(ctx context.Context, req removeRequest) (*store.Removed, error) {

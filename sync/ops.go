@@ -78,7 +78,10 @@ func handler(open func(context.Context) (*peer, error)) wire.Handler {
 		if err != nil {
 			return err
 		}
-		return serve(p, ctx, r, w)
+		if err := serve(p, ctx, r, w); err != nil {
+			return concealed{p.conceal(err.Error()), err}
+		}
+		return nil
 	}
 }
 

@@ -108,7 +108,7 @@ func (p *peer) commit(ctx context.Context, req commitRequest) (commitReply, erro
 	if incomplete := (*repo.IncompleteError)(nil); errors.As(err, &incomplete) || errors.Is(err, errAbsent) {
 		return commitReply{Incomplete: true}, nil
 	}
-	return commitReply{Warnings: p.repo.Warnings()}, err
+	return commitReply{Warnings: p.concealAll(p.repo.Warnings())}, err
 }
 
 func encodeNodes(nodes merkle.NodeMap) (blobs [][]byte) {
