@@ -19,7 +19,7 @@ import (
 func commands() map[string]func(*testscript.TestScript, bool, []string) {
 	return map[string]func(*testscript.TestScript, bool, []string){
 		"model": model, "exits": exits, "json": checkJSON, "keep": keep, "same": same, "flipbyte": flipByte, "truncate": truncate,
-		"serve": serve, "start": start, "await": await, "get": get, "certificate": certificate, "keypair": keyPair, "merged": merged,
+		"serve": serve, "start": start, "await": await, "get": get, "proxy": proxy, "certificate": certificate, "keypair": keyPair, "merged": merged,
 	}
 }
 
