@@ -19,11 +19,16 @@ var manDir = flag.String("man", "", "keep the man pages in this `folder`, as `ma
 func TestManPages(t *testing.T) {
 	dir, root := cmp.Or(*manDir, t.TempDir()), newApp().command()
 	root.DisableAutoGenTag = true
+	// The generator reads Markdown, which reflows all that is indented by less than four spaces.
+	walk(root, func(cmd *cobra.Command) { cmd.Long = strings.ReplaceAll(cmd.Long, "\n  ", "\n    ") })
 	if err := doc.GenManTree(root, &doc.GenManHeader{Title: "MSTORE", Source: "mstore", Manual: "mstore manual"}, dir); err != nil {
 		t.Fatal(err)
 	}
 	if page, err := os.ReadFile(filepath.Join(dir, "mstore-push.1")); !strings.Contains(string(page), "--bwlimit") {
 		t.Errorf("the page of push is %q (%v)", page, err)
+	}
+	if page, err := os.ReadFile(filepath.Join(dir, "mstore-release.1")); !strings.Contains(string(page), ".EX\nsha256sum") {
+		t.Errorf("the page of release reflows its commands: %q (%v)", page, err)
 	}
 }
 
