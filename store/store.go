@@ -3,6 +3,9 @@
 //
 // A version is named by a ref: NAME, NAME:TAG or NAME@ROOT, where NAME is name
 // or org/name, a bare NAME means NAME:latest, and ROOT is at least 8 hex digits.
+//
+// Later releases may add fields to any struct, so name the fields in a literal. The
+// zero value of a new option changes nothing. The wording of errors, notes and phases may change.
 package store
 
 import (
@@ -17,9 +20,12 @@ import (
 // The kinds of error, for [errors.Is]. Package sync returns them too.
 var (
 	ErrUsage    = fault.ErrUsage    // an argument is malformed
-	ErrNotFound = fault.ErrNotFound // there is no such model, version, file or tensor
+	ErrNotFound = fault.ErrNotFound // there is no such store, model, version, file or tensor
 	ErrCorrupt  = fault.ErrCorrupt  // data is damaged or missing, in a store or in what was given to it
 	ErrConflict = fault.ErrConflict // a tag or a file is in the way, and Force would replace it
+
+	ErrUnreachable = fault.ErrUnreachable // a remote, bucket or hub did not answer, or the link kept failing
+	ErrDenied      = fault.ErrDenied      // it refused the login or the token
 )
 
 // A Store is safe for concurrent use, also beside other processes.

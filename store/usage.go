@@ -15,12 +15,12 @@ import (
 type Sizes struct {
 	LogicalBytes int64 `json:"logical_bytes"` // the size of the files, which the next three split
 	// IdenticalBytes were stored already, DeltaBytes are coded against a relative,
-	// and CompressedBytes are coded alone.
-	IdenticalBytes        int64 `json:"identical_bytes"`
-	DeltaBytes            int64 `json:"delta_bytes"`
-	CompressedBytes       int64 `json:"compressed_bytes"`
-	DeltaStoredBytes      int64 `json:"delta_stored_bytes"`
-	CompressedStoredBytes int64 `json:"compressed_stored_bytes"`
+	// and NewBytes are coded alone.
+	IdenticalBytes   int64 `json:"identical_bytes"`
+	DeltaBytes       int64 `json:"delta_bytes"`
+	NewBytes         int64 `json:"new_bytes" cbor:"compressed_bytes"`
+	DeltaStoredBytes int64 `json:"delta_stored_bytes"`
+	NewStoredBytes   int64 `json:"new_stored_bytes" cbor:"compressed_stored_bytes"`
 
 	StoredBytes       int64 `json:"stored_bytes"`        // in packs, with trees and retained bases
 	RetainedBaseBytes int64 `json:"retained_base_bytes"` // chunks of removed versions that deltas still need
@@ -31,9 +31,9 @@ func (s *Sizes) add(v *repo.VersionUsage) {
 	s.LogicalBytes += v.Logical
 	s.IdenticalBytes += v.Logical - v.Delta - v.Compressed
 	s.DeltaBytes += v.Delta
-	s.CompressedBytes += v.Compressed
+	s.NewBytes += v.Compressed
 	s.DeltaStoredBytes += v.DeltaStored
-	s.CompressedStoredBytes += v.CompStored
+	s.NewStoredBytes += v.CompStored
 	s.StoredBytes += v.Stored + v.Retained
 	s.RetainedBaseBytes += v.Retained
 }

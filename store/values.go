@@ -22,8 +22,7 @@ type ValueStats struct {
 	BaseNorm  float64 `json:"base_norm"`  // that of A, over the tensors in which a value changed
 }
 
-// Add takes in the stats of further tensors.
-func (s *ValueStats) Add(t ValueStats) { (*values.Stats)(s).Add(values.Stats(t)) }
+func (s *ValueStats) add(t ValueStats) { (*values.Stats)(s).Add(values.Stats(t)) }
 
 // ChangedShare returns the share of the values that changed, from 0 to 1.
 func (s ValueStats) ChangedShare() float64 { return float64(s.Changed) / float64(max(s.Compared, 1)) }
@@ -94,11 +93,11 @@ func qualified(set, name string) string {
 
 // A TensorSum sums up some tensors. The zero value is that of none.
 type TensorSum struct {
-	Changed   int        `json:"changed_tensors"`
-	Unchanged int        `json:"unchanged_tensors"`
-	Added     int        `json:"added_tensors"`
-	Removed   int        `json:"removed_tensors"`
-	Skipped   int        `json:"skipped_tensors"` // of Changed
+	Changed   int        `json:"changed_tensor_count"`
+	Unchanged int        `json:"unchanged_tensor_count"`
+	Added     int        `json:"added_tensor_count"`
+	Removed   int        `json:"removed_tensor_count"`
+	Skipped   int        `json:"skipped_tensor_count"` // of Changed
 	Stats     ValueStats `json:"stats"`
 }
 
@@ -117,7 +116,7 @@ func (s *TensorSum) Add(t *TensorDiff) {
 	if t.Skipped != "" {
 		s.Skipped++
 	} else if t.Stats != nil {
-		s.Stats.Add(*t.Stats)
+		s.Stats.add(*t.Stats)
 	}
 }
 
@@ -288,7 +287,7 @@ func measure(versions [2]*Version, plan []*comparison, progress Progress) error 
 	})
 	// Summing in order makes the last digit independent of the number of cores.
 	for _, j := range jobs {
-		j.stats.Add(ValueStats(j.found))
+		j.stats.add(ValueStats(j.found))
 	}
 	for _, c := range plan {
 		if c.stats.Changed == 0 {

@@ -79,7 +79,7 @@ func TestDiffValuesSaysWhatNoNumberCan(t *testing.T) {
 		t.Errorf("ranked as %q", order)
 	}
 	data, err := json.Marshal(d)
-	for _, want := range []string{`"relative_norm":null`, `"non_finite":1`, `"skipped":"the shapes do not line up"`, `"skipped_tensors":1`} {
+	for _, want := range []string{`"relative_norm":null`, `"non_finite":1`, `"skipped":"the shapes do not line up"`, `"skipped_tensor_count":1`} {
 		if !strings.Contains(string(data), want) {
 			t.Errorf("no %s in %s (%v)", want, data, err)
 		}

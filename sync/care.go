@@ -73,7 +73,7 @@ func (r *Remote) Verify(ctx context.Context, ref string, opts store.VerifyOption
 		return s.Verify(ctx, ref, opts)
 	}
 	if !opts.ReadOnly {
-		if verdict, err := opScrub.insist(ctx, r, verifyRequest{ref}); !errors.Is(err, ErrDenied) {
+		if verdict, err := opScrub.insist(ctx, r, verifyRequest{ref}); !errors.Is(err, store.ErrDenied) {
 			return answered(verdict, err)
 		}
 	}

@@ -66,7 +66,7 @@ func (r *Remote) Follow(ctx context.Context, ref, dir string, opts FollowOptions
 		case err == nil:
 			pause.Reset()
 			continue
-		case errors.Is(err, ErrDenied) || errors.Is(err, fault.ErrUsage) || errors.Is(err, fault.ErrConflict):
+		case errors.Is(err, fault.ErrDenied) || errors.Is(err, fault.ErrUsage) || errors.Is(err, fault.ErrConflict):
 			return err
 		case opts.Failed != nil:
 			opts.Failed(err)

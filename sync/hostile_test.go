@@ -221,7 +221,7 @@ func TestWhatIsNoFrameIsRefused(t *testing.T) {
 				r, _ := Open(server.URL, RemoteOptions{})
 				ctx, stop := context.WithCancel(t.Context())
 				stops <- stop
-				if _, err := r.Pull(ctx, s.receiver, "tuned", Options{}); !errors.Is(err, ErrUnreachable) && !errors.Is(err, context.Canceled) {
+				if _, err := r.Pull(ctx, s.receiver, "tuned", Options{}); !errors.Is(err, store.ErrUnreachable) && !errors.Is(err, context.Canceled) {
 					t.Errorf("the pull ends with %v", err)
 				}
 				s.wantUntouched()

@@ -35,7 +35,7 @@ func (r *Remote) PullInto(ctx context.Context, ref, dir string, opts FolderOptio
 }
 
 func (r *Remote) pullInto(ctx context.Context, o offer, dir string, since usage, opts FolderOptions, keep int) (*Report, error) {
-	s := &folderSink{dir: dir, dry: opts.Estimate, progress: opts.Progress, write: folder.WriteOptions{
+	s := &folderSink{dir: dir, dry: opts.DryRun, progress: opts.Progress, write: folder.WriteOptions{
 		Filter: folder.Filter(opts.Filter), Force: opts.Force, Atomic: opts.Atomic, Keep: keep,
 		Resumable: true, Executables: o.About.Executables, Known: map[string]merkle.ID{},
 	}}

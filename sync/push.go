@@ -45,7 +45,7 @@ func sending(v *store.Version, opts PushOptions, pool source.Pool) (*transfer, e
 			return nil, err
 		}
 		o.Name, o.Tags = ref.Name, ref.Tags()
-	case o.Name == "" && opts.Estimate:
+	case o.Name == "" && opts.DryRun:
 		o.Name = "unnamed"
 	case o.Name == "":
 		return nil, fault.Errorf(fault.ErrUsage, "%s needs a name on the remote: give --as NAME[:TAG]", opened.Called)
@@ -71,6 +71,6 @@ func Estimate(ctx context.Context, v, against *store.Version, opts Options) (*Re
 	receiver := &peer{src: held, roots: []merkle.ID{against.Root}, pool: r.pool}
 	r.transport = transport.Local(handler(func(context.Context) (*peer, error) { return receiver, nil }), r.gauge)
 	defer r.Close()
-	opts.Estimate = true
+	opts.DryRun = true
 	return r.Push(ctx, v, PushOptions{Options: opts, Base: against})
 }

@@ -2,7 +2,7 @@
 // chunks must move, and each travels as a delta against something that the
 // receiver already has. The receiver checks every byte.
 //
-// Its errors are of the kinds in package store, or [ErrUnreachable] or [ErrDenied].
+// Its errors are of the kinds in package store, and its structs grow as those do.
 package sync
 
 import (
@@ -17,19 +17,12 @@ import (
 	"time"
 
 	"mstore/internal/address"
-	"mstore/internal/fault"
 	"mstore/internal/link"
 	"mstore/internal/repo"
 	"mstore/internal/source"
 	"mstore/internal/transport"
 	"mstore/internal/wire"
 	"mstore/store"
-)
-
-// More kinds of error, for [errors.Is].
-var (
-	ErrUnreachable = fault.ErrUnreachable // the remote did not answer, or the link kept failing
-	ErrDenied      = fault.ErrDenied      // the remote refused the login or the token
 )
 
 // RemoteOptions say how a remote is reached.
@@ -104,7 +97,7 @@ func (r *Remote) endpoint() endpoint { return endpoint{remote: r} }
 // call makes one round trip, and names the remote in the errors that are its own.
 func (r *Remote) call(ctx context.Context, op string, request func(*wire.Writer) error, reply func(*wire.Reader) error) error {
 	err := transport.Call(ctx, r.transport, r.stall, op, request, reply)
-	if told := (*wire.RemoteError)(nil); errors.As(err, &told) || errors.Is(err, ErrUnreachable) || errors.Is(err, ErrDenied) {
+	if told := (*wire.RemoteError)(nil); errors.As(err, &told) || errors.Is(err, store.ErrUnreachable) || errors.Is(err, store.ErrDenied) {
 		return fmt.Errorf("remote %s: %w", r.name, err)
 	}
 	return err

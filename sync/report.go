@@ -54,8 +54,8 @@ func (r *Report) derive() {
 // Options adjust any transfer.
 type Options struct {
 	Force    bool // move tags that name other content; in a folder, replace what is in the way
-	Estimate bool // negotiate and report, but change nothing
-	Exact    bool // with Estimate, encode every missing chunk instead of a sample
+	DryRun   bool // negotiate and report, but change nothing
+	Exact    bool // with DryRun, encode every missing chunk instead of a sample
 	Progress store.Progress
 }
 
@@ -71,7 +71,7 @@ func newReport(o offer, sum tally) *Report {
 
 // report runs or estimates the transfer. since is what used returned before it began.
 func (t *transfer) report(ctx context.Context, used func() usage, since usage, opts Options) (r *Report, err error) {
-	t.force, t.dry, t.progress = opts.Force, opts.Estimate, opts.Progress
+	t.force, t.dry, t.progress = opts.Force, opts.DryRun, opts.Progress
 	for _, e := range []*endpoint{&t.from, &t.to} {
 		if e.isDirect() {
 			e.nearby = t.own()
@@ -79,7 +79,7 @@ func (t *transfer) report(ctx context.Context, used func() usage, since usage, o
 	}
 	var sum tally
 	var unsent int64
-	if opts.Estimate {
+	if opts.DryRun {
 		sum, unsent, err = t.estimate(ctx, opts.Exact)
 		unsent += sum.DeltaSent + sum.AloneSent
 	} else {

@@ -62,7 +62,7 @@ func TestWhoMayDoWhat(t *testing.T) {
 		_, readErr := r.Models(t.Context())
 		_, writeErr := r.Push(t.Context(), v, sync.PushOptions{As: "m"})
 		for err, allowed := range map[*error]bool{&readErr: c.read, &writeErr: c.write} {
-			if allowed && *err != nil || !allowed && !errors.Is(*err, sync.ErrDenied) {
+			if allowed && *err != nil || !allowed && !errors.Is(*err, store.ErrDenied) {
 				t.Errorf("%+v with the token %q: reading gives %v, and writing %v", c.server, c.token, readErr, writeErr)
 			}
 		}

@@ -58,8 +58,8 @@ only the chunks that differ, as numeric deltas, and gives every file back byte f
 
 A REF is NAME, NAME:TAG or NAME@ROOT. NAME alone means NAME:latest.
 
-Exit codes: 0 success, 1 failure, 2 wrong usage, 3 no such model or version,
-4 data differs or is damaged, 130 interrupted.`,
+Exit codes: 0 success, 1 failure, 2 wrong usage, 3 no such store, model or
+version, 4 data differs or is damaged, 130 interrupted.`,
 		Example: `  mstore add ./SmolLM2-135M smol:base
   mstore add ./SmolLM2-135M-Instruct smol:instruct
   mstore estimate smol:instruct --to gpu1:models

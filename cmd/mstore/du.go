@@ -63,7 +63,7 @@ func (a *app) printUsage(u *store.Usage, byVersion bool) {
 		{"logical", size(u.LogicalBytes), ""},
 		{"  identical", size(u.IdenticalBytes), ""},
 		{"  delta", size(u.DeltaBytes), "as " + text.Bytes(u.DeltaStoredBytes)},
-		{"  compressed", size(u.CompressedBytes), "as " + text.Bytes(u.CompressedStoredBytes)},
+		{"  new", size(u.NewBytes), "as " + text.Bytes(u.NewStoredBytes)},
 		{"stored", size(u.StoredBytes), text.Share(u.StoredBytes, u.LogicalBytes)},
 		{"  removed bases", size(u.RetainedBaseBytes), "that deltas still need"},
 	}

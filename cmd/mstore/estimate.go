@@ -26,7 +26,7 @@ and otherwise comes from a sample.`,
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeRefs,
 		RunE: a.run(func(ctx context.Context, args []string) error {
-			opts.Estimate, opts.Force = true, true // a taken tag does not change the cost
+			opts.DryRun, opts.Force = true, true // a taken tag does not change the cost
 			switch {
 			case len(slices.DeleteFunc([]string{to, from, against}, func(s string) bool { return s == "" })) != 1:
 				return fault.Errorf(store.ErrUsage, "give exactly one of --to, --from and --against")

@@ -133,6 +133,6 @@ func (a *app) completeRemote(cmd *cobra.Command, args []string, typed string) (n
 }
 
 func dryRunFlags(flags *pflag.FlagSet, opts *sync.Options) {
-	flags.BoolVarP(&opts.Estimate, "dry-run", "n", false, "only estimate what would move")
+	flags.BoolVarP(&opts.DryRun, "dry-run", "n", false, "only estimate what would move")
 	flags.BoolVar(&opts.Exact, "exact", false, "with -n, encode every missing chunk instead of a sample")
 }

@@ -20,7 +20,6 @@ import (
 	"mstore/internal/text"
 	"mstore/merkle"
 	"mstore/store"
-	"mstore/sync"
 )
 
 const (
@@ -91,7 +90,7 @@ func explain(err error) (code int, hint string) {
 		return exitFailure, "free some space, then run the command again"
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
 		return exitFailure, "check the permissions, or choose another place"
-	case errors.Is(err, sync.ErrUnreachable):
+	case errors.Is(err, store.ErrUnreachable):
 		return exitFailure, "check the address and the network; running the command again resumes it"
 	}
 	return exitFailure, ""

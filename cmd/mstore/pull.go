@@ -65,7 +65,7 @@ func (a *app) runPull(ctx context.Context, remote string, refs []string, opts pu
 		return fault.Errorf(store.ErrUsage, "--seed, --atomic, --follow and the filters need -o DIR")
 	case opts.follow && opts.keep < 1:
 		return fault.Errorf(store.ErrUsage, "--keep must be at least 1")
-	case opts.follow && opts.Estimate:
+	case opts.follow && opts.DryRun:
 		return fault.Errorf(store.ErrUsage, "--follow has no dry run")
 	case opts.dir != "" && len(refs) > 1:
 		return fault.Errorf(store.ErrUsage, "a folder takes one version, and %d were given", len(refs))

@@ -52,7 +52,7 @@ func (a *app) runPush(ctx context.Context, remote string, args []string, opts pu
 	if opts.As != "" && len(args) > 1 {
 		return fault.Errorf(store.ErrUsage, "--as names one version, and %d were given", len(args))
 	}
-	if opts.As == "" && !opts.Estimate && address.IsPath(args[0]) {
+	if opts.As == "" && !opts.DryRun && address.IsPath(args[0]) {
 		err := fault.Errorf(store.ErrUsage, "%s needs a name on the remote: give --as NAME[:TAG]", args[0])
 		return fault.WithHint(err, "if that is the remote, it comes first: mstore push REMOTE REF")
 	}
@@ -79,7 +79,7 @@ func (a *app) runPush(ctx context.Context, remote string, args []string, opts pu
 }
 
 func verb(action string, opts sync.Options) string {
-	if opts.Estimate {
+	if opts.DryRun {
 		return "would " + action
 	}
 	return action + "ed"

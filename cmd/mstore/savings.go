@@ -32,7 +32,7 @@ func (a *app) transferEach(verb string, refs []string, opts sync.Options, transf
 			_ = a.out.Flush() // the error comes again below
 		}
 	}
-	return result(a, all, roots, func() { a.printSavings(&all.Report, opts.Estimate) })
+	return result(a, all, roots, func() { a.printSavings(&all.Report, opts.DryRun) })
 }
 
 func (a *app) printSavings(r *sync.Report, estimate bool) {

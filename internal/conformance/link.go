@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"mstore/internal/modeltest"
+	"mstore/store"
 	"mstore/sync"
 )
 
@@ -67,7 +68,7 @@ func (r *rig) outlast(f Fault, shares ...float64) {
 func (r *rig) unreachable() {
 	v := r.add(r.newStore(), small(1), "m")
 	r.Link.Refuse()
-	if _, err := r.remote().Push(r.Context(), v.Version, sync.PushOptions{}); !errors.Is(err, sync.ErrUnreachable) {
+	if _, err := r.remote().Push(r.Context(), v.Version, sync.PushOptions{}); !errors.Is(err, store.ErrUnreachable) {
 		r.Errorf("a push to nobody gives %v", err)
 	}
 }

@@ -100,7 +100,7 @@ func (r *rig) wantClose(what string, got, want int64, share float64, slack int64
 }
 
 func (r *rig) estimate() {
-	here, there, ctx, dry := r.newStore(), r.newStore(), r.Context(), sync.Options{Estimate: true}
+	here, there, ctx, dry := r.newStore(), r.newStore(), r.Context(), sync.Options{DryRun: true}
 	for i, m := range []modeltest.Model{baseModel(), baseModel().Tune(1, 2e-4)} {
 		ref := fmt.Sprint("m", i)
 		v := r.add(here, m, ref)
