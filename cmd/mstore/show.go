@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"mstore/internal/manifest"
 	"mstore/internal/text"
 	"mstore/merkle"
 	"mstore/store"
@@ -16,15 +17,9 @@ import (
 
 type shown struct {
 	store.Info
-	Scheme  int         `json:"scheme"`
-	Files   []shownFile `json:"files"`
-	Weights []shownSet  `json:"weights"`
-}
-
-type shownFile struct {
-	Path   string    `json:"path"`
-	Size   int64     `json:"size"`
-	SHA256 merkle.ID `json:"sha256"`
+	Scheme  int             `json:"scheme"`
+	Files   []manifest.File `json:"files"`
+	Weights []shownSet      `json:"weights"`
 }
 
 type shownSet struct {
@@ -78,9 +73,9 @@ stays the same when a model is sharded anew or saved in another container.`,
 }
 
 func describe(info store.Info, tree *merkle.Version, tensors bool) *shown {
-	s := &shown{Info: info, Scheme: merkle.Scheme, Files: []shownFile{}, Weights: []shownSet{}}
+	s := &shown{Info: info, Scheme: merkle.Scheme, Files: []manifest.File{}, Weights: []shownSet{}}
 	for _, f := range tree.Files {
-		s.Files = append(s.Files, shownFile{f.Path, f.Size, f.SHA256})
+		s.Files = append(s.Files, manifest.File{Path: f.Path, Size: f.Size, SHA256: f.SHA256})
 	}
 	for _, set := range tree.Sets {
 		out, dtypes := shownSet{Name: set.Name, Root: set.Digest, Count: len(set.Tensors)}, map[string]bool{}
