@@ -4,7 +4,8 @@
 // [Build] turns a [Version] into nodes, [Load] turns nodes back into a Version,
 // [Compare] finds where two trees differ without visiting what they share, and
 // [Prove] shows that one tensor or chunk belongs to a root.
-// The package opens no files. docs/tree.md specifies every byte that is hashed.
+// The package opens no files: to keep a tree, store each [Node.Encode] under its ID, and
+// implement [Nodes] with [DecodeNode]. docs/tree.md specifies every byte.
 package merkle
 
 import (
