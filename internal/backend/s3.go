@@ -88,25 +88,32 @@ func (b *S3) explain(name string, err error) error {
 		return fault.Errorf(fault.ErrUnreachable, "%s: %w", url, err)
 	case api.ErrorCode() == "NoSuchBucket":
 		return fault.WithHint(fmt.Errorf("there is no bucket called %s", b.bucket), "create it first, or check AWS_ENDPOINT_URL")
-	default:
-		status := response.HTTPStatusCode()
-		err = fmt.Errorf("%s: %s: %s", url, api.ErrorCode(), api.ErrorMessage())
-		switch {
-		case status == http.StatusNotFound:
-			return fault.Errorf(fs.ErrNotExist, "%w", err)
-		case status == http.StatusPreconditionFailed:
-			return fault.Errorf(fs.ErrExist, "%w", err)
-		case status == http.StatusRequestedRangeNotSatisfiable:
-			return fault.Errorf(io.ErrUnexpectedEOF, "%w", err)
-		case status == http.StatusForbidden || status == http.StatusUnauthorized:
-			return fault.WithHint(fault.Errorf(fault.ErrDenied, "%w", err), "check the AWS credentials, and that they may list, read and write the prefix")
-		case status == http.StatusMovedPermanently:
-			return fault.WithHint(err, "set AWS_REGION to the bucket's region")
-		case status >= http.StatusInternalServerError || status == http.StatusTooManyRequests:
-			return fault.Errorf(fault.ErrUnreachable, "%w", err)
-		}
-		return err
 	}
+	return refusal(url, response.HTTPStatusCode(), api)
+}
+
+// refusal explains a reply that is no success. The status 400 has many causes, which only the code tells apart.
+func refusal(url string, status int, api smithy.APIError) error {
+	err := fmt.Errorf("%s: %s: %s", url, api.ErrorCode(), api.ErrorMessage())
+	switch code := api.ErrorCode(); {
+	case status == http.StatusNotFound:
+		return fault.Errorf(fs.ErrNotExist, "%w", err)
+	case status == http.StatusPreconditionFailed:
+		return fault.Errorf(fs.ErrExist, "%w", err)
+	case status == http.StatusRequestedRangeNotSatisfiable:
+		return fault.Errorf(io.ErrUnexpectedEOF, "%w", err)
+	case code == "ExpiredToken" || code == "InvalidToken" || code == "TokenRefreshRequired":
+		return fault.WithHint(fault.Errorf(fault.ErrDenied, "%w", err), "renew the temporary AWS credentials")
+	case status == http.StatusForbidden || status == http.StatusUnauthorized:
+		return fault.WithHint(fault.Errorf(fault.ErrDenied, "%w", err), "check the AWS credentials, and that they may list, read and write the prefix")
+	case status == http.StatusMovedPermanently || code == "AuthorizationHeaderMalformed":
+		return fault.WithHint(err, "set AWS_REGION to the bucket's region")
+	case status == http.StatusNotImplemented:
+		return fault.WithHint(err, "check AWS_ENDPOINT_URL; the server must take ranges, ListObjectsV2 and conditional writes (If-None-Match)")
+	case status >= http.StatusInternalServerError || status == http.StatusTooManyRequests:
+		return fault.Errorf(fault.ErrUnreachable, "%w", err)
+	}
+	return err
 }
 
 // get fetches an object or a range. The SDK retries the request, but not a body that breaks off.

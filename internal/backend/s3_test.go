@@ -2,13 +2,16 @@ package backend
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"strings"
 	"sync/atomic"
 	"testing"
 
+	"mstore/internal/fault"
 	"mstore/internal/link"
 )
 
@@ -65,5 +68,30 @@ func TestS3OutlastsThrottling(t *testing.T) {
 	})
 	if err := Put(t.Context(), b, "file", []byte("data")); err != nil || requests.Load() != 2 {
 		t.Errorf("after %d requests: %v", requests.Load(), err)
+	}
+}
+
+func TestS3RefusalsAreExplained(t *testing.T) {
+	for _, c := range []struct {
+		status int
+		code   string
+		denied bool
+		hint   string
+	}{
+		{403, "AccessDenied", true, "check the AWS credentials"},
+		{400, "ExpiredToken", true, "renew"},
+		{400, "InvalidToken", true, "renew"},
+		{301, "PermanentRedirect", false, "AWS_REGION"},
+		{400, "AuthorizationHeaderMalformed", false, "AWS_REGION"},
+		{501, "NotImplemented", false, "conditional writes"},
+	} {
+		b := s3Behind(t, func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(c.status)
+			fmt.Fprintf(w, "<Error><Code>%s</Code></Error>", c.code)
+		})
+		err := Put(t.Context(), b, "file", []byte("data"))
+		if errors.Is(err, fault.ErrDenied) != c.denied || errors.Is(err, fault.ErrUnreachable) || !strings.Contains(fault.Hint(err), c.hint) {
+			t.Errorf("%s gives %v, with the hint %q", c.code, err, fault.Hint(err))
+		}
 	}
 }
