@@ -12,7 +12,9 @@ const (
 	RepoNotFound     = "RepoNotFound"
 	RevisionNotFound = "RevisionNotFound"
 	EntryNotFound    = "EntryNotFound"
-	GatedRepo        = "GatedRepo"
+
+	gatedRepo          = "GatedRepo"
+	egressLimitReached = "EgressLimitReached"
 )
 
 // The labels that say where an imported version came from.

@@ -221,6 +221,7 @@ func TestRefusalsAreExplained(t *testing.T) {
 		{"/revision/", "", 200, `{"sha": "../../x"}`, "", nil, "as the commit"},
 		{"/resolve/", "X-Error-Code: GatedRepo", 401, "", "", fault.ErrDenied, "/org/m, then set HF_TOKEN"},
 		{"/resolve/", "X-Error-Code: GatedRepo", 403, "", token, fault.ErrDenied, "the account that the token belongs to"},
+		{"/resolve/", "X-Error-Code: EgressLimitReached", 402, "", token, fault.ErrDenied, "allowance of downloads is used up"},
 		{"/resolve/", "X-Error-Code: EntryNotFound", 404, "", "", nil, "lists it, but does not have it"},
 		{"/resolve/", "", 200, "version https://git-lfs", "", fault.ErrCorrupt, "and offers 23"},
 		{"/resolve/", "Content-Range: bytes 5-9/*", 206, "12345", "", nil, "asked for byte 0 on"},

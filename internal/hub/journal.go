@@ -7,9 +7,13 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"mstore/merkle"
 )
+
+// journalLife is how long a store keeps the chunks of an unfinished transfer from gc.
+const journalLife = 7 * 24 * time.Hour
 
 // A Journal notes which chunks a download was cut into, so that a later run can
 // read them from the store. It is a hint, and is never synced: the reader checks
@@ -30,14 +34,27 @@ type position struct {
 	offset int64
 }
 
-// OpenJournal reads the journal at path, if there is one.
+// OpenJournal reads the journal at path, if there is one. Its folder must be for
+// journals alone: it deletes those there that have not been used for seven days.
 func OpenJournal(path string) *Journal {
 	j := &Journal{path: path}
 	if file, err := os.Open(path); err == nil {
 		defer file.Close()
 		j.chunks = readJournal(file)
+		_ = os.Chtimes(path, time.Time{}, time.Now()) // this run may note nothing new
 	}
+	removeAbandoned(filepath.Dir(path))
 	return j
+}
+
+// removeAbandoned ignores failures, which cost only space.
+func removeAbandoned(dir string) {
+	entries, _ := os.ReadDir(dir)
+	for _, e := range entries {
+		if info, err := e.Info(); err == nil && time.Since(info.ModTime()) > journalLife {
+			_ = os.Remove(filepath.Join(dir, e.Name()))
+		}
+	}
 }
 
 func readJournal(r io.Reader) map[position]merkle.Chunk {

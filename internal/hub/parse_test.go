@@ -82,6 +82,8 @@ func TestPauseOf(t *testing.T) {
 	}{
 		{"RateLimit", `"api";r=0;t=55`, 56 * time.Second},
 		{"RateLimit", `"api";r=0;t=99999999999999999999`, 0},
+		{"RateLimit", `"api"; r = 0; t = 55`, 56 * time.Second},
+		{"RateLimit", `"api";r=412;t=290`, 0}, // every reply has it, and this limit is not the one that was reached
 		{"Retry-After", "7", 7 * time.Second},
 		{"Retry-After", "-7", 0},
 		{"Retry-After", now.Add(time.Minute).Format(http.TimeFormat), time.Minute},
@@ -90,6 +92,19 @@ func TestPauseOf(t *testing.T) {
 		h := http.Header{}
 		if h.Set(c.name, c.value); pauseOf(h, now) != c.want {
 			t.Errorf("%s: %s gives %v", c.name, c.value, pauseOf(h, now))
+		}
+	}
+}
+
+func TestTokenFileIsWhereTheHubsClientPutsIt(t *testing.T) {
+	for _, name := range []string{"HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH"} {
+		t.Setenv(name, "")
+	}
+	t.Setenv("SCRATCH", "/scratch")
+	for home, want := range map[string]string{"$SCRATCH/hf": "/scratch/hf/token", "${SCRATCH}2": "/scratch2/token", "/a$NOT_SET": "/a$NOT_SET/token"} {
+		t.Setenv("HF_HOME", home)
+		if _, file := FindToken(); filepath.ToSlash(file) != want {
+			t.Errorf("HF_HOME=%s gives %s", home, file)
 		}
 	}
 }
@@ -118,6 +133,23 @@ func TestJournalGivesTheStartUpToAGap(t *testing.T) {
 	}
 	if _ = j.Close(true); OpenJournal(path).Start(f) != nil {
 		t.Error("a finished journal stays")
+	}
+}
+
+func TestAbandonedJournalsGoAway(t *testing.T) {
+	dir := t.TempDir()
+	const day = 24 * time.Hour
+	for name, age := range map[string]time.Duration{"abandoned": 8 * day, "recent": 6 * day, "resumed": 8 * day} {
+		path, then := filepath.Join(dir, name), time.Now().Add(-age)
+		if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Chtimes(path, then, then)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	// A run that fails before it notes anything has still renewed its claim.
+	_ = OpenJournal(filepath.Join(dir, "resumed")).Close(false)
+	_ = OpenJournal(filepath.Join(dir, "another")).Close(true)
+	if left, _ := fs.Glob(os.DirFS(dir), "*"); !slices.Equal(left, []string{"recent", "resumed"}) {
+		t.Errorf("%v are left", left)
 	}
 }
 

@@ -22,7 +22,7 @@ func (c *Client) refusal(repo string, r *http.Response) error {
 		access = "a private repository needs a token: " + logIn
 	}
 	switch code := r.Header.Get(CodeHeader); {
-	case code == GatedRepo:
+	case code == gatedRepo:
 		hint := "accept its terms at " + c.endpoint + "/" + repo
 		if c.hasToken {
 			hint += ", with the account that the token belongs to; a fine-grained token must also allow gated repositories"
@@ -30,6 +30,9 @@ func (c *Client) refusal(repo string, r *http.Response) error {
 			hint += ", then " + logIn
 		}
 		return fault.WithHint(fault.Errorf(fault.ErrDenied, "the repository is gated: %s", said), hint)
+	case code == egressLimitReached:
+		err := fault.Errorf(fault.ErrDenied, "the account's allowance of downloads is used up: %s", said)
+		return fault.WithHint(err, "run the command again when the hub allows more, which resumes it")
 	case code == RevisionNotFound:
 		return fault.WithHint(fault.Errorf(fault.ErrNotFound, "%s has no such branch, tag or commit", c.endpoint), "check what follows @, or leave it out")
 	case code == EntryNotFound:
@@ -69,7 +72,9 @@ func (r *rateLimit) Error() string {
 	return "the hub's rate limit is reached"
 }
 
-var resetPattern = regexp.MustCompile(`;\s*t=(\d{1,9})\b`)
+// resetPattern matches a RateLimit header with no requests remaining. Every reply
+// has that header, so one with some left is not the reason for a 429.
+var resetPattern = regexp.MustCompile(`;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d{1,9})\b`)
 
 // pauseOf returns how long a 429 asks for, or 0.
 func pauseOf(h http.Header, now time.Time) time.Duration {

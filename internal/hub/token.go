@@ -28,5 +28,10 @@ func FindToken() (variable, file string) {
 		}
 		file = filepath.Join(dir, rest)
 	}
-	return "", file
+	return "", os.Expand(file, func(name string) string {
+		if value, set := os.LookupEnv(name); set {
+			return value
+		}
+		return "$" + name
+	})
 }
