@@ -193,7 +193,7 @@ func (e *expectation) scan(ctx context.Context, l *folder.Listing, visit folder.
 		return scanned, manifest.Report{Problems: e.flaws}, err
 	}
 	for _, m := range e.matches {
-		m.Add(&needs)
+		m.AddNeeds(&needs)
 	}
 	got, err := manifest.Scan(ctx, l, needs, visit, meter)
 	if err != nil {

@@ -44,41 +44,47 @@ func (r *Report) note(format string, args ...any) {
 func (m *Match) Compare(got *Reading) Report {
 	r := Report{slices.Clone(m.Inventory.Problems), slices.Clone(m.Inventory.Notes)}
 	wantTensors, gotTensors := byFile(m.Tensors), byFile(got.Tensors)
-	whole := len(m.pairs) == len(m.Files) && len(m.pairs) == len(got.Files)
+	whole := len(m.pairs) == len(m.Files) && len(m.pairs) == len(got.Files) // the files are just those claimed, by the same names
 	for _, want := range m.pairs {
-		f, _ := got.File(want.name)
-		before := len(r.Problems)
-		whole = whole && want.Path == f.Path
-		if want.Size != UnknownSize && want.Size != f.Size {
-			r.problem(f.Path, "", "changed: it has %d bytes instead of %d", f.Size, want.Size)
-		}
-		if m.sidecar != nil && got.Sidecar != nil {
-			r.compareSidecar(m.sidecar, got.Sidecar, f.Path, gotTensors[f.Path])
-		}
-		if want.SHA256 == f.SHA256 {
-			continue
-		}
-		tensors := wantTensors[want.Path]
-		switch damage := got.listing.Damage(f.Path); {
-		case damage != "":
-			r.problem(f.Path, firstCutOff(tensors, f.Size), "changed: %s", damage)
-		case len(tensors) > 0 && len(gotTensors[f.Path]) == 0:
-			r.problem(f.Path, firstCutOff(tensors, f.Size), "changed: its tensors can no longer be found")
-		case len(tensors) > 0:
-			if !r.compareTensors(f.Path, tensors, gotTensors[f.Path]) {
-				r.problem(f.Path, "", "changed outside its tensors, such as in the header")
-			}
-		case len(r.Problems) == before:
-			r.problem(f.Path, "", "changed")
-		}
+		whole = whole && want.Path == want.name
+		m.compareFile(&r, want, got, wantTensors[want.Path], gotTensors[want.name])
 	}
-	if whole && len(r.Problems) == 0 && !m.Root.IsZero() {
+	sameWeights := len(m.Weights) > 0 && slices.EqualFunc(m.Weights, got.Weights, func(a, b Set) bool { return a.Root == b.Root })
+	switch differ := len(r.Problems) > 0; {
+	case !differ && whole && !m.Root.IsZero():
 		m.compareRest(&r, got)
-	} else if len(r.Problems) > 0 && len(m.Weights) > 0 && slices.EqualFunc(m.Weights, got.Weights, func(a, b Set) bool { return a.Root == b.Root }) {
+	case differ && sameWeights:
 		r.note("the files differ, but the weights in them have the digests that %s has", m.Called)
 	}
 	slices.SortStableFunc(r.Problems, func(a, b Problem) int { return cmp.Compare(a.File, b.File) })
 	return r
+}
+
+// compareFile reports at least one problem if the file's SHA-256 is not the one claimed.
+func (m *Match) compareFile(r *Report, want pair, got *Reading, wantTensors, gotTensors []Tensor) {
+	f, _ := got.File(want.name)
+	before := len(r.Problems)
+	if want.Size != UnknownSize && want.Size != f.Size {
+		r.problem(f.Path, "", "changed: it has %d bytes instead of %d", f.Size, want.Size)
+	}
+	if m.sidecar != nil && got.Sidecar != nil {
+		r.compareSidecar(m.sidecar, got.Sidecar, f.Path, gotTensors)
+	}
+	if want.SHA256 == f.SHA256 {
+		return
+	}
+	switch damage := got.listing.Damage(f.Path); {
+	case damage != "":
+		r.problem(f.Path, firstCutOff(wantTensors, f.Size), "changed: %s", damage)
+	case len(wantTensors) > 0 && len(gotTensors) == 0:
+		r.problem(f.Path, firstCutOff(wantTensors, f.Size), "changed: its tensors can no longer be found")
+	case len(wantTensors) > 0:
+		if !r.compareTensors(f.Path, wantTensors, gotTensors) {
+			r.problem(f.Path, "", "changed outside its tensors, such as in the header")
+		}
+	case len(r.Problems) == before:
+		r.problem(f.Path, "", "changed")
+	}
 }
 
 // compareRest runs when the files are just those claimed. Then the claim must

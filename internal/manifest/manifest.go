@@ -3,22 +3,15 @@
 package manifest
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
-	"mstore/internal/fault"
-	"mstore/internal/text"
 	"mstore/merkle"
 )
 
@@ -92,12 +85,10 @@ func (m *Manifest) Encode() ([]byte, error) {
 
 // Check refuses a decoded manifest that is incomplete, or that this mstore cannot judge.
 func (m *Manifest) Check() error {
-	switch {
-	case m.Format != formatName:
-		return fmt.Errorf("its format is %.60q, and this mstore reads only %q", m.Format, formatName)
-	case m.Scheme != merkle.Scheme:
-		return fmt.Errorf("it uses scheme %d, and this mstore knows only scheme %d", m.Scheme, merkle.Scheme)
-	case m.Root.IsZero():
+	if err := checkFormat(m.Format, m.Scheme); err != nil {
+		return err
+	}
+	if m.Root.IsZero() {
 		return errors.New("it has no root")
 	}
 	for _, f := range m.Files {
@@ -108,6 +99,16 @@ func (m *Manifest) Check() error {
 	var err error
 	m.Files, err = SortFiles(m.Files)
 	return err
+}
+
+func checkFormat(format string, scheme int) error {
+	switch {
+	case format != formatName:
+		return fmt.Errorf("its format is %.60q, and this mstore reads only %q", format, formatName)
+	case scheme != merkle.Scheme:
+		return fmt.Errorf("it uses scheme %d, and this mstore knows only scheme %d", scheme, merkle.Scheme)
+	}
+	return nil
 }
 
 // SortFiles sorts a list from elsewhere and drops its repeats. It refuses an
@@ -136,64 +137,4 @@ func (m *Manifest) File(path string) (File, bool) {
 		return File{}, false
 	}
 	return m.Files[i], true
-}
-
-// ReadText returns a file of at most [MaxSize] bytes in UTF-8, whatever byte order mark it has.
-func ReadText(path string) ([]byte, fs.FileInfo, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, nil, fault.WithHint(err, "check the path")
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	var data []byte
-	if err == nil && info.Size() <= MaxSize {
-		data, err = io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), MaxSize+1))
-	}
-	if err == nil && (info.Size() > MaxSize || len(data) > MaxSize) {
-		err = fault.Errorf(fault.ErrUsage, "%s is over %s, which is too large for a manifest, signature, key or proof", path, text.Bytes(MaxSize))
-	}
-	return data, info, err
-}
-
-// Read reads a manifest in any of the formats.
-func Read(path string) (*Claim, error) {
-	data, info, err := ReadText(path)
-	if err != nil {
-		return nil, err
-	}
-	c, err := Parse(data)
-	if err != nil {
-		err = fault.Errorf(fault.ErrCorrupt, "%s cannot be used as a manifest: %w", path, err)
-		return nil, fault.WithHint(err, "give a file that `mstore manifest` or sha256sum wrote")
-	}
-	c.Origin = info
-	return c, nil
-}
-
-// Parse is [Read] for text in memory. It tells the formats apart by content.
-func Parse(data []byte) (*Claim, error) {
-	if !bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
-		return parseSums(data)
-	}
-	var keys struct {
-		Format     jsontext.Value `json:"format"`
-		MerkleRoot jsontext.Value `json:"merkle_root"`
-		Envelope   jsontext.Value `json:"dsseEnvelope"`
-	}
-	switch err := json.Unmarshal(data, &keys); {
-	case err != nil:
-		return nil, err
-	case keys.MerkleRoot != nil:
-		return parseSidecar(data)
-	case keys.Envelope != nil:
-		return nil, fault.WithHint(errors.New("it is a signature"), "give it with --signature, and its public key with --key")
-	case keys.Format == nil:
-		return nil, errors.New(`it is JSON with neither a "format" nor a "merkle_root"`)
-	}
-	c := &Claim{Called: "the manifest"}
-	if err := json.Unmarshal(data, &c.Manifest); err != nil {
-		return nil, err
-	}
-	return c, c.Check()
 }

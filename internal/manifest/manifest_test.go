@@ -3,6 +3,7 @@ package manifest
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"mstore/internal/fault"
 	"mstore/internal/folder"
 	"mstore/internal/modeltest"
 	"mstore/internal/work"
@@ -49,7 +51,7 @@ func check(t testing.TB, c *Claim, path string) (problems, notes string) {
 	c.Prepare(&opts)
 	l := must(folder.List(t.Context(), path, opts))
 	m := must(c.Match(t.Context(), l))
-	m.Add(&needs)
+	m.AddNeeds(&needs)
 	r := m.Compare(must(Scan(t.Context(), l, needs, folder.Visitor{}, work.Progress(nil).Start("", 0))))
 	for _, p := range r.Problems {
 		problems += p.String() + "\n"
@@ -238,6 +240,22 @@ func TestChecksumListsOfOtherThings(t *testing.T) {
 	}
 }
 
+func TestTrailingBlanksAreNoName(t *testing.T) {
+	dir := t.TempDir()
+	a, sum := put(t, dir, "a", []byte("a")), merkle.Sum([]byte("a")).String()
+	for _, line := range []string{sum + "   ", sum + "  a \t"} {
+		if problems, notes := check(t, must(Parse([]byte(line))), a); problems+notes != "" {
+			t.Errorf("%q: %s%s", line, problems, notes)
+		}
+	}
+}
+
+func TestFolderIsNoManifest(t *testing.T) {
+	if _, err := Read(t.TempDir()); !errors.Is(err, fault.ErrUsage) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAwkwardNamesSurviveSums(t *testing.T) {
 	var files []File
 	for _, name := range []string{" space ", "*star", "-", "back\\slash", "line\nbreak\r"} {
@@ -260,6 +278,8 @@ func TestParseRefuses(t *testing.T) {
 		`{"model_type": "llama"}`:         "neither",
 		`{"dsseEnvelope": {}}`:            "signature",
 		`{"format": "mstore-manifest-2"}`: "reads only",
+		`{"format": "mstore-manifest-2", "files": {}}`:                                       "reads only",
+		`{"format": "mstore-manifest-1", "scheme": 2, "root": "blake3:1"}`:                   "scheme 2",
 		`{"format": "mstore-manifest-1", "scheme": 2}`:                                       "scheme 2",
 		`{"format": "mstore-manifest-1", "scheme": 1}`:                                       "no root",
 		`{"format": "mstore-manifest-1", "scheme": 1, "root": "$", "root": "%"}`:             "duplicate",

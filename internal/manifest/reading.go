@@ -34,18 +34,13 @@ type Reading struct {
 
 // Scan reads every file once. visit sees the very bytes that all the figures come from.
 func Scan(ctx context.Context, l *folder.Listing, needs Needs, visit folder.Visitor, meter *work.Meter) (*Reading, error) {
-	hashers := map[string]*hasher{}
+	hashers, inOrder := map[string]*hasher{}, false
 	for _, in := range l.Inputs() {
-		h := &hasher{}
-		if _, parsed, _ := l.Find(in.Name); needs.Tensors && len(parsed.Tensors) > 0 {
-			h.rest, h.tensor, h.sums = parsed.Tensors, merkle.NewHash(), map[int64]merkle.ID{}
-		}
-		if in.Name == needs.Sidecar && CountChunks(in.Size, needs.ChunkSize) <= MaxChunks {
-			h.block, h.blockSize, h.size = merkle.NewHash(), needs.ChunkSize, in.Size
-		}
-		if hashers[in.Name] = h; h.tensor != nil || h.block != nil {
-			visit.InOrder = func(p *folder.Piece) { hashers[p.File].take(p) }
-		}
+		h := newHasher(l, in, needs)
+		hashers[in.Name], inOrder = h, inOrder || h.tensor != nil || h.block != nil
+	}
+	if inOrder {
+		visit.InOrder = func(p *folder.Piece) { hashers[p.File].take(p) }
 	}
 	scanned, err := l.Scan(ctx, visit, meter)
 	if err != nil {
@@ -63,7 +58,10 @@ func Scan(ctx context.Context, l *folder.Listing, needs Needs, visit folder.Visi
 	r := &Reading{Manifest: *m, Scanned: scanned, listing: l}
 	if f, ok := m.File(needs.Sidecar); ok && hashers[f.Path].block != nil {
 		blocks := hashers[f.Path].blocks
-		r.Sidecar = &Sidecar{path.Base(f.Path), f.Size, f.SHA256, needs.ChunkSize, len(blocks), rootOf(blocks, true), blocks}
+		r.Sidecar = &Sidecar{
+			Artifact: path.Base(f.Path), Size: f.Size, SHA256: f.SHA256,
+			ChunkSize: needs.ChunkSize, ChunkCount: len(blocks), MerkleRoot: rootOf(blocks, true), Chunks: blocks,
+		}
 	}
 	return r, nil
 }
@@ -109,16 +107,34 @@ type hasher struct {
 	blocks          []block
 }
 
+func newHasher(l *folder.Listing, in folder.Input, needs Needs) *hasher {
+	h := &hasher{}
+	if _, parsed, _ := l.Find(in.Name); needs.Tensors && len(parsed.Tensors) > 0 {
+		h.rest, h.tensor, h.sums = parsed.Tensors, merkle.NewHash(), map[int64]merkle.ID{}
+	}
+	if in.Name == needs.Sidecar && CountChunks(in.Size, needs.ChunkSize) <= MaxChunks {
+		h.block, h.blockSize, h.size = merkle.NewHash(), needs.ChunkSize, in.Size
+	}
+	return h
+}
+
 func (h *hasher) take(p *folder.Piece) {
 	if h.tensor != nil && p.Tensor != nil {
 		h.takeTensor(p.Offset, p.Data)
 	}
-	for offset, data := p.Offset, p.Data; h.block != nil && len(data) > 0; {
+	if h.block != nil {
+		h.takeBlocks(p.Offset, p.Data)
+	}
+}
+
+func (h *hasher) takeBlocks(offset int64, data []byte) {
+	for len(data) > 0 {
 		start := int64(len(h.blocks)) * h.blockSize
 		size := min(h.blockSize, h.size-start)
 		n := min(int64(len(data)), start+size-offset)
 		h.block.Write(data[:n])
-		if offset, data = offset+n, data[n:]; offset == start+size {
+		offset, data = offset+n, data[n:]
+		if offset == start+size {
 			h.blocks = append(h.blocks, block{len(h.blocks), start, size, finish(h.block)})
 		}
 	}
@@ -130,7 +146,8 @@ func (h *hasher) takeTensor(offset int64, data []byte) {
 	}
 	// The SHA-256 of a tensor with one chunk is that chunk's ID.
 	if t := h.rest[0]; t.Size > int64(len(data)) {
-		if h.tensor.Write(data); offset+int64(len(data)) == t.Offset+t.Size {
+		h.tensor.Write(data)
+		if offset+int64(len(data)) == t.Offset+t.Size {
 			h.sums[t.Offset] = finish(h.tensor)
 		}
 	}
@@ -141,8 +158,8 @@ func finish(h hash.Hash) merkle.ID {
 	return merkle.ID(h.Sum(nil))
 }
 
-// Sum returns the SHA-256 of a file that needs no parsing.
-func Sum(ctx context.Context, name string, meter *work.Meter) (merkle.ID, error) {
+// SumFile returns the SHA-256 of a file that needs no parsing.
+func SumFile(ctx context.Context, name string, meter *work.Meter) (merkle.ID, error) {
 	file, err := os.Open(name)
 	if err != nil {
 		return merkle.ID{}, err
@@ -152,7 +169,8 @@ func Sum(ctx context.Context, name string, meter *work.Meter) (merkle.ID, error)
 	for ctx.Err() == nil {
 		n, err := file.Read(buf)
 		h.Write(buf[:n])
-		if meter.Add(int64(n)); errors.Is(err, io.EOF) {
+		meter.Add(int64(n))
+		if errors.Is(err, io.EOF) {
 			return finish(h), nil
 		} else if err != nil {
 			return merkle.ID{}, err

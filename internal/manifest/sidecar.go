@@ -55,15 +55,19 @@ func rootOf(blocks []block, prefixed bool) merkle.ID {
 		return merkle.Sum(nil)
 	}
 	level := make([]merkle.ID, len(blocks))
-	var parent []byte
 	for i, b := range blocks {
-		if level[i] = b.SHA256; prefixed {
-			level[i], parent = merkle.Sum(append([]byte{0}, b.SHA256[:]...)), []byte{1}
+		level[i] = b.SHA256
+	}
+	var parentPrefix []byte
+	if prefixed {
+		parentPrefix = []byte{1}
+		for i, sum := range level {
+			level[i] = merkle.Sum(append([]byte{0}, sum[:]...))
 		}
 	}
 	for ; len(level) > 1; level = level[:(len(level)+1)/2] {
 		for i := 0; i < len(level); i += 2 {
-			level[i/2] = merkle.Sum(slices.Concat(parent, level[i][:], level[min(i+1, len(level)-1)][:]))
+			level[i/2] = merkle.Sum(slices.Concat(parentPrefix, level[i][:], level[min(i+1, len(level)-1)][:]))
 		}
 	}
 	return level[0]
@@ -110,6 +114,7 @@ func (r *Report) compareSidecar(want, got *Sidecar, name string, tensors []Tenso
 // changedBlocks reports each run of changed blocks, with the tensors that the file has there.
 func (r *Report) changedBlocks(want, got *Sidecar, name string, tensors []Tensor) {
 	n := min(len(want.Chunks), len(got.Chunks))
+	// A last block of another size is left to the report of the file's size.
 	same := func(i int) bool {
 		return want.Chunks[i].SHA256 == got.Chunks[i].SHA256 || want.Chunks[i].Size != got.Chunks[i].Size
 	}

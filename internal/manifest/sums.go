@@ -61,10 +61,11 @@ func parseSums(data []byte) (*Claim, error) {
 func parseSumsLine(line string) (File, bool) {
 	const maxLine = 16 << 10
 	line, escaped := strings.CutPrefix(line, `\`)
-	var sum, name string
 	if len(line) > maxLine {
 		return File{}, false
-	} else if m := plainLine.FindStringSubmatch(line); m != nil {
+	}
+	var sum, name string
+	if m := plainLine.FindStringSubmatch(line); m != nil {
 		sum, name = m[1], m[2]
 	} else if m := taggedLine.FindStringSubmatch(line); m != nil {
 		name, sum = m[1], m[2]
@@ -76,5 +77,6 @@ func parseSumsLine(line string) (File, bool) {
 		name = strings.ReplaceAll(name, `\`, "/")
 	}
 	id, err := merkle.ParseID(sum)
+	// Clean turns the missing name of a hash alone into AnyFile.
 	return File{path.Clean(name), UnknownSize, id}, err == nil
 }
