@@ -172,6 +172,29 @@ func TestTarIsHeldToTheManifest(t *testing.T) {
 	}
 }
 
+func TestWhatIsNoReleaseIsExplained(t *testing.T) {
+	m, inputs := version(t)
+	dir, unpacked := t.TempDir(), t.TempDir()
+	must(Write(t.Context(), dir, "m", m, inputs, 1<<30, nil))
+	for _, member := range unpack(join(dir)) {
+		must(0, os.WriteFile(filepath.Join(unpacked, filepath.Base(member.Name)), member.data, 0o666))
+	}
+	if got := problemsOf(t, unpacked); !strings.Contains(got, "lists no parts") {
+		t.Errorf("an unpacked release gives %q", got)
+	}
+	part := filepath.Join(dir, "m.tar.part-00")
+	if _, err := Verify(t.Context(), part, nil, nil); !errors.Is(err, fault.ErrUsage) {
+		t.Errorf("verifying a part gives %v", err)
+	}
+	if err := CheckFree(part, "m"); !errors.Is(err, fault.ErrUsage) {
+		t.Errorf("releasing into a file gives %v", err)
+	}
+	must(0, os.Truncate(filepath.Join(dir, manifest.ReleaseSums), 0))
+	if got := problemsOf(t, dir); !strings.Contains(got, "download it again") {
+		t.Errorf("empty checksums give %q", got)
+	}
+}
+
 func FuzzVerify(f *testing.F) {
 	m, inputs := version(f)
 	dir := f.TempDir()

@@ -31,14 +31,21 @@ func (c *Checked) problem(file, format string, args ...any) {
 // Verify holds the assets in dir to their checksums, and then derives the
 // manifest again from the tar. It unpacks nothing. root, if set, is what the release must hold.
 func Verify(ctx context.Context, dir string, root *merkle.ID, progress work.Progress) (*Checked, error) {
-	sums, err := manifest.Read(filepath.Join(dir, manifest.ReleaseSums))
-	if errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("%s is not a whole release: it has no %s", dir, manifest.ReleaseSums)
-		return nil, fault.WithHint(err, "download all of the release's files into one folder")
-	} else if err != nil {
+	if err := refuseFile(dir); err != nil {
 		return nil, err
 	}
 	c := &Checked{}
+	sums, err := manifest.Read(filepath.Join(dir, manifest.ReleaseSums))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		err = fmt.Errorf("%s is not a whole release: it has no %s", dir, manifest.ReleaseSums)
+		return nil, fault.WithHint(err, "download all of the release's files into one folder")
+	case errors.Is(err, fault.ErrCorrupt):
+		c.problem(manifest.ReleaseSums, "it is not a list of checksums: download it again")
+		return c, nil
+	case err != nil:
+		return nil, err
+	}
 	sizes, err := c.checkAssets(ctx, dir, sums.Files, progress)
 	if err != nil || len(c.Problems) > 0 {
 		return c, err
@@ -95,7 +102,7 @@ func (c *Checked) checkAssets(ctx context.Context, dir string, assets []manifest
 		if reasons[i] != "" {
 			return nil
 		}
-		sum, err := manifest.Sum(ctx, filepath.Join(dir, assets[i].Path), meter)
+		sum, err := manifest.SumFile(ctx, filepath.Join(dir, assets[i].Path), meter)
 		if sum != assets[i].SHA256 {
 			reasons[i] = "changed or incomplete: download it again"
 		}
@@ -122,6 +129,9 @@ func (c *Checked) join(dir, name string, sizes map[string]int64) (*io.SectionRea
 			j.paths, j.starts = append(j.paths, filepath.Join(dir, e.Name())), append(j.starts, end)
 			end += size
 		}
+	}
+	if len(j.paths) == 0 && len(c.Problems) == 0 {
+		c.problem(manifest.ReleaseSums, "it lists no parts; check an unpacked release with `mstore verify PATH --manifest %s`", manifest.ReleaseManifest)
 	}
 	j.starts = append(j.starts, end)
 	return io.NewSectionReader(j, 0, end), err

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -40,6 +41,9 @@ func NameOf(model string) string { return strings.ReplaceAll(model, "/", "--") }
 
 // CheckFree refuses a folder that has any file of a release of this name.
 func CheckFree(dir, name string) error {
+	if err := refuseFile(dir); err != nil {
+		return err
+	}
 	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
@@ -53,6 +57,13 @@ func CheckFree(dir, name string) error {
 	return nil
 }
 
+func refuseFile(dir string) error {
+	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+		return fault.Errorf(fault.ErrUsage, "%s is a file: name the release's folder", dir)
+	}
+	return nil
+}
+
 // isOwnFile ignores case, as some file systems do.
 func isOwnFile(name string) bool {
 	return strings.EqualFold(name, manifest.ReleaseManifest) || strings.EqualFold(name, manifest.ReleaseSums)
@@ -61,24 +72,9 @@ func isOwnFile(name string) bool {
 // Write makes a release in dir of the inputs, which m describes, and reads it
 // back. It returns the files that it wrote. If it fails, it leaves none of them.
 func Write(ctx context.Context, dir, name string, m manifest.Manifest, inputs []folder.Input, split int64, progress work.Progress) (assets []parts.Part, err error) {
-	m.Release = &manifest.Release{Name: name, Folder: name}
-	if slices.ContainsFunc(m.Files, func(f manifest.File) bool {
-		top, _, _ := strings.Cut(f.Path, "/")
-		return isOwnFile(top)
-	}) {
-		m.Release.Folder += "/files" // out of the way of the release's own
-	}
-	described, err := m.Encode()
+	members, described, err := layOut(name, m, inputs)
 	if err != nil {
 		return nil, err
-	}
-	members := []folder.Input{
-		inMemory(name+"/"+manifest.ReleaseManifest, described),
-		inMemory(name+"/"+manifest.ReleaseSums, innerSums(&m, described)),
-	}
-	for _, in := range inputs {
-		in.Name = m.Release.Folder + "/" + in.Name
-		members = append(members, in)
 	}
 	size, err := sizeOfTar(members)
 	if err != nil {
@@ -94,24 +90,20 @@ func Write(ctx context.Context, dir, name string, m manifest.Manifest, inputs []
 
 	digits := max(2, len(strconv.FormatInt(count-1, 10)))
 	tarParts := parts.NewWriter(dir, split, func(i int) string { return fmt.Sprintf("%s%s%0*d", name, partInfix, digits, i) })
-	own := []string{manifest.ReleaseManifest, manifest.ReleaseSums}
-	beside := parts.NewWriter(dir, manifest.MaxSize, func(i int) string { return own[min(i, 1)] })
+	manifestFile, sumsFile := oneFile(dir, manifest.ReleaseManifest), oneFile(dir, manifest.ReleaseSums)
 	defer func() {
 		if err != nil {
+			sumsFile.Discard()
+			manifestFile.Discard()
 			tarParts.Discard()
-			beside.Discard()
 		}
 	}()
-	put := func(data []byte) error {
-		_, err := beside.Write(data)
-		return errors.Join(err, beside.Close())
-	}
 	// The checksums come last, so that a release that was cut short has none.
 	for _, step := range []func() error{
 		func() error { return writeTar(ctx, tarParts, members, progress.Start("writing", size)) },
 		tarParts.Close,
-		func() error { return put(described) },
-		func() error { return put(sumsOf(slices.Concat(tarParts.Parts, beside.Parts))) },
+		func() error { return put(manifestFile, described) },
+		func() error { return put(sumsFile, sumsOf(slices.Concat(tarParts.Parts, manifestFile.Parts))) },
 		func() error { return backend.SyncDir(dir) },
 		func() error { return readBack(ctx, dir, m.Root, progress) },
 	} {
@@ -119,7 +111,40 @@ func Write(ctx context.Context, dir, name string, m manifest.Manifest, inputs []
 			return nil, fmt.Errorf("write the release in %s: %w", dir, err)
 		}
 	}
-	return slices.Concat(tarParts.Parts, beside.Parts), nil
+	return slices.Concat(tarParts.Parts, manifestFile.Parts, sumsFile.Parts), nil
+}
+
+// layOut returns the tar's members, and the manifest as the release has it.
+func layOut(name string, m manifest.Manifest, inputs []folder.Input) (members []folder.Input, described []byte, err error) {
+	m.Release = &manifest.Release{Name: name, Folder: name}
+	if slices.ContainsFunc(m.Files, func(f manifest.File) bool {
+		top, _, _ := strings.Cut(f.Path, "/")
+		return isOwnFile(top)
+	}) {
+		m.Release.Folder += "/files" // out of the way of the release's own
+	}
+	if described, err = m.Encode(); err != nil {
+		return nil, nil, err
+	}
+	members = []folder.Input{
+		inMemory(name+"/"+manifest.ReleaseManifest, described),
+		inMemory(name+"/"+manifest.ReleaseSums, innerSums(&m, described)),
+	}
+	for _, in := range inputs {
+		in.Name = m.Release.Folder + "/" + in.Name
+		members = append(members, in)
+	}
+	return members, described, nil
+}
+
+// oneFile returns a Writer that never starts a second part.
+func oneFile(dir, name string) *parts.Writer {
+	return parts.NewWriter(dir, math.MaxInt64, func(int) string { return name })
+}
+
+func put(w *parts.Writer, data []byte) error {
+	_, err := w.Write(data)
+	return errors.Join(err, w.Close())
 }
 
 func readBack(ctx context.Context, dir string, root merkle.ID, progress work.Progress) error {

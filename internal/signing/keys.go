@@ -70,9 +70,9 @@ func parsePrivateKey(block *pem.Block) (key *ecdsa.PrivateKey, err error) {
 	case block.Type == "EC PRIVATE KEY":
 		key, err = x509.ParseECPrivateKey(block.Bytes)
 	case block.Type == "PRIVATE KEY":
-		parsed, parseErr := x509.ParsePKCS8PrivateKey(block.Bytes)
+		var parsed any
+		parsed, err = x509.ParsePKCS8PrivateKey(block.Bytes)
 		key, _ = parsed.(*ecdsa.PrivateKey)
-		err = parseErr
 	case block.Type == "OPENSSH PRIVATE KEY":
 		err = errors.New("it is in OpenSSH's own format")
 	}
@@ -83,6 +83,9 @@ func parsePrivateKey(block *pem.Block) (key *ecdsa.PrivateKey, err error) {
 }
 
 func parsePublicKey(block *pem.Block) (*ecdsa.PublicKey, error) {
+	if block.Type != "PUBLIC KEY" {
+		return nil, errNotECDSA
+	}
 	parsed, err := x509.ParsePKIXPublicKey(block.Bytes)
 	key, _ := parsed.(*ecdsa.PublicKey)
 	if err == nil && (key == nil || hashOf(key) == 0) {

@@ -9,10 +9,12 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"mstore/internal/fault"
 	"mstore/internal/manifest"
 	"mstore/merkle"
 )
@@ -82,9 +84,10 @@ type resource struct {
 }
 
 // Sign returns the bundle for a version, and the files that it leaves out. With
-// lone, the version is a file and not a folder. Equal input gives equal bytes.
+// lone, the version is a file and not a folder. name is for people, and is never
+// checked. Equal input gives equal bytes.
 func Sign(m *manifest.Manifest, name string, lone bool, key *ecdsa.PrivateKey) (data []byte, unsigned []string, err error) {
-	s := statement{Type: statementType, PredicateType: predicateType, Subject: []subject{{Name: name}}}
+	s := statement{Type: statementType, PredicateType: predicateType, Subject: []subject{{Name: strings.ToValidUTF8(name, "\uFFFD")}}}
 	how := &s.Predicate.Serialization
 	// No version has a download's own records, but the folder that it is checked in may.
 	how.Method, how.HashType, how.IgnorePaths = "files", "sha256", append(gitPaths(), ".cache/huggingface")
@@ -101,7 +104,7 @@ func Sign(m *manifest.Manifest, name string, lone bool, key *ecdsa.PrivateKey) (
 		all.Write(f.SHA256[:])
 	}
 	if len(s.Predicate.Resources) == 0 {
-		return nil, nil, errors.New("there is nothing to sign but git's own files")
+		return nil, nil, fault.WithHint(errors.New("there is nothing to sign but git's own files"), "name the model's folder, and check the filters")
 	}
 	s.Subject[0].Digest.SHA256 = merkle.ID(all.Sum(nil)).String()
 	if s.Predicate.Manifest, err = m.Encode(); err != nil {

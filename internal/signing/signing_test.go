@@ -85,6 +85,12 @@ func TestGitFilesAreNotSigned(t *testing.T) {
 	}
 }
 
+func TestFolderNameNeedNotBeUTF8(t *testing.T) {
+	if _, _, err := Sign(describe("a"), "mod\xe8le", false, fixedKey(elliptic.P256(), 1)); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestSignedButUnusableStatements(t *testing.T) {
 	key := fixedKey(elliptic.P256(), 1)
 	payload := string(payloadOf(sign(describe("a", "b"), key)))
@@ -135,6 +141,9 @@ func TestKeyFiles(t *testing.T) {
 	}
 	if _, err := ReadPublicKey(file(sec1)); !errors.Is(err, fault.ErrUsage) {
 		t.Errorf("a private key as the public one: %v", err)
+	}
+	if _, err := ReadPublicKey(file(block("RSA PUBLIC KEY", []byte{1}))); !errors.Is(err, errNotECDSA) {
+		t.Errorf("an RSA key: %v", err)
 	}
 }
 
