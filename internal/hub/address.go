@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"mstore/internal/fault"
+	"mstore/merkle"
 )
 
 const (
@@ -69,6 +70,9 @@ func (a Address) String() string {
 
 // IsCommit reports whether the Hub's clients take a revision for a commit.
 func IsCommit(revision string) bool { return commitPattern.MatchString(revision) }
+
+// CommitOf returns the commit that a version has in the Hub API.
+func CommitOf(root merkle.ID) string { return root.String()[:40] }
 
 // withoutSecrets drops what precedes an @ in a URL, even a malformed one, and its query.
 func withoutSecrets(address string) string {

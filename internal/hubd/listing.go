@@ -65,7 +65,7 @@ func (c *call) info() error {
 		Gated    bool      `json:"gated"`
 		Tags     []string  `json:"tags"` // the Hub's topics, not revisions
 		Siblings []sibling `json:"siblings"`
-	}{ID: c.model.Name, SHA: commitOf(record.Root), Modified: dateOf(record.Created), Tags: []string{}, Siblings: siblings})
+	}{ID: c.model.Name, SHA: hub.CommitOf(record.Root), Modified: dateOf(record.Created), Tags: []string{}, Siblings: siblings})
 }
 
 func (c *call) tree() error {

@@ -15,8 +15,6 @@ import (
 	"mstore/merkle"
 )
 
-func commitOf(root merkle.ID) string { return root.String()[:40] }
-
 // dateOf is the one form of date that every client reads.
 func dateOf(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
 
@@ -30,7 +28,7 @@ func (c *call) open() (*catalog.Record, *repo.View, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	c.w.Header().Set(hub.CommitHeader, commitOf(root))
+	c.w.Header().Set(hub.CommitHeader, hub.CommitOf(root))
 	return found.Record, c.repo.View(c.r.Context()), nil
 }
 
@@ -82,11 +80,11 @@ func (c *call) refs() error {
 	}
 	main := cmp.Or(c.model.Tags[hub.DefaultRevision], c.model.Tags[catalog.Latest])
 	refs := map[string][]ref{
-		"branches": {{hub.DefaultRevision, "refs/heads/" + hub.DefaultRevision, commitOf(main)}},
+		"branches": {{hub.DefaultRevision, "refs/heads/" + hub.DefaultRevision, hub.CommitOf(main)}},
 		"tags":     {}, "converts": {}, "pullRequests": {},
 	}
 	for _, tag := range slices.Sorted(maps.Keys(c.model.Tags)) {
-		refs["tags"] = append(refs["tags"], ref{tag, "refs/tags/" + tag, commitOf(c.model.Tags[tag])})
+		refs["tags"] = append(refs["tags"], ref{tag, "refs/tags/" + tag, hub.CommitOf(c.model.Tags[tag])})
 	}
 	return reply(c.w, http.StatusOK, refs)
 }
@@ -112,7 +110,7 @@ func (c *call) commits() error {
 	commits := make([]commit, len(records))
 	for i, r := range records {
 		title, message, _ := strings.Cut(r.Message, "\n")
-		commits[i] = commit{commitOf(r.Root), []struct{}{}, dateOf(r.Created), cmp.Or(title, "Add "+r.Root.Short()), strings.TrimSpace(message)}
+		commits[i] = commit{hub.CommitOf(r.Root), []struct{}{}, dateOf(r.Created), cmp.Or(title, "Add "+r.Root.Short()), strings.TrimSpace(message)}
 	}
 	return reply(c.w, http.StatusOK, commits)
 }

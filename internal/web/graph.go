@@ -202,14 +202,24 @@ func (f *family) connect(nodeOf map[*sized]*node) {
 			if !slices.Contains(f.Nodes, base) || n.X-base.X != boxWidth+gapX {
 				continue
 			}
-			x1, y1, x2, y2 := base.X+boxWidth, base.Y+boxHeight/2, n.X, n.Y+boxHeight/2
-			e := edge{Path: fmt.Sprintf("M%d %dC%d %d %d %d %d %dH%d", x1, y1, x1+gapX/2, y1, x1+gapX/6, y2, x2-gapX/4, y2, x2), Minor: base != n.parent, X: x2 - 13, Y: y2}
-			if a, b := base.members[len(base.members)-1], n.members[len(n.members)-1]; !e.Minor && !a.Removed && !b.Removed {
-				e.Href, e.Title = link("diff", "a", a.Ref, "b", b.Ref), "Compare "+a.Ref+" with "+b.Ref
-			}
-			f.Edges = append(f.Edges, e)
+			f.Edges = append(f.Edges, newEdge(base, n))
 		}
 	}
+}
+
+// newEdge draws a curve from base to n. The one from n's parent links to the comparison of their last versions.
+func newEdge(base, n *node) edge {
+	x1, y1 := base.X+boxWidth, base.Y+boxHeight/2
+	x2, y2 := n.X, n.Y+boxHeight/2
+	e := edge{
+		Path:  fmt.Sprintf("M%d %dC%d %d %d %d %d %dH%d", x1, y1, x1+gapX/2, y1, x1+gapX/6, y2, x2-gapX/4, y2, x2),
+		Minor: base != n.parent, X: x2 - 13, Y: y2,
+	}
+	a, b := base.members[len(base.members)-1], n.members[len(n.members)-1]
+	if !e.Minor && !a.Removed && !b.Removed {
+		e.Href, e.Title = link("diff", "a", a.Ref, "b", b.Ref), "Compare "+a.Ref+" with "+b.Ref
+	}
+	return e
 }
 
 // Title describes the node in full.
@@ -220,59 +230,16 @@ func (n *node) Title() string {
 	return fmt.Sprintf("%s: %s of %s, stored in %s", n.Name, text.Count(len(n.members), "version"), text.Bytes(n.Logical), text.Bytes(n.Stored))
 }
 
-// kin returns v with its line of main bases and its direct relatives, bases first.
+// kin returns v with its nearest main bases and its direct dependents, bases first.
 func kin(v *sized) []*sized {
 	const generations = 2
-	all := []*sized{v}
-	for at := v; len(all) <= generations && len(at.Bases) > 0 && !slices.Contains(all, at.Bases[0].sized); {
+	lineage := []*sized{v}
+	for at := v; len(lineage) <= generations && len(at.Bases) > 0 && !slices.Contains(lineage, at.Bases[0].sized); {
 		at = at.Bases[0].sized
-		all = append(all, at)
+		lineage = append(lineage, at)
 	}
-	slices.Reverse(all)
-	for _, d := range v.Dependents {
-		if !slices.Contains(all[:min(len(all), generations+1)], d) {
-			all = append(all, d)
-		}
-	}
-	return all
-}
-
-// rowHeight is that of a row in a model's table, in pixels.
-const rowHeight = 40
-
-// arcs is the same picture for a table of versions: a dot on each row, and an arc to its main base.
-type arcs struct {
-	Height int
-	Paths  []edge
-	Dots   []dot
-}
-
-type dot struct {
-	Y     int
-	Alone bool
-}
-
-// newArcs takes the rows' versions, of which any may be nil.
-func newArcs(rows []*sized) arcs {
-	const x, reach = 44, 52
-	a := arcs{Height: len(rows) * rowHeight}
-	for i, v := range rows {
-		if v == nil {
-			continue
-		}
-		y := i*rowHeight + rowHeight/2
-		a.Dots = append(a.Dots, dot{y, len(v.Bases) == 0})
-		if len(v.Bases) == 0 {
-			continue
-		}
-		j := slices.Index(rows, v.Bases[0].sized)
-		if j < 0 {
-			a.Paths = append(a.Paths, edge{Path: fmt.Sprintf("M%d %dq-12 0-22 14", x, y), Minor: true})
-			continue
-		}
-		far := max(i-j, j-i)
-		bulge, to := x-reach*(far-1)/(far+2), j*rowHeight+rowHeight/2
-		a.Paths = append(a.Paths, edge{Path: fmt.Sprintf("M%d %dC%d %d %d %d %d %d", x, y, bulge, y, bulge, to, x, to)})
-	}
-	return a
+	slices.Reverse(lineage)
+	// Versions can be based on each other, so a dependent may be in the lineage too.
+	others := slices.DeleteFunc(slices.Clone(v.Dependents), func(d *sized) bool { return slices.Contains(lineage, d) })
+	return append(lineage, others...)
 }

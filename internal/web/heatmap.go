@@ -2,11 +2,9 @@ package web
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"unicode"
 
 	"mstore/internal/text"
 	"mstore/internal/values"
@@ -43,94 +41,6 @@ type tick struct{ Text, Class string }
 type row struct {
 	Kind  string
 	Cells []*cell // nil where the layers have no such tensor
-}
-
-// A cell stands for one tensor or for several.
-type cell struct {
-	Name  string
-	Class string
-
-	store.TensorSum
-	pattern            string // matches the names of its tensors
-	first              *store.TensorDiff
-	tensors            int
-	measured           bool  // a changed tensor's values were compared
-	size, changedBytes int64 // of B's tensors
-}
-
-func (c *cell) add(t *store.TensorDiff) {
-	c.Add(t)
-	c.first, c.tensors, c.changedBytes = cmp.Or(c.first, t), c.tensors+1, c.changedBytes+t.ChangedBytes
-	c.measured = c.measured || t.Status == store.TensorChanged && t.Stats != nil
-	if t.B != nil {
-		c.size += t.B.Size
-	}
-	if c.tensors == 1 {
-		c.Name, c.pattern = t.FullName(), t.FullName()
-	}
-}
-
-// Filter returns what finds the cell's tensors in the list of those that differ, if any are there.
-func (c *cell) Filter() string {
-	if c.Unchanged == c.tensors {
-		return ""
-	}
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsGraphic(r) {
-			return '*'
-		}
-		return r
-	}, fmt.Sprintf("%.240s", c.pattern))
-}
-
-// mark names what a colour cannot say about the cell.
-func (c *cell) mark() string {
-	switch {
-	case c.Stats.NonFinite > 0:
-		return "nan"
-	case c.Added > 0:
-		return "added"
-	case c.Removed > 0:
-		return "removed"
-	case c.Skipped > 0:
-		return "skipped"
-	}
-	return ""
-}
-
-// Title returns the cell's name and figures, a line each, with a tab after each label.
-func (c *cell) Title() string {
-	lines := []string{line(c.Name)}
-	fact := func(label, value string) { lines = append(lines, label+"\t"+value) }
-	if c.tensors > 1 {
-		fact("tensors", tally(c.TensorSum))
-	} else if note := c.first.Note(); note != "" {
-		lines = append(lines, line(note))
-	}
-	switch s := c.Stats; {
-	case c.Unchanged == c.tensors:
-		lines = append(lines, "identical")
-	case c.measured:
-		fact("relative norm", text.Number(s.RelativeNorm()))
-		fact("values changed", text.ExactShare(s.Changed, s.Compared))
-		fact("largest change", text.Number(s.MaxChange))
-	case c.Changed > 0:
-		fact("in changed chunks", text.ExactShare(c.changedBytes, c.size))
-	}
-	if side := cmp.Or(c.first.B, c.first.A); c.tensors == 1 {
-		fact(line(side.DType), shape(side.Shape))
-	}
-	return strings.Join(lines, "\n")
-}
-
-func tally(s store.TensorSum) string {
-	var parts []string
-	for i, n := range []int{s.Changed, s.Added, s.Removed, s.Unchanged} {
-		if n > 0 {
-			parts = append(parts, fmt.Sprint(n, " ", []string{"changed", "added", "removed", "unchanged"}[i]))
-		}
-	}
-	return strings.Join(parts, ", ")
 }
 
 // A stack is the tensors whose names agree up to their layer's number.
@@ -266,7 +176,8 @@ func (s *stack) panel(most int) panel {
 			*slot = new(cell)
 		}
 		c := *slot
-		if c.add(m.TensorDiff); c.tensors == 2 {
+		c.take(m.TensorDiff)
+		if c.tensors == 2 { // it can no longer go by its first tensor's name
 			c.Name = s.prefix + m.layer + m.kind
 			c.pattern = c.Name
 			if layers := columns[column]; len(layers) > 1 {
@@ -279,6 +190,7 @@ func (s *stack) panel(most int) panel {
 
 // ticks labels as many columns as there is room for. A narrow screen shows only the major ones.
 func ticks(columns [][]string) []tick {
+	// every returns the power of two of columns between labels, if the labels may take so many characters in all.
 	every := func(room int) int {
 		n := 1
 		for n*room < len(columns)*max(2, len(columns[len(columns)-1][0])) {
@@ -313,7 +225,7 @@ func looseCells(tensors []*store.TensorDiff) (cells []*cell) {
 		if len(cells) < maxLoose {
 			cells = append(cells, new(cell))
 		}
-		cells[len(cells)-1].add(t)
+		cells[len(cells)-1].take(t)
 	}
 	if len(tensors) > maxLoose {
 		last := cells[maxLoose-1]

@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"html/template"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -120,10 +119,6 @@ func tags(all []string) []string {
 		shown = append(shown, catalog.Latest)
 	}
 	return shown
-}
-
-func lastingTags(all []string) []string {
-	return slices.DeleteFunc(slices.Clone(all), func(tag string) bool { return tag == catalog.Latest })
 }
 
 func when(t time.Time) string { return t.UTC().Format("2006-01-02 15:04") }

@@ -21,7 +21,7 @@ type sizes struct {
 
 	state    string // of the logs that were measured
 	taken    time.Time
-	lasts    time.Duration
+	lasts    time.Duration // so that measuring takes at most a twentieth of the time
 	models   map[string]*footprint
 	versions map[place]*sized
 }
@@ -72,6 +72,7 @@ func (s *sizes) ofVersion(model string, root merkle.ID) *sized {
 
 // measure returns the store's sizes. Measuring a large store takes a while, so
 // meanwhile it returns the last ones, or none. Sizes that cannot be had never fail a page.
+// models is nil unless the caller has read them.
 func (s *Site) measure(r *http.Request, models []*catalog.Model) (*sizes, *pending) {
 	var err error
 	if models == nil {
@@ -86,7 +87,7 @@ func (s *Site) measure(r *http.Request, models []*catalog.Model) (*sizes, *pendi
 	if last != nil && last.state == state && time.Since(last.taken) < last.lasts {
 		return last, nil
 	}
-	key := "first"
+	key := "first" // all pages that find the same sizes stale share one task
 	if last != nil {
 		key = "after " + last.taken.String()
 	}
@@ -109,7 +110,8 @@ func (s *Site) measure(r *http.Request, models []*catalog.Model) (*sizes, *pendi
 		return &sizes{Note: "The store could not be measured. The server's log says why."}, nil
 	case waiting != nil && last != nil:
 		old := *last
-		if waiting.Calm, waiting.Silent = true, last.state == state; !waiting.Silent {
+		waiting.Calm, waiting.Silent = true, last.state == state
+		if !waiting.Silent {
 			old.Note = "Sizes are as of " + when(last.taken) + " UTC."
 		}
 		return &old, waiting

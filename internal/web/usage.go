@@ -31,7 +31,7 @@ func loadSizes(ctx context.Context, s *store.Store) (*sizes, error) {
 	for _, m := range u.Models {
 		removed := &sized{footprint: footprint{Stored: m.RetainedBaseBytes}, Model: m.Name, Ref: "removed versions", Removed: true}
 		for _, v := range m.Versions {
-			all.link(all.ofVersion(m.Name, v.Root), v.BasedOn, removed)
+			all.relate(all.ofVersion(m.Name, v.Root), v.BasedOn, removed)
 		}
 		if len(removed.Dependents) > 0 {
 			versions = append(versions, removed)
@@ -41,7 +41,8 @@ func loadSizes(ctx context.Context, s *store.Store) (*sizes, error) {
 	return all, nil
 }
 
-func (s *sizes) link(v *sized, bases []store.Base, removed *sized) {
+// relate links v and its bases both ways. removed stands for those whose versions have gone.
+func (s *sizes) relate(v *sized, bases []store.Base, removed *sized) {
 	for _, b := range bases {
 		to := removed
 		if !b.Root.IsZero() {

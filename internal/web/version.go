@@ -7,6 +7,7 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
+	"mstore/internal/hub"
 	"mstore/internal/repo"
 	"mstore/merkle"
 	"mstore/store"
@@ -77,7 +78,6 @@ func pullCommands(server string, v named) []labelled {
 	return []labelled{
 		{"Into a folder", command("mstore", "pull", server, v.Ref(), "-o", "./"+path.Base(v.Model))},
 		{"Into your store", command("mstore", "pull", server, v.Ref())},
-		// To the Hub API, the first 40 digits of a root are a commit.
-		{"With the hf client", "HF_ENDPOINT=" + command(server, "hf", "download", v.Model, "--revision", v.Root.String()[:40])},
+		{"With the hf client", "HF_ENDPOINT=" + command(server, "hf", "download", v.Model, "--revision", hub.CommitOf(v.Root))},
 	}
 }
