@@ -22,39 +22,27 @@ const (
 
 // fitAll tries low-rank deltas for the named tensors, bases before what rests on them.
 func (j *job) fitAll() error {
-	var tensors []*tensor
-	depths := map[*tensor]int{}
-	for _, n := range j.nodes {
-		for _, t := range n.tensors {
-			tensors = append(tensors, t)
-			for _, c := range t.Chunks {
-				e, err := j.entry(c.ID)
-				if err != nil {
-					return err
-				}
-				depths[t] += int(e.Depth)
-			}
-		}
+	tensors, err := j.tensorsByDepth()
+	if err != nil {
+		return err
 	}
-	slices.SortStableFunc(tensors, func(a, b *tensor) int { return cmp.Compare(depths[a], depths[b]) })
-
 	seen := map[merkle.ID]bool{}
 	for _, t := range tensors {
-		var own []int // a chunk that a base has too is no part of the difference
+		f := fitting{job: j, tensor: t, cols: lowrank.Columns(t.dtype(), t.Shape), left: t.Size}
 		for i, c := range t.Chunks {
+			// A chunk that a base has too is no part of the difference.
 			e := j.entries[c.ID]
 			if !seen[c.ID] && e.Depth > 0 && e.Method != codec.LowRank && e.Stored*tinyDelta > e.Size {
-				own = append(own, i)
+				f.own = append(f.own, i)
 			}
 			seen[c.ID] = true
 		}
 		if !t.named {
 			continue
 		}
-		f := fitting{job: j, tensor: t, cols: lowrank.Columns(t.dtype(), t.Shape), own: own, left: t.Size}
-		if f.cols > 0 && len(own) > 0 {
+		if f.cols > 0 && len(f.own) > 0 {
 			before := f.footprint()
-			if err := f.run(); err != nil {
+			if err := f.improve(); err != nil {
 				return err
 			} else if f.tried {
 				j.letdown.note(f.likeness(), f.footprint() < before/2)
@@ -63,6 +51,25 @@ func (j *job) fitAll() error {
 		j.meter.Add(f.left)
 	}
 	return nil
+}
+
+// tensorsByDepth returns the family's tensors, the shallowest first. It puts all their chunks in j.entries.
+func (j *job) tensorsByDepth() (tensors []*tensor, _ error) {
+	depths := map[*tensor]int{}
+	for _, n := range j.nodes {
+		for _, t := range n.tensors {
+			tensors = append(tensors, t)
+			for _, c := range t.Chunks {
+				e, err := j.entry(c.ID)
+				if err != nil {
+					return nil, err
+				}
+				depths[t] += int(e.Depth)
+			}
+		}
+	}
+	slices.SortStableFunc(tensors, func(a, b *tensor) int { return cmp.Compare(depths[a], depths[b]) })
+	return tensors, nil
 }
 
 // A fitting turns one tensor's deltas into low-rank ones.
@@ -76,9 +83,9 @@ type fitting struct {
 	tried bool // Fit has run
 }
 
-// A model predicts a tensor from the chunks so many links below its own.
-type model struct {
-	up      int
+// A predictor gives a tensor from the chunks so many links below its own, and factors.
+type predictor struct {
+	links   int
 	factors []byte
 }
 
@@ -91,7 +98,8 @@ func (f *fitting) footprint() (sum int) {
 	return sum
 }
 
-func (f *fitting) run() error {
+// improve fits a predictor, and keeps the deltas that it makes smaller.
+func (f *fitting) improve() error {
 	best, err := f.fit(1)
 	if err != nil {
 		return err
@@ -115,8 +123,8 @@ func (f *fitting) run() error {
 }
 
 // below returns the copy so many links below chunk i's, or else the end of its chain.
-func (f *fitting) below(i, up int) (e pack.Entry, err error) {
-	for e = f.entries[f.Chunks[i].ID]; err == nil && up > 0 && e.Depth > 0; up-- {
+func (f *fitting) below(i, links int) (e pack.Entry, err error) {
+	for e = f.entries[f.Chunks[i].ID]; err == nil && links > 0 && e.Depth > 0; links-- {
 		e, err = f.entry(e.Base())
 	}
 	return e, err
@@ -125,8 +133,8 @@ func (f *fitting) below(i, up int) (e pack.Entry, err error) {
 type reading func(*source.Scratch, merkle.ID, []byte) (codec.Chunk, error)
 
 // pair reads chunk i and its base into the memory of into.
-func (f *fitting) pair(read reading, i, up int, into lowrank.Pair) (p lowrank.Pair, err error) {
-	base, err := f.below(i, up)
+func (f *fitting) pair(read reading, i, links int, into lowrank.Pair) (p lowrank.Pair, err error) {
+	base, err := f.below(i, links)
 	if err = cmp.Or(err, f.ctx.Err()); err != nil {
 		return p, err
 	}
@@ -139,12 +147,12 @@ func (f *fitting) pair(read reading, i, up int, into lowrank.Pair) (p lowrank.Pa
 	return p, err
 }
 
-// fit returns a model without factors if the difference is not of low rank.
-func (f *fitting) fit(up int) (model, error) {
+// fit returns a predictor without factors if the difference is not of low rank.
+func (f *fitting) fit(links int) (predictor, error) {
 	picks := lowrank.SampleChunks(len(f.own))
 	memory := min(int64(len(picks))*lowrank.FitMemory, fitMemory)
 	if err := f.memory.Acquire(f.ctx, memory); err != nil {
-		return model{}, err
+		return predictor{}, err
 	}
 	defer f.memory.Release(memory)
 
@@ -152,7 +160,7 @@ func (f *fitting) fit(up int) (model, error) {
 	sample, into := make([]lowrank.Pair, 0, len(picks)), f.buffers()
 	read := func(n int) error {
 		for len(sample) < min(n, len(picks)) {
-			p, err := f.pair(f.view.Peek, f.own[picks[len(sample)]], up, into)
+			p, err := f.pair(f.view.Peek, f.own[picks[len(sample)]], links, into)
 			if err != nil {
 				f.release(lowrank.Pair{})
 				return err
@@ -163,16 +171,16 @@ func (f *fitting) fit(up int) (model, error) {
 		return nil
 	}
 	if err := read(lowrank.ProbeChunks(f.cols)); err != nil {
-		return model{}, err
+		return predictor{}, err
 	}
 	if lowrank.Probe(f.cols, sample) < f.letdown.bar(f.likeness()) {
-		return model{}, nil
+		return predictor{}, nil
 	}
 	if err := read(len(picks)); err != nil {
-		return model{}, err
+		return predictor{}, err
 	}
 	f.tried = true
-	return model{up, f.scratch.LowRank.Fit(f.cols, sample)}, nil
+	return predictor{links, f.scratch.LowRank.Fit(f.cols, sample)}, nil
 }
 
 // buffers returns the Scratch's memory for a pair, and release gives it back.
@@ -182,8 +190,8 @@ func (j *job) buffers() lowrank.Pair {
 
 func (j *job) release(p lowrank.Pair) { j.scratch.Plain, j.scratch.Base = p.Plain.Data, p.Base.Data }
 
-// better judges two models by the tensor's first chunk.
-func (f *fitting) better(a, b model) (model, error) {
+// better judges two predictors by the tensor's first chunk.
+func (f *fitting) better(a, b predictor) (predictor, error) {
 	switch {
 	case a.factors == nil:
 		return b, nil
@@ -191,10 +199,10 @@ func (f *fitting) better(a, b model) (model, error) {
 		return a, nil
 	}
 	var sizes [2]int
-	for i, m := range [...]model{a, b} {
+	for i, m := range [...]predictor{a, b} {
 		d, err := f.draft(f.own[0], m)
 		if err != nil {
-			return model{}, err
+			return predictor{}, err
 		}
 		sizes[i] = len(m.factors) + len(f.own)*cmp.Or(d.Stored, f.Chunks[0].Size)
 	}
@@ -205,8 +213,8 @@ func (f *fitting) better(a, b model) (model, error) {
 }
 
 // draft returns one without a payload if chunk i cannot be coded with m. Needs lacks the factors.
-func (f *fitting) draft(i int, m model) (draft, error) {
-	p, err := f.pair(f.view.Read, i, m.up, f.buffers())
+func (f *fitting) draft(i int, m predictor) (draft, error) {
+	p, err := f.pair(f.view.Read, i, m.links, f.buffers())
 	if f.release(p); err != nil {
 		return draft{}, err
 	}
@@ -214,12 +222,12 @@ func (f *fitting) draft(i int, m model) (draft, error) {
 	if payload == nil {
 		return draft{}, err
 	}
-	base, err := f.below(i, m.up)
+	base, err := f.below(i, m.links)
 	return newDraft(f.Chunks[i].ID, p.Plain, payload, &base), err
 }
 
 // encode holds drafts back until they have paid for the factors.
-func (f *fitting) encode(m model) error {
+func (f *fitting) encode(m predictor) error {
 	plain := codec.Chunk{Type: codec.Bytes, Data: m.factors}
 	payload, err := f.scratch.Encode(plain, codec.Chunk{})
 	if err != nil {

@@ -74,6 +74,12 @@ func (j *job) choices(yield func(merkle.ID, repo.Choice) bool) {
 	}
 }
 
+// A draft is a copy that may be written.
+type draft struct {
+	pack.Entry
+	payload []byte // nil if the store has this very copy
+}
+
 // newDraft copies payload. base is ignored unless the payload uses one.
 func newDraft(id merkle.ID, plain codec.Chunk, payload []byte, base *pack.Entry) draft {
 	d := draft{payload: bytes.Clone(payload)}

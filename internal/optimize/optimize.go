@@ -67,14 +67,16 @@ func Run(ctx context.Context, r *repo.Repo, opts Options) (_ *Result, err error)
 	if err != nil {
 		return nil, err
 	}
-	written, closeErr := int64(0), error(nil)
-	if err = x.all(); x.sink != nil {
-		written, closeErr = x.sink.close()
+	err = x.all()
+	result := &Result{Saved: int64(x.saved), Rebased: int(math.Round(x.rebased)), LowRank: int(math.Round(x.lowRank)), Chosen: x.chosen}
+	if x.sink != nil {
+		written, closeErr := x.sink.close()
+		result.Written, err = written, cmp.Or(err, closeErr)
 	}
-	if err = cmp.Or(err, closeErr); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	return &Result{int64(x.saved), written, int(math.Round(x.rebased)), int(math.Round(x.lowRank)), x.chosen}, nil
+	return result, nil
 }
 
 // all starts again if data goes missing because a version has been removed meanwhile.

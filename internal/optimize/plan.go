@@ -89,6 +89,7 @@ func exchange(e edge, cut *node) []edge {
 	return edges
 }
 
+// gain returns what edges save over those that their children have now.
 func (c cost) gain(edges []edge) (gain float64) {
 	for _, e := range edges {
 		gain += c(edge{e.child, e.child.parent}) - c(e)
@@ -101,6 +102,7 @@ func (p *planner) improve(e edge) (most float64) {
 	var best []edge
 	for cut := e.child; cut != nil && cut.movable() && !e.parent.restsOn(cut); cut = cut.parent {
 		edges, old := exchange(e, cut), edge{cut, cut.parent}
+		// minSaving, in bits per value.
 		least := 8 * minSaving * float64(cut.entry.Type.Width()) / float64(cut.entry.Size)
 		pays := func(c cost, doubt float64) bool {
 			return c(old) > least && c.gain(edges)+doubt > max(minGain*c(old), least)
@@ -129,17 +131,17 @@ func (p *planner) centre(allowance float64) {
 		if root.parent != nil || !changed[root] {
 			continue
 		}
-		hub := root
+		middle := root
 		for _, n := range p.nodes {
-			if 2*weight[n] > weight[root] && weight[n] < weight[hub] && n.restsOn(root) {
-				hub = n
+			if 2*weight[n] > weight[root] && weight[n] < weight[middle] && n.restsOn(root) {
+				middle = n
 			}
 		}
-		edges := exchange(edge{child: hub}, root)
+		edges := exchange(edge{child: middle}, root)
 		if !slices.ContainsFunc(edges, func(e edge) bool { return !e.child.movable() }) && cost(p.try).gain(edges) > -allowance {
 			p.adopt(edges)
 		}
-		changed[hub] = false
+		changed[middle] = false // it may be a root now, and is not to be moved again
 	}
 }
 
@@ -151,13 +153,15 @@ func (p *planner) adopt(edges []edge) bool {
 			e.child.parent, edges[i].parent = e.parent, e.child.parent
 		}
 	}
-	if swap(); p.mostWork() > limit {
+	swap()
+	if p.mostWork() > limit {
 		swap()
 		return false
 	}
 	return true
 }
 
+// mostWork returns the work of the longest planned chain.
 func (f *family) mostWork() (most int) {
 	for _, n := range f.nodes {
 		var sum int

@@ -122,31 +122,30 @@ func (c *column) settle(id merkle.ID) (*pack.Entry, error) {
 	case base != nil && base.Depth >= repo.MaxDepth:
 		return nil, errUnfit
 	}
-	d, err := c.reuse(id, base)
-	if errors.Is(err, fault.ErrCorrupt) {
+	d, found, err := c.reuse(id, base)
+	if !found && err == nil || errors.Is(err, fault.ErrCorrupt) { // another copy may be sound
 		d, err = c.recode(id, base)
 	}
 	c.drafts, c.settled[id] = append(c.drafts, d), &d.Entry
 	return &d.Entry, err
 }
 
-// reuse drafts a copy from a stored payload with the right base. Without one, the error is ErrCorrupt.
-func (c *column) reuse(id merkle.ID, base *pack.Entry) (d draft, err error) {
+// reuse drafts a copy from a stored payload with the right base, if there is one.
+func (c *column) reuse(id merkle.ID, base *pack.Entry) (d draft, found bool, err error) {
 	var baseID merkle.ID
 	if base != nil {
 		baseID = base.ID
 	}
 	stored, err := c.view.Stored(id, baseID)
-	if err != nil {
-		return d, err
-	} else if stored == nil {
-		return d, fault.ErrCorrupt
+	if err != nil || stored == nil {
+		return d, false, err
 	}
-	if d.Entry = stored.Entry; base != nil && base.Depth >= d.Depth {
+	d.Entry = stored.Entry
+	if base != nil && base.Depth >= d.Depth {
 		d.Depth = base.Depth + 1
 		d.payload, err = c.view.Payload(stored, nil)
 	}
-	return d, err
+	return d, true, err
 }
 
 func (c *column) recode(id merkle.ID, base *pack.Entry) (draft, error) {

@@ -5,18 +5,11 @@ import (
 	"sync"
 	"time"
 
-	"mstore/internal/pack"
 	"mstore/internal/repo"
 )
 
 // checkpointEvery is the most work that a crash loses, beside that in hand.
 const checkpointEvery = 15 * time.Second
-
-// A draft is a copy that may be written.
-type draft struct {
-	pack.Entry
-	payload []byte // nil if the store has this very copy
-}
 
 // A sink writes drafts, and now and then makes them durable.
 type sink struct {

@@ -18,20 +18,23 @@ type tensor struct {
 	named   bool      // it is in a version that the run works on
 }
 
+func (t *tensor) dtype() codec.Type { return codec.TypeOf(t.DType) }
+
 // A node is a chunk that begins some tensors, or that such a chunk rests on.
 // Bases are planned for nodes, and the tensors' other chunks follow suit.
 type node struct {
 	entry   pack.Entry
 	tensors []*tensor // none if its version has been removed
-	named   bool
-	was     *node // its stored base, or nil
-	parent  *node // its planned one
+	named   bool      // one of them is
+	was     *node     // its stored base, or nil
+	parent  *node     // its planned one
 
 	query     *sketch.Query // or nil
 	relatives []*node       // that might be a better base
 	kin       *node         // leads to the one node that stands for its family
 }
 
+// head returns the node that stands for n's family. With join, it is a union-find.
 func (n *node) head() *node {
 	for n.kin != nil {
 		if n.kin.kin != nil {
@@ -170,5 +173,3 @@ func (s *surveyor) families() (all []*family) {
 	slices.SortStableFunc(all, func(a, b *family) int { return cmp.Compare(b.size, a.size) })
 	return all
 }
-
-func (t *tensor) dtype() codec.Type { return codec.TypeOf(t.DType) }
