@@ -126,6 +126,14 @@ type entry struct {
 	flaws    []Flaw // found by Strict
 }
 
+func entriesByPath(entries []*entry) map[string]*entry {
+	byPath := make(map[string]*entry, len(entries))
+	for _, e := range entries {
+		byPath[e.Path] = e
+	}
+	return byPath
+}
+
 // plain gives up on the file's tensors.
 func (e *entry) plain(note string) { e.file = File{Note: note} }
 

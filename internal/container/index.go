@@ -53,10 +53,7 @@ func (e *entry) readIndex(r *reader) {
 
 // linkShards ties each file to the first index that lists it.
 func linkShards(entries []*entry) {
-	byPath := make(map[string]*entry, len(entries))
-	for _, e := range entries {
-		byPath[e.Path] = e
-	}
+	byPath := entriesByPath(entries)
 	for _, e := range entries {
 		if e.index == nil {
 			continue

@@ -48,7 +48,8 @@ func assignSets(entries []*entry) {
 	}
 	for _, s := range sets {
 		for _, e := range s.files {
-			if e.file.Set = s.name; s.name == "" || !validName(s.name) {
+			e.file.Set = s.name
+			if s.name == "" || !validName(s.name) {
 				e.plain("its path is too long, or not UTF-8, to name a weight set")
 			}
 		}

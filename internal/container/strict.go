@@ -28,10 +28,7 @@ func Strict(ctx context.Context, inputs []Input, excluded func(path string) bool
 	if err != nil {
 		return nil, err
 	}
-	byPath := make(map[string]*entry, len(entries))
-	for _, e := range entries {
-		byPath[e.Path] = e
-	}
+	byPath := entriesByPath(entries)
 	err = readEach(ctx, entries, func(e *entry, r *reader) {
 		if e.damage != nil {
 			e.flaw("", "%s", e.damage.Cause)

@@ -11,8 +11,7 @@ import (
 // The limits leave room for a state_dict of 250,000 tensors, each of which
 // takes about 31 opcodes and 7 containers.
 const (
-	MaxString = 8192 // bytes kept of a string
-
+	maxString     = 8192 // bytes kept of a string
 	maxBytes      = 256 << 20
 	maxOpcodes    = 1 << 24
 	maxContainers = 1 << 21
@@ -74,7 +73,7 @@ func (d *Decoder) fail(class error, format string, args ...any) {
 	}
 }
 
-// read consumes n bytes and returns the first MaxString of them, valid until
+// read consumes n bytes and returns the first maxString of them, valid until
 // the next read.
 func (d *Decoder) read(n uint64) []byte {
 	switch {
@@ -88,10 +87,10 @@ func (d *Decoder) read(n uint64) []byte {
 		return nil
 	}
 	var b []byte
-	if b, d.err = d.r.Peek(int(min(n, MaxString))); d.err != nil {
+	if b, d.err = d.r.Peek(int(min(n, maxString))); d.err != nil {
 		return nil
 	}
-	if n > MaxString {
+	if n > maxString {
 		b = bytes.Clone(b) // skipping the rest refills the buffer
 	}
 	_, d.err = d.r.Discard(int(n))
@@ -113,8 +112,8 @@ func (d *Decoder) counted(width uint64) []byte { return d.read(d.uint(width)) }
 func (d *Decoder) line() string {
 	var line []byte
 	for c := d.uint(1); c != '\n' && d.err == nil; c = d.uint(1) {
-		if line = append(line, byte(c)); len(line) > MaxString {
-			d.fail(ErrLimit, "a line of over %d bytes", MaxString)
+		if line = append(line, byte(c)); len(line) > maxString {
+			d.fail(ErrLimit, "a line of over %d bytes", maxString)
 		}
 	}
 	return string(line)

@@ -14,7 +14,7 @@ func decode(text string) (Pickle, error) {
 func seq(items ...Value) *Seq { return &Seq{Items: items} }
 
 func valueCases() map[string]Value {
-	long := strings.Repeat("x", MaxString)
+	long := strings.Repeat("x", maxString)
 	return map[string]Value{
 		"\x80\x02N.":                    Opaque{},
 		"G12345678.":                    Opaque{},
@@ -31,7 +31,7 @@ func valueCases() map[string]Value {
 		"K\x07q\x050h\x05Q.":            &Persistent{ID: Int(7)},
 		"\x80\x04\x95........\x8c\x01a\x94\x8c\x01b\x94\x93h\x01\x86.":          seq(Global{"a", "b"}, String("b")),
 		"cos\nsystem\nU\x02ls\x85RK\x01b.":                                      &Object{Func: Global{"os", "system"}, Args: seq(String("ls")), State: Int(1)},
-		"X\x00\x00\x02\x00" + long + strings.Repeat("y", 1<<17-MaxString) + ".": String(long),
+		"X\x00\x00\x02\x00" + long + strings.Repeat("y", 1<<17-maxString) + ".": String(long),
 	}
 }
 
@@ -62,7 +62,7 @@ func TestRefusals(t *testing.T) {
 		"NN\x93.":                              ErrFormat,
 		"\x8e\xff\xff\xff\xff\xff\xff\xff\xff": ErrTruncated,
 		"Nr\x00\x00\x10\x00.":                  ErrLimit,
-		"c" + strings.Repeat("x", MaxString+1): ErrLimit,
+		"c" + strings.Repeat("x", maxString+1): ErrLimit,
 		strings.Repeat("(", maxStack+1):        ErrLimit,
 		"N" + strings.Repeat("\x85", maxContainers+1): ErrLimit,
 	} {

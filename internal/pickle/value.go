@@ -14,7 +14,7 @@ type Opaque struct{}
 // Int is an integer, or a boolean as 0 or 1.
 type Int int64
 
-// String is text, cut after MaxString bytes and not checked to be UTF-8.
+// String is text, cut after maxString bytes and not checked to be UTF-8.
 type String string
 
 // Global names a class or function.

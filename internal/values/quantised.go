@@ -42,6 +42,7 @@ func affine(scale float32, q int, offset float32) float64 {
 	return float64(float32(scale*float32(q)) + offset)
 }
 
+// q8 reads a scale, and 32 signed bytes.
 func q8(dst []float64, b []byte) {
 	scale := half(b)
 	for i := range dst {
@@ -60,6 +61,7 @@ func nibbles(dst []float64, low []byte, fifth uint32, zero int, scale, offset fl
 // crumb returns value i of 256 that take two bits each, in runs of 32 bytes.
 func crumb(b []byte, i int) int { return int(b[i/128*32+i%32] >> (i % 128 / 32 * 2) & 3) }
 
+// q2K reads a 4-bit scale and minimum for each 16 values, 64 bytes of crumbs, and the scales of those two.
 func q2K(dst []float64, b []byte) {
 	scale, least := half(b[80:]), half(b[82:])
 	for i := range dst {
@@ -67,6 +69,7 @@ func q2K(dst []float64, b []byte) {
 	}
 }
 
+// q3K reads 32 bytes of third bits, 64 of crumbs, a 6-bit scale for each 16 values, and the scale of those.
 func q3K(dst []float64, b []byte) {
 	scale := half(b[108:])
 	for group := range 16 {
@@ -77,6 +80,7 @@ func q3K(dst []float64, b []byte) {
 	}
 }
 
+// q45K reads two scales, and then a 6-bit scale and minimum for each 32 values. low has four bits of each value.
 func q45K(dst []float64, b, low []byte, fifth *[32]byte) {
 	scale, least, packed := half(b), half(b[2:]), b[4:16]
 	for group := range 8 {
@@ -91,6 +95,7 @@ func q45K(dst []float64, b, low []byte, fifth *[32]byte) {
 	}
 }
 
+// q6K reads 128 bytes of low nibbles, 64 of high crumbs, an 8-bit scale for each 16 values, and the scale of those.
 func q6K(dst []float64, b []byte) {
 	scale := half(b[208:])
 	for i := range dst {

@@ -60,9 +60,13 @@ func compareFinite(a, b []float64) (Stats, bool) {
 		delta, base = delta+d*d, base+x*x
 		// Without its sign, a float's bits are ordered as it is.
 		magnitude := math.Float64bits(d) << 1 >> 1
-		largest, changed = max(largest, magnitude), changed+-magnitude>>63
+		largest = max(largest, magnitude)
+		changed += (-magnitude) >> 63 // 1 unless it is 0
 	}
-	s := Stats{int64(len(a)), int64(changed), 0, math.Float64frombits(largest), math.Sqrt(delta), math.Sqrt(base)}
+	s := Stats{
+		Compared: int64(len(a)), Changed: int64(changed),
+		MaxChange: math.Float64frombits(largest), DeltaNorm: math.Sqrt(delta), BaseNorm: math.Sqrt(base),
+	}
 	return s, isFinite(delta + base)
 }
 
@@ -95,7 +99,7 @@ func compareIntegers(a, b []byte, signed bool) Stats {
 		x, y := le.Uint64(a[i:]), le.Uint64(b[i:])
 		value := float64(x)
 		if signed {
-			value, x, y = float64(int64(x)), x^1<<63, y^1<<63
+			value, x, y = float64(int64(x)), x^1<<63, y^1<<63 // which orders them as unsigned
 		}
 		d := float64(max(x, y) - min(x, y))
 		if d != 0 {
