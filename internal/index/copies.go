@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	bolt "go.etcd.io/bbolt"
-
 	"mstore/internal/pack"
 	"mstore/internal/varbuf"
 	"mstore/merkle"
@@ -46,8 +44,8 @@ func (p PackInfo) encode() []byte {
 }
 
 // pack returns the zero PackInfo for a pack that is unknown.
-func (t tx) pack(name []byte) (PackInfo, error) {
-	value := t.packs.Get(name)
+func (t *tx) pack(name []byte) (PackInfo, error) {
+	value := t.packs.get(name)
 	if value == nil {
 		return PackInfo{}, nil
 	}
@@ -64,29 +62,13 @@ func objectKey(k pack.Key) []byte {
 	return append(append(make([]byte, 0, keySize+len(pack.Name{})+4), byte(k.Kind)), k.ID[:]...)
 }
 
-type item struct{ key, value []byte }
-
-// putSorted inserts in key order. In any other, bbolt takes quadratic time.
-func putSorted(b *bolt.Bucket, items []item) error {
-	slices.SortFunc(items, func(x, y item) int { return bytes.Compare(x.key, y.key) })
-	if len(items) > 1000 {
-		b.FillPercent = 0.9 // so many mostly make pages of their own, which would stay half empty
-	}
-	for _, it := range items {
-		if err := b.Put(it.key, seal(it.key, it.value)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // Add records packs, in one transaction. Those already known are skipped.
 func (x *Index) Add(packs []Contents) error { return x.Advance(packs, 0, 0) }
 
 // Complete returns the state of the store that the index was last known to match, as given to Advance.
 func (x *Index) Complete() (state uint64, err error) {
-	err = x.view(func(t tx) error {
-		state = t.packs.Sequence()
+	err = x.view(func(t *tx) error {
+		state = t.packs.sequence
 		return nil
 	})
 	return state, err
@@ -95,9 +77,9 @@ func (x *Index) Complete() (state uint64, err error) {
 // Advance is [Index.Add] for the packs that took the store from one state to another.
 // If the index matched the first, it now matches the second.
 func (x *Index) Advance(packs []Contents, from, to uint64) error {
-	return x.update(func(t tx) error {
-		if t.packs.Sequence() == from && to != 0 {
-			if err := t.packs.SetSequence(to); err != nil {
+	return x.update(func(t *tx) error {
+		if t.packs.sequence == from && to != 0 {
+			if err := t.packs.writer.SetSequence(to); err != nil {
 				return err
 			}
 		}
@@ -124,8 +106,8 @@ func (x *Index) Advance(packs []Contents, from, to uint64) error {
 			}
 			names = append(names, item{p.Name[:], info.encode()})
 		}
-		for b, items := range map[*bolt.Bucket][]item{t.packs: names, t.copies: copies, t.files: files} {
-			if err := putSorted(b, items); err != nil {
+		for b, items := range map[*bucket][]item{&t.packs: names, &t.copies: copies, &t.files: files} {
+			if err := b.put(items); err != nil {
 				return err
 			}
 		}
@@ -145,9 +127,19 @@ func fileSum(c Copy) []byte {
 
 // Drop forgets packs. Their entries stay in the file, unseen, until a Reset.
 func (x *Index) Drop(names []pack.Name) error {
-	return x.update(func(t tx) error {
-		for _, name := range names {
-			if err := t.packs.Delete(name[:]); err != nil {
+	keys := make([][]byte, len(names))
+	for i := range names {
+		keys[i] = names[i][:]
+	}
+	return x.update(func(t *tx) error { return t.packs.delete(keys) })
+}
+
+// Packs returns every known pack.
+func (x *Index) Packs() (map[pack.Name]PackInfo, error) {
+	packs := map[pack.Name]PackInfo{}
+	return packs, x.view(func(t *tx) (err error) {
+		for key := range t.packs.upFrom(nil) {
+			if packs[pack.Name(key)], err = t.pack(key); err != nil {
 				return err
 			}
 		}
@@ -155,20 +147,9 @@ func (x *Index) Drop(names []pack.Name) error {
 	})
 }
 
-// Packs returns every known pack.
-func (x *Index) Packs() (map[pack.Name]PackInfo, error) {
-	packs := map[pack.Name]PackInfo{}
-	return packs, x.view(func(t tx) error {
-		return t.packs.ForEach(func(key, _ []byte) (err error) {
-			packs[pack.Name(key)], err = t.pack(key)
-			return err
-		})
-	})
-}
-
 // Pack returns the zero PackInfo for a pack that is unknown.
 func (x *Index) Pack(name pack.Name) (info PackInfo, err error) {
-	err = x.view(func(t tx) error {
+	err = x.view(func(t *tx) error {
 		info, err = t.pack(name[:])
 		return err
 	})
@@ -177,10 +158,12 @@ func (x *Index) Pack(name pack.Name) (info PackInfo, err error) {
 
 // Copies returns every copy of an object, the shallowest first.
 func (x *Index) Copies(k pack.Key) (copies []Copy, err error) {
-	err = x.view(func(t tx) error {
+	err = x.view(func(t *tx) error {
 		prefix := objectKey(k)
-		c := t.copies.Cursor()
-		for key, value := c.Seek(prefix); bytes.HasPrefix(key, prefix); key, value = c.Next() {
+		for key, value := range t.copies.upFrom(prefix) {
+			if !bytes.HasPrefix(key, prefix) {
+				break
+			}
 			if copies, err = t.appendCopy(copies, key, value); err != nil {
 				return err
 			}
@@ -194,7 +177,7 @@ func (x *Index) Copies(k pack.Key) (copies []Copy, err error) {
 // Remembered returns what the index knows of some packs, which is all that is
 // left of a table once it is cut off. It reads the whole index.
 func (x *Index) Remembered(names []pack.Name) (packs []Contents, err error) {
-	err = x.view(func(t tx) error {
+	err = x.view(func(t *tx) error {
 		at := map[pack.Name]int{}
 		for _, name := range names {
 			if info, err := t.pack(name[:]); err != nil {
@@ -203,32 +186,28 @@ func (x *Index) Remembered(names []pack.Name) (packs []Contents, err error) {
 				at[name], packs = len(packs), append(packs, Contents{Name: name, Size: info.Size, Unsketched: info.Unsketched})
 			}
 		}
-		return t.copies.ForEach(func(key, value []byte) (err error) {
+		for key, value := range t.copies.upFrom(nil) {
 			if i, ok := at[pack.Name(key[keySize:])]; ok {
-				packs[i].Copies, err = t.appendCopy(packs[i].Copies, key, value)
+				if packs[i].Copies, err = t.appendCopy(packs[i].Copies, key, value); err != nil {
+					return err
+				}
 			}
-			return err
-		})
+		}
+		return nil
 	})
 	return packs, err
 }
 
 // appendCopy decodes an entry, unless its pack has been dropped.
-func (t tx) appendCopy(copies []Copy, key, value []byte) ([]Copy, error) {
+func (t *tx) appendCopy(copies []Copy, key, value []byte) ([]Copy, error) {
 	value, err := unseal(key, value)
 	if err != nil {
 		return nil, err
 	}
 	found := Copy{Pack: pack.Name(key[keySize:])}
-	info, ok := t.known[found.Pack]
-	if !ok {
-		if info, err = t.pack(key[keySize:][:len(found.Pack)]); err != nil {
-			return nil, err
-		}
-		t.known[found.Pack] = info
-	}
+	info, err := t.pack(key[keySize:][:len(found.Pack)])
 	if info.Size == 0 {
-		return copies, nil
+		return copies, err
 	}
 	found.Key = pack.Key{Kind: pack.Kind(key[0]), ID: merkle.ID(key[1:])}
 	found.Offset, found.ChunksEnd = int64(binary.BigEndian.Uint32(key[len(key)-4:])), info.ChunksEnd
@@ -243,8 +222,8 @@ func (t tx) appendCopy(copies []Copy, key, value []byte) ([]Copy, error) {
 
 // FileNode returns the node of a file with the given SHA-256, or the zero ID.
 func (x *Index) FileNode(sum merkle.ID) (id merkle.ID, err error) {
-	err = x.view(func(t tx) error {
-		value := t.files.Get(sum[:])
+	err = x.view(func(t *tx) error {
+		value := t.files.get(sum[:])
 		if value == nil {
 			return nil
 		}

@@ -6,14 +6,11 @@
 package index
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -24,7 +21,6 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 
 	"mstore/internal/backend"
-	"mstore/internal/pack"
 )
 
 var (
@@ -50,15 +46,6 @@ const (
 	lockTimeout = time.Minute
 )
 
-// A change to any bucket's layout renames them all, which makes older indexes look damaged.
-const (
-	bucketPacks    = "1/packs"    // pack name → PackInfo
-	bucketCopies   = "1/copies"   // kind, ID, pack name, offset → table entry; for a node, its bytes too
-	bucketFiles    = "1/files"    // SHA-256 of a file → its node
-	bucketFamilies = "1/families" // family, serial → tensor ID, sketch
-	bucketBands    = "1/bands"    // a sketch's key, family → nothing
-)
-
 // An Index is safe for concurrent use, also beside other processes.
 type Index struct {
 	path    string
@@ -66,7 +53,7 @@ type Index struct {
 
 	mu     sync.RWMutex
 	reader *bolt.DB    // open for reading until the lease ends, or nil
-	idle   chan *tx    // its transactions that are free for another look-up
+	leased *tx         // its buckets, which every look-up shares: nothing changes during a lease
 	used   atomic.Bool // during this lease
 }
 
@@ -85,11 +72,8 @@ func (x *Index) Close() {
 
 func (x *Index) endLease() {
 	if x.reader != nil {
-		for len(x.idle) > 0 {
-			_ = (<-x.idle).Rollback()
-		}
 		_ = x.reader.Close() // nothing was written
-		x.reader = nil
+		x.reader, x.leased = nil, nil
 	}
 }
 
@@ -130,13 +114,13 @@ func (x *Index) Replace(fill func(*Index) error) error {
 	return failed(os.Rename(fresh.path, x.path))
 }
 
-func (x *Index) view(fn func(tx) error) error {
+func (x *Index) view(fn func(*tx) error) error {
 	for {
 		x.mu.RLock()
 		if x.reader != nil {
 			defer x.mu.RUnlock()
 			x.used.Store(true)
-			return failed(guard(func() error { return x.read(fn) }))
+			return failed(guard(func() error { return fn(x.leased) }))
 		}
 		x.mu.RUnlock()
 		if err := x.startLease(); err != nil {
@@ -145,50 +129,32 @@ func (x *Index) view(fn func(tx) error) error {
 	}
 }
 
-// read reuses transactions, which cost more than a look-up. Nothing changes during a lease.
-func (x *Index) read(fn func(tx) error) (err error) {
-	var t *tx
-	select {
-	case t = <-x.idle:
-	default:
-		t = &tx{}
-		if t.Tx, err = x.reader.Begin(false); err != nil {
-			return err
-		}
-	}
-	defer func() {
-		select {
-		case x.idle <- t:
-		default:
-			_ = t.Rollback()
-		}
-	}()
-	if t.known == nil {
-		if err := t.open(); err != nil {
-			return err
-		}
-		t.known = map[pack.Name]PackInfo{}
-	}
-	return fn(*t)
-}
-
-func (x *Index) startLease() (err error) {
+func (x *Index) startLease() error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.reader != nil {
 		return nil
 	}
 	if info, err := os.Stat(x.path); err != nil || info.Size() == 0 {
-		if err := x.write(func(tx) error { return nil }); err != nil {
+		if err := x.write(func(*tx) error { return nil }); err != nil {
 			return err
 		}
 	}
-	if x.reader, err = x.open(true); err == nil {
-		opened, _ := os.Stat(x.path)
-		x.idle = make(chan *tx, 32)
-		go x.renew(x.reader, opened)
+	db, file, err := x.open(true)
+	if err != nil {
+		return err
 	}
-	return err
+	// A reader never maps the file again, so the buckets outlive the transaction.
+	err = transact(db.View, file, func(inner *bolt.Tx, m mapping) (err error) {
+		x.leased, err = begin(inner, m)
+		return err
+	})
+	if err != nil {
+		return errors.Join(err, db.Close())
+	}
+	x.reader = db
+	go x.renew(db, file)
+	return nil
 }
 
 // renew keeps db open while it is in use, which spares mapping its pages again.
@@ -210,44 +176,61 @@ func (x *Index) renew(db *bolt.DB, opened fs.FileInfo) {
 	}
 }
 
-func (x *Index) update(fn func(tx) error) error {
+func (x *Index) update(fn func(*tx) error) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.endLease()
 	return failed(x.write(fn))
 }
 
-func (x *Index) write(fn func(tx) error) error {
+func (x *Index) write(fn func(*tx) error) error {
 	if err := os.MkdirAll(filepath.Dir(x.path), 0o700); err != nil {
 		return err
 	}
-	db, err := x.open(false)
+	if err := x.checkFreelist(); err != nil {
+		return err
+	}
+	db, file, err := x.open(false)
 	if err != nil {
 		return err
 	}
-	db.AllocSize = int(min(64<<10+x.Size()/16, 16<<20)) // a small store gets a small file
-	err = guard(func() error {
-		return db.Update(func(t *bolt.Tx) error {
-			if first, _ := t.Cursor().First(); first == nil {
-				for _, name := range []string{bucketPacks, bucketCopies, bucketFiles, bucketFamilies, bucketBands} {
-					if _, err := t.CreateBucket([]byte(name)); err != nil {
-						return err
-					}
-				}
-			}
-			buckets := tx{Tx: t}
-			if err := buckets.open(); err != nil {
-				return err
-			}
-			return fn(buckets)
-		})
+	db.AllocSize = int(min(64<<10+file.Size()/16, 16<<20)) // a small store gets a small file
+	err = transact(db.Update, file, func(inner *bolt.Tx, m mapping) error {
+		t, err := begin(inner, m)
+		if err != nil {
+			return err
+		}
+		return fn(t)
 	})
 	return errors.Join(err, guard(db.Close))
 }
 
+// checkFreelist opens the file as a reader, for which bbolt leaves the list alone.
+func (x *Index) checkFreelist() error {
+	if x.Size() == 0 {
+		return nil
+	}
+	db, file, err := x.open(true)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	return transact(db.View, file, func(inner *bolt.Tx, m mapping) error {
+		m.checkFreelist(inner.ID())
+		return nil
+	})
+}
+
+// transact runs fn in a transaction of the given kind, [bolt.DB.View] or [bolt.DB.Update].
+func transact(kind func(func(*bolt.Tx) error) error, file fs.FileInfo, fn func(*bolt.Tx, mapping) error) error {
+	return guard(func() error {
+		return kind(func(inner *bolt.Tx) error { return fn(inner, mappingOf(inner, file.Size())) })
+	})
+}
+
 // open takes bbolt's lock. That has no queue, so a waiting process holds a
 // second lock, which keeps newcomers from passing it.
-func (x *Index) open(readOnly bool) (db *bolt.DB, err error) {
+func (x *Index) open(readOnly bool) (db *bolt.DB, opened fs.FileInfo, err error) {
 	turnstile := flock.New(x.path + ".lock")
 	defer turnstile.Close()
 	if file, err := x.openFile(turnstile.Path(), os.O_RDONLY|os.O_CREATE); err == nil {
@@ -271,17 +254,20 @@ func (x *Index) open(readOnly bool) (db *bolt.DB, err error) {
 		})
 		switch {
 		case err == nil:
-			return db, nil
+			if opened, err = file.Stat(); err != nil {
+				return nil, nil, errors.Join(err, db.Close())
+			}
+			return db, opened, nil
 		case errors.Is(openErr, fs.ErrNotExist):
-			return nil, fmt.Errorf("%w: %w", ErrDamaged, err) // another process has reset it
+			return nil, nil, fmt.Errorf("%w: %w", ErrDamaged, err) // another process has reset it
 		case openErr != nil || isSystemError(err):
-			return nil, err
+			return nil, nil, err
 		case !errors.Is(err, bolterrors.ErrTimeout):
 			unlock(file) // a panic inside Open leaves it locked
-			return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+			return nil, nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 		}
 	}
-	return nil, fmt.Errorf("%s: another process has held the index for %v", x.path, lockTimeout)
+	return nil, nil, fmt.Errorf("%s: another process has held the index for %v", x.path, lockTimeout)
 }
 
 // openFile gives a new file the permissions of its folder, whatever the umask.
@@ -298,52 +284,6 @@ func (x *Index) openFile(path string, flag int) (*os.File, error) {
 		backend.Share(path, dir, 0o666)
 	}
 	return file, err
-}
-
-// guard turns bbolt's answer to damage, a panic or a memory fault, into an error.
-func guard(fn func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("%w: %v", ErrDamaged, p)
-		}
-	}()
-	return fn()
-}
-
-// tx is a transaction, and its buckets.
-type tx struct {
-	*bolt.Tx
-	packs, copies, files, families, bands *bolt.Bucket
-
-	known map[pack.Name]PackInfo // in a reader, the packs that it has looked up
-}
-
-func (t *tx) open() error {
-	t.packs, t.copies, t.files = t.Bucket([]byte(bucketPacks)), t.Bucket([]byte(bucketCopies)), t.Bucket([]byte(bucketFiles))
-	t.families, t.bands = t.Bucket([]byte(bucketFamilies)), t.Bucket([]byte(bucketBands))
-	if t.packs == nil || t.copies == nil || t.files == nil || t.families == nil || t.bands == nil {
-		return fmt.Errorf("%w: a bucket is missing", ErrDamaged)
-	}
-	return nil
-}
-
-// seal appends a checksum of key and value to value: bbolt keeps none.
-func seal(key, value []byte) []byte {
-	return binary.LittleEndian.AppendUint32(value, checksum(key, value))
-}
-
-func unseal(key, value []byte) ([]byte, error) {
-	n := len(value) - 4
-	if n < 0 || binary.LittleEndian.Uint32(value[n:]) != checksum(key, value[:n]) {
-		return nil, fmt.Errorf("%w: an entry fails its checksum", ErrDamaged)
-	}
-	return value[:n], nil
-}
-
-func checksum(key, value []byte) uint32 {
-	table := crc32.MakeTable(crc32.Castagnoli)
-	return crc32.Update(crc32.Checksum(key, table), table, value)
 }
 
 // isSystemError tells a full disk or a refused call from a file that bbolt cannot read.

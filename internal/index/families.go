@@ -7,8 +7,6 @@ import (
 	"math"
 	"slices"
 
-	bolt "go.etcd.io/bbolt"
-
 	"mstore/internal/sketch"
 	"mstore/merkle"
 )
@@ -29,25 +27,21 @@ func bandKeys(s *sketch.Sketch) (keys [][]byte) {
 }
 
 // newest yields up to limit entries that start with prefix and end in a serial number, the highest first.
-func newest(b *bolt.Bucket, prefix []byte, limit int) iter.Seq2[[]byte, []byte] {
+func newest(b *bucket, prefix []byte, limit int) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
-		c := b.Cursor()
-		var key, value []byte
-		if after, _ := c.Seek(binary.BigEndian.AppendUint64(slices.Clip(prefix), math.MaxUint64)); after == nil {
-			key, value = c.Last()
-		} else {
-			key, value = c.Prev()
-		}
-		for n := 0; n < limit && bytes.HasPrefix(key, prefix) && yield(key, value); n++ {
-			key, value = c.Prev()
+		n := 0
+		for key, value := range b.downFrom(binary.BigEndian.AppendUint64(slices.Clip(prefix), math.MaxUint64)) {
+			if n++; n > limit || !bytes.HasPrefix(key, prefix) || !yield(key, value) {
+				return
+			}
 		}
 	}
 }
 
 // familiesOf returns the families filed under keys, the newest first.
-func (t tx) familiesOf(keys [][]byte) (families [][]byte) {
+func (t *tx) familiesOf(keys [][]byte) (families [][]byte) {
 	for _, prefix := range keys {
-		for key := range newest(t.bands, prefix, familiesPerKey) {
+		for key := range newest(&t.bands, prefix, familiesPerKey) {
 			families = append(families, key[len(prefix):])
 		}
 	}
@@ -57,7 +51,7 @@ func (t tx) familiesOf(keys [][]byte) (families [][]byte) {
 
 // members yields the matches for q among a family's newest, then for its
 // founder. It skips what it cannot read: the worst outcome is a poorer base.
-func (t tx) members(q *sketch.Query, family []byte, limit int) iter.Seq[sketch.Match] {
+func (t *tx) members(q *sketch.Query, family []byte, limit int) iter.Seq[sketch.Match] {
 	return func(yield func(sketch.Match) bool) {
 		var s sketch.Sketch
 		visit := func(value []byte) bool {
@@ -67,19 +61,19 @@ func (t tx) members(q *sketch.Query, family []byte, limit int) iter.Seq[sketch.M
 			}
 			return yield(sketch.Match{Tensor: merkle.ID(value), Cost: q.Cost(&s)})
 		}
-		for _, value := range newest(t.families, family, limit) {
+		for _, value := range newest(&t.families, family, limit) {
 			if !visit(value) {
 				return
 			}
 		}
-		visit(t.families.Get(slices.Concat(family, family)))
+		visit(t.families.get(slices.Concat(family, family)))
 	}
 }
 
 // Similar returns up to limit relatives of q's tensor, the closest first.
 // The store may no longer hold them.
 func (x *Index) Similar(q *sketch.Query, limit int) (best []sketch.Match, err error) {
-	err = x.view(func(t tx) error {
+	err = x.view(func(t *tx) error {
 		for _, family := range t.familiesOf(bandKeys(q.Sketch)) {
 			for m := range t.members(q, family, maxMembers) {
 				if q.Related(m.Cost) {
@@ -93,14 +87,14 @@ func (x *Index) Similar(q *sketch.Query, limit int) (best []sketch.Match, err er
 }
 
 // fileSketches puts each sketch in the family of its closest relative, or founds one.
-func (t tx) fileSketches(copies []Copy) error {
+func (t *tx) fileSketches(copies []Copy) error {
 	var members, bands []item
 	for _, c := range copies {
 		var s sketch.Sketch
 		if s.Decode(c.Data) != nil {
 			continue
 		}
-		serial, err := t.families.NextSequence()
+		serial, err := t.families.writer.NextSequence()
 		if err != nil {
 			return err
 		}
@@ -116,13 +110,13 @@ func (t tx) fileSketches(copies []Copy) error {
 		}
 		members = append(members, item{slices.Concat(family, own), slices.Concat(c.ID[:], c.Data)})
 		for _, key := range keys {
-			if key = append(key, family...); t.bands.Get(key) == nil {
+			if key = append(key, family...); t.bands.get(key) == nil {
 				bands = append(bands, item{key: key})
 			}
 		}
 	}
-	if err := putSorted(t.families, members); err != nil {
+	if err := t.families.put(members); err != nil {
 		return err
 	}
-	return putSorted(t.bands, bands)
+	return t.bands.put(bands)
 }

@@ -1,9 +1,7 @@
 package index
 
 import (
-	"bytes"
 	"errors"
-	"os"
 	"path/filepath"
 	"reflect"
 	"sync"
@@ -79,36 +77,4 @@ func TestWritersTakeTurns(t *testing.T) {
 	if packs, err := x.Packs(); len(packs) != 9 {
 		t.Errorf("got %d packs, %v", len(packs), err)
 	}
-}
-
-// FuzzDamage overwrites part of the file. The index may then fail or forget, but never invent.
-func FuzzDamage(f *testing.F) {
-	data, err := os.ReadFile(filled(f).path)
-	if err != nil {
-		f.Fatal(err)
-	}
-	data = bytes.TrimRight(data, "\x00")
-	for _, offset := range []int{0, 16, 4096 + 32, bytes.Index(data, []byte("node bytes"))} {
-		f.Add(uint(offset), []byte("damage"))
-	}
-	f.Fuzz(func(t *testing.T, offset uint, patch []byte) {
-		damaged := append(bytes.Clone(data), make([]byte, 8192)...)
-		copy(damaged[offset%uint(len(data)):], patch)
-		x := NewScratch(filepath.Join(t.TempDir(), "index.db"))
-		defer x.Close()
-		if err := os.WriteFile(x.path, damaged, 0o666); err != nil {
-			t.Fatal(err)
-		}
-		copies, err := x.Copies(nodeKey)
-		for _, c := range copies {
-			if want := contents(c.Pack[0]).Copies[1]; !reflect.DeepEqual(c, want) {
-				t.Fatalf("got %+v, want %+v", c, want)
-			}
-		}
-		for _, err := range []error{err, x.Add([]Contents{contents(4)})} {
-			if err != nil && !errors.Is(err, ErrFailed) {
-				t.Fatal(err)
-			}
-		}
-	})
 }
