@@ -4,7 +4,10 @@ import (
 	"encoding/binary"
 	"flag"
 	"fmt"
+	"runtime/debug"
+	"runtime/metrics"
 	"testing"
+	"time"
 
 	"mstore/internal/backend"
 	"mstore/internal/catalog"
@@ -15,8 +18,8 @@ import (
 
 var scaleVersions = flag.Int("versions", 1000, "versions of 500 chunks each, for BenchmarkLargeStore")
 
-// BenchmarkLargeStore measures the bookkeeping of du and of gc's plan. The chunks
-// are tiny, and every second version has been removed.
+// BenchmarkLargeStore measures the bookkeeping of du, repair and gc.
+// The chunks are tiny, and every tenth version has been removed.
 func BenchmarkLargeStore(b *testing.B) {
 	const chunks, perPack = 500, 4
 	check := func(err error) {
@@ -60,22 +63,48 @@ func BenchmarkLargeStore(b *testing.B) {
 			check(w.drain())
 			w.Close()
 		}
-		if n%2 == 0 {
+		if n%10 != 9 {
+			record, err := r.catalog.PutRecord(ctx, w.owner, &catalog.Record{Root: v.Root, Size: v.Size()})
+			check(err)
 			check(r.Append(ctx, fmt.Sprint("m", n%20), func(*catalog.Model) (*catalog.Entry, error) {
-				return &catalog.Entry{Op: catalog.OpAdd, Root: v.Root}, nil
+				return &catalog.Entry{Op: catalog.OpAdd, Root: v.Root, Record: record}, nil
 			}))
 		}
 	}
-	b.Run("du", func(b *testing.B) {
-		for b.Loop() {
-			_, err := r.Usage(ctx)
-			check(err)
+	for _, c := range []struct {
+		name string
+		run  func() (any, error)
+	}{
+		{"du", func() (any, error) { return r.Usage(ctx) }},
+		{"repair", func() (any, error) { return r.Repair(ctx, nil, nil) }},
+		{"gc", func() (any, error) { return r.GC(ctx, GCOptions{}) }},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			peak := watchMemory()
+			for b.Loop() {
+				_, err := c.run()
+				check(err)
+			}
+			b.ReportMetric(float64(peak())/float64(*scaleVersions*chunks), "peak-B/chunk")
+		})
+	}
+}
+
+// watchMemory returns a function that stops it, and gives the most that the runtime has held.
+func watchMemory() (peak func() uint64) {
+	debug.FreeOSMemory()
+	result := make(chan uint64)
+	go func() {
+		samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+		for most := uint64(0); ; {
+			metrics.Read(samples)
+			most = max(most, samples[0].Value.Uint64()-samples[1].Value.Uint64())
+			select {
+			case result <- most:
+				return
+			case <-time.After(5 * time.Millisecond):
+			}
 		}
-	})
-	b.Run("gc -n", func(b *testing.B) {
-		for b.Loop() {
-			_, err := r.GC(ctx, GCOptions{DryRun: true})
-			check(err)
-		}
-	})
+	}()
+	return func() uint64 { return <-result }
 }
