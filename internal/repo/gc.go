@@ -78,18 +78,6 @@ func (c *collector) plan() error {
 	}
 }
 
-// fingerprint changes when a log or the set of packs does.
-func (inv *inventory) fingerprint() string {
-	var b strings.Builder
-	for _, m := range inv.models {
-		fmt.Fprintln(&b, m.Name, m.Entries)
-	}
-	for _, s := range inv.sorted(func(*shelf) bool { return true }) {
-		b.Write(s.name[:])
-	}
-	return b.String()
-}
-
 func (c *collector) findDamage() error {
 	if damaged := c.sorted(func(s *shelf) bool { return s.damage != nil }); len(damaged) > 0 {
 		return damaged[0].damage

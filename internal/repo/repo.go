@@ -14,7 +14,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -94,6 +93,24 @@ func OpenBackend(ctx context.Context, location string, b backend.Backend) (*Repo
 		return nil, err
 	}
 	return r, nil
+}
+
+// Uncached returns the same store with nothing remembered, and an index of its
+// own in a temporary folder. Unless mark is set it writes nothing to the store.
+func (r *Repo) Uncached(ctx context.Context, mark bool) (*Repo, error) {
+	u, err := OpenBackend(ctx, r.location, r.backend)
+	if err != nil {
+		return nil, err
+	}
+	u.uncached, u.unmarked, u.catalog = true, !mark, catalog.New(r.backend)
+	if u.index.Load() != nil {
+		if u.tempDir, err = os.MkdirTemp("", "mstore-index-"); err != nil {
+			return nil, err
+		}
+		u.places = []string{filepath.Join(u.tempDir, "index.db")}
+		u.index.Store(index.NewScratch(u.places[0]))
+	}
+	return u, nil
 }
 
 // Close lets go of the index.
@@ -210,69 +227,4 @@ func (r *Repo) create(ctx context.Context) error {
 	}
 	_, err = r.Exists(ctx)
 	return err
-}
-
-// Found is a version, as a ref resolves to it.
-type Found struct {
-	Model *catalog.Model
-	*catalog.Record
-}
-
-// Tags returns the version's tags, sorted.
-func (f Found) Tags() []string { return f.Model.TagsOf(f.Root) }
-
-// Resolve finds the version that ref names, and readies the index for reading it.
-func (r *Repo) Resolve(ctx context.Context, ref catalog.Ref) (Found, error) {
-	var record *catalog.Record
-	m, err := r.WithModel(ctx, ref.Name, func(m *catalog.Model) error {
-		v, err := m.Resolve(ref)
-		if err != nil {
-			return fmt.Errorf("%w in %s", err, r.location)
-		}
-		if record, err = r.catalog.Record(ctx, v); err != nil {
-			return fmt.Errorf("%s: %w", ref, err)
-		}
-		return nil
-	})
-	if err != nil {
-		return Found{}, err
-	}
-	r.mu.Lock()
-	maps.Copy(r.hinted, record.BasePacks)
-	r.mu.Unlock()
-	return Found{m, record}, r.learn(ctx, record.Packs)
-}
-
-// WithModel runs read on a model that has versions. If read finds damage and the
-// log has moved on, gc may have taken what it was after, so it runs again.
-func (r *Repo) WithModel(ctx context.Context, name string, read func(*catalog.Model) error) (*catalog.Model, error) {
-	var damage error
-	for entries := 0; ; {
-		m, err := r.Model(ctx, name)
-		if err != nil {
-			return nil, err
-		} else if m.Entries == entries {
-			return nil, damage
-		}
-		if entries, damage = m.Entries, read(m); !errors.Is(damage, fault.ErrCorrupt) {
-			return m, damage
-		}
-	}
-}
-
-// Model returns a model that has versions, or ErrNotFound.
-func (r *Repo) Model(ctx context.Context, name string) (*catalog.Model, error) {
-	if ok, err := r.Exists(ctx); err != nil {
-		return nil, err
-	} else if !ok {
-		if err := r.CheckIsStore(ctx); errors.Is(err, fault.ErrCorrupt) {
-			return nil, err
-		}
-		return nil, fault.Errorf(fault.ErrNotFound, "there is no model called %s: there is no store in %s", name, r.location)
-	}
-	m, err := r.catalog.Model(ctx, name)
-	if err == nil && len(m.Versions) == 0 {
-		return nil, fault.Errorf(fault.ErrNotFound, "there is no model called %s in %s", name, r.location)
-	}
-	return m, err
 }

@@ -1,0 +1,186 @@
+package repo
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"mstore/internal/codec"
+	"mstore/internal/fault"
+	"mstore/internal/index"
+	"mstore/internal/pack"
+	"mstore/internal/sketch"
+	"mstore/internal/source"
+	"mstore/internal/work"
+	"mstore/merkle"
+)
+
+// This file finds the packs that a commit rests on, and stores what is in none.
+
+// needOrRescueChunks looks twice. The index may be behind, and a chunk whose only
+// pack gc is deleting can be stored again for as long as that pack is there.
+func (c *commit) needOrRescueChunks() error {
+	var incomplete *IncompleteError
+	if err := c.needChunks(); !errors.As(err, &incomplete) {
+		return err
+	}
+	if err := c.repo.Refresh(c.ctx); err != nil {
+		return err
+	}
+	all := c.repo.View(c.ctx)
+	err := work.Each(c.ctx, len(incomplete.Chunks), func(s *source.Scratch, i int) error {
+		id := incomplete.Chunks[i]
+		if held, err := c.Holds(merkle.KindChunk, id); held || err != nil {
+			return err
+		}
+		plain, chain, err := all.restore(s, id, s.Plain)
+		s.Plain = plain.Data
+		if ok, err := present(err); !ok || merkle.Sum(plain.Data) != id {
+			return err
+		}
+		_, err = c.Put(s, id, plain, chain[0].Base())
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return c.needChunks()
+}
+
+// needChunks never infers a child from its parent: it follows every chunk down its chain.
+func (c *commit) needChunks() error {
+	var lacking []merkle.ID
+	seen := map[merkle.Entry]bool{}
+	for _, n := range c.nodes {
+		for _, e := range n.Entries {
+			if e.Kind != merkle.KindChunk || seen[e] {
+				continue
+			}
+			seen[e] = true
+			chain, err := c.ownChain(e.ID)
+			if ok, err := present(err); err != nil {
+				return err
+			} else if !ok {
+				lacking = append(lacking, e.ID)
+				delete(c.written, pack.Key{Kind: pack.Chunk, ID: e.ID})
+				continue
+			}
+			if int64(chain[0].Size) != e.Size {
+				return fault.Errorf(fault.ErrCorrupt, "the tree gives chunk %s %d bytes, and it has %d", e.ID.Short(), e.Size, chain[0].Size)
+			}
+			if err := c.needChain(chain); err != nil {
+				return err
+			}
+			if err := c.noteDirect(chain[0]); err != nil {
+				return err
+			}
+		}
+	}
+	if len(lacking) > 0 {
+		return &IncompleteError{lacking}
+	}
+	return nil
+}
+
+// needChain notes the packs of a chain's links, and of their factors.
+func (c *commit) needChain(chain []index.Copy) error {
+	for _, link := range chain {
+		c.needed[link.Pack] = 0
+		if factors, err := c.FactorsCopy(&link.Entry); err != nil {
+			return err
+		} else if factors != nil {
+			c.needed[factors.Pack] = 0
+		}
+	}
+	return nil
+}
+
+// noteDirect notes the packs with a copy of one of the version's chunks. On a
+// distant store that includes spare copies, which readers need to hear of.
+func (c *commit) noteDirect(top index.Copy) error {
+	c.direct[top.Pack] = true
+	if top.Skip == 0 || !c.repo.Distant() {
+		return nil
+	}
+	copies, err := c.copies(top.Key)
+	if spare, ok := c.spares[top.ID]; ok && !c.avoids(spare) {
+		copies = append(copies, index.Copy{Pack: spare})
+	}
+	for _, spare := range copies {
+		c.needed[spare.Pack], c.direct[spare.Pack] = 0, true
+	}
+	_, err = present(err)
+	return err
+}
+
+// ownChain is chain, with the Writer's own copies counted in.
+func (w *Writer) ownChain(id merkle.ID) ([]index.Copy, error) {
+	if own := w.own(pack.Key{Kind: pack.Chunk, ID: id}); own != nil {
+		if own.Depth == 0 {
+			return []index.Copy{*own}, nil
+		}
+		chain, err := w.chainBelow(own.Base(), int(own.Depth), []index.Copy{*own})
+		if err == nil {
+			_, err = w.FactorsCopy(&own.Entry)
+		}
+		if !errors.Is(err, fault.ErrCorrupt) {
+			return chain, err
+		}
+	}
+	return w.chain(id)
+}
+
+func (c *commit) needNodes() error {
+	for _, id := range slices.SortedFunc(maps.Keys(c.nodes), merkle.ID.Compare) {
+		if err := c.need(pack.Key{Kind: pack.Node, ID: id}, func() ([]byte, error) { return c.nodes[id].Encode(), nil }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *commit) needSketches() error {
+	var s source.Scratch
+	for _, set := range c.version.Sets {
+		for _, t := range set.Tensors {
+			dtype := codec.TypeOf(t.DType)
+			if len(t.Chunks) == 0 || !sketch.Worthwhile(dtype, t.Chunks[0].Size) {
+				continue
+			}
+			err := c.need(pack.Key{Kind: pack.Sketch, ID: t.ID}, func() ([]byte, error) {
+				if given := c.sketches[t.ID]; given != nil {
+					return given.Encode(), nil
+				}
+				first, _, err := c.restore(&s, t.Chunks[0].ID, s.Plain)
+				if s.Plain, first.Type = first.Data, dtype; err != nil {
+					return nil, err
+				}
+				return sketch.New(sketch.LabelOf(t.Name, t.DType, t.Shape), first).Encode(), nil
+			})
+			if _, err := present(err); err != nil { // a version is whole without its sketches
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// need notes the pack of a node or sketch, which it first stores if there is none.
+func (c *commit) need(key pack.Key, encode func() ([]byte, error)) error {
+	found, err := c.find(key)
+	if err != nil {
+		return err
+	}
+	if found == nil {
+		data, err := encode()
+		if err != nil {
+			return err
+		}
+		if err := c.write(mainLane, pack.Entry{Key: key}, data); err != nil {
+			return err
+		}
+		found = c.written[key]
+	}
+	c.needed[found.Pack], c.direct[found.Pack] = 0, true
+	return nil
+}

@@ -1,0 +1,76 @@
+package repo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+
+	"mstore/internal/catalog"
+	"mstore/internal/fault"
+)
+
+// Found is a version, as a ref resolves to it.
+type Found struct {
+	Model *catalog.Model
+	*catalog.Record
+}
+
+// Tags returns the version's tags, sorted.
+func (f Found) Tags() []string { return f.Model.TagsOf(f.Root) }
+
+// Resolve finds the version that ref names, and readies the index for reading it.
+func (r *Repo) Resolve(ctx context.Context, ref catalog.Ref) (Found, error) {
+	var record *catalog.Record
+	m, err := r.WithModel(ctx, ref.Name, func(m *catalog.Model) error {
+		v, err := m.Resolve(ref)
+		if err != nil {
+			return fmt.Errorf("%w in %s", err, r.location)
+		}
+		if record, err = r.catalog.Record(ctx, v); err != nil {
+			return fmt.Errorf("%s: %w", ref, err)
+		}
+		return nil
+	})
+	if err != nil {
+		return Found{}, err
+	}
+	r.mu.Lock()
+	maps.Copy(r.hinted, record.BasePacks)
+	r.mu.Unlock()
+	return Found{m, record}, r.learn(ctx, record.Packs)
+}
+
+// WithModel runs read on a model that has versions. If read finds damage and the
+// log has moved on, gc may have taken what it was after, so it runs again.
+func (r *Repo) WithModel(ctx context.Context, name string, read func(*catalog.Model) error) (*catalog.Model, error) {
+	var damage error
+	for entries := 0; ; {
+		m, err := r.Model(ctx, name)
+		if err != nil {
+			return nil, err
+		} else if m.Entries == entries {
+			return nil, damage
+		}
+		if entries, damage = m.Entries, read(m); !errors.Is(damage, fault.ErrCorrupt) {
+			return m, damage
+		}
+	}
+}
+
+// Model returns a model that has versions, or ErrNotFound.
+func (r *Repo) Model(ctx context.Context, name string) (*catalog.Model, error) {
+	if ok, err := r.Exists(ctx); err != nil {
+		return nil, err
+	} else if !ok {
+		if err := r.CheckIsStore(ctx); errors.Is(err, fault.ErrCorrupt) {
+			return nil, err
+		}
+		return nil, fault.Errorf(fault.ErrNotFound, "there is no model called %s: there is no store in %s", name, r.location)
+	}
+	m, err := r.catalog.Model(ctx, name)
+	if err == nil && len(m.Versions) == 0 {
+		return nil, fault.Errorf(fault.ErrNotFound, "there is no model called %s in %s", name, r.location)
+	}
+	return m, err
+}
