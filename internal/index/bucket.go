@@ -2,6 +2,7 @@ package index
 
 import (
 	"bytes"
+	"fmt"
 	"iter"
 	"slices"
 
@@ -93,7 +94,7 @@ func (b *bucket) put(items []item) error {
 	}
 	for _, it := range items {
 		if err := b.writer.Put(it.key, seal(it.key, it.value)); err != nil {
-			return err
+			return refused(err)
 		}
 	}
 	return nil
@@ -104,11 +105,14 @@ func (b *bucket) delete(keys [][]byte) error {
 	b.check(nil, true)
 	for _, key := range keys {
 		if err := b.writer.Delete(key); err != nil {
-			return err
+			return refused(err)
 		}
 	}
 	return nil
 }
+
+// refused explains the error of a change in memory, which only a damaged entry causes.
+func refused(err error) error { return fmt.Errorf("%w: %w", ErrDamaged, err) }
 
 // check checks the root and the pages on the way to the sorted items, or all pages.
 func (b *bucket) check(items []item, all bool) {

@@ -73,6 +73,7 @@ func fuzzDamage(f *testing.F, x *Index) {
 		f.Add(uint(offset), []byte("damage"))
 	}
 	f.Add(uint(17329), []byte(" H\xc1\xdf1")) // sizes in an inline bucket
+	f.Add(uint(17301), []byte("\xf1\xbd_"))   // an entry that passes for a bucket
 	f.Fuzz(func(t *testing.T, offset uint, patch []byte) {
 		survive(t, filepath.Join(t.TempDir(), "index.db"), data, int(offset%uint(len(data))), patch)
 	})
