@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"mstore/internal/stamp"
@@ -27,7 +28,8 @@ const TempDir = "tmp"
 type Folder struct {
 	dir       string
 	intercept Interceptor
-	durable   sync.Map // folders whose own entry this process has synced
+	durable   sync.Map             // folders whose own entry this process has synced
+	networked atomic.Pointer[bool] // nil until the file system has answered
 }
 
 // NewFolder returns the backend in dir, which the first Create makes.
@@ -35,6 +37,19 @@ func NewFolder(dir string) *Folder { return &Folder{dir: dir} }
 
 // Dir returns the top folder.
 func (f *Folder) Dir() string { return f.dir }
+
+// Networked reports whether the folder may be mounted on other hosts too.
+// Of one that does not exist yet it reports false, and asks again next time.
+func (f *Folder) Networked() bool {
+	if known := f.networked.Load(); known != nil {
+		return *known
+	}
+	networked, err := isNetworked(f.dir)
+	if err == nil {
+		f.networked.Store(&networked)
+	}
+	return networked
+}
 
 func (f *Folder) path(name string) string { return filepath.Join(f.dir, filepath.FromSlash(name)) }
 

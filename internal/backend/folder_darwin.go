@@ -17,8 +17,8 @@ func renameIfAbsent(from, to string) error {
 	return nil
 }
 
-// Networked reports whether the folder may be mounted on other hosts too.
-func (f *Folder) Networked() bool {
+func isNetworked(dir string) (bool, error) {
 	var fs unix.Statfs_t
-	return unix.Statfs(f.dir, &fs) == nil && fs.Flags&unix.MNT_LOCAL == 0
+	err := unix.Statfs(dir, &fs)
+	return err == nil && fs.Flags&unix.MNT_LOCAL == 0, err
 }

@@ -18,13 +18,13 @@ func renameIfAbsent(from, to string) error {
 	return nil
 }
 
-// Networked reports whether the folder may be mounted on other hosts too.
-func (f *Folder) Networked() bool {
+func isNetworked(dir string) (bool, error) {
 	const lustre, gpfs, beegfs, weka = 0x0BD00BD0, 0x47504653, 0x19830326, 0x18031977
 	var fs unix.Statfs_t
-	return unix.Statfs(f.dir, &fs) == nil && slices.Contains([]uint32{
+	err := unix.Statfs(dir, &fs)
+	return err == nil && slices.Contains([]uint32{
 		unix.NFS_SUPER_MAGIC, unix.SMB_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC,
 		unix.CEPH_SUPER_MAGIC, unix.AFS_SUPER_MAGIC, unix.V9FS_MAGIC, unix.FUSE_SUPER_MAGIC,
 		lustre, gpfs, beegfs, weka,
-	}, uint32(fs.Type))
+	}, uint32(fs.Type)), err
 }

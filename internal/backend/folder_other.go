@@ -9,5 +9,6 @@ import (
 
 func renameIfAbsent(from, to string) error { return linkIfAbsent(from, to) }
 
-// Networked reports whether the folder may be mounted on other hosts too.
-func (f *Folder) Networked() bool { return strings.HasPrefix(filepath.VolumeName(f.dir), `\\`) }
+func isNetworked(dir string) (bool, error) {
+	return strings.HasPrefix(filepath.VolumeName(dir), `\\`), nil
+}
