@@ -50,7 +50,7 @@ func (v *Version) WriteChunk(w io.Writer, name string, chunk int) error {
 
 func (v *Version) writeChunks(w io.Writer, what string, chunks []merkle.Chunk) error {
 	return work.Ordered(v.opened().Context, len(chunks), func(s *source.Scratch, i int, buf []byte) ([]byte, error) {
-		c, err := v.opened().Source.Read(s, chunks[i].ID, buf)
+		c, err := v.opened().Source.Read(s, chunks[i].ID, buf[:0])
 		if err != nil {
 			return nil, fmt.Errorf("%s: %q: %w", v.opened().Called, what, err)
 		}

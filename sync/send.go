@@ -37,16 +37,14 @@ func (p *peer) send(req sendRequest) chunkStream {
 				return err
 			}
 		}
-		chunks := make([]*chunk, len(wants))
 		var run factorRun
-		return work.Ordered(ctx, len(wants), func(_ *none, i int, buf []byte) (_ []byte, err error) {
-			if chunks[i], err = encode(i, buf); err != nil {
-				return nil, err
+		return work.Ordered(ctx, len(wants), func(_ *none, i int, spent *chunk) (*chunk, error) {
+			if spent == nil {
+				return encode(i, nil)
 			}
-			return chunks[i].Payload, nil
-		}, func(i int, _ []byte) error {
-			c := chunks[i]
-			chunks[i], c.again = nil, c.Factors != nil && run.repeats(c.Factors.ID)
+			return encode(i, spent.Payload[:0])
+		}, func(_ int, c *chunk) error {
+			c.again = c.Factors != nil && run.repeats(c.Factors.ID)
 			return emit(c)
 		})
 	}

@@ -104,7 +104,7 @@ func (c *chunked) stream(ctx context.Context) io.ReadCloser {
 	go func() {
 		defer close(done)
 		w.CloseWithError(work.Ordered(ctx, len(c.chunks), func(_ *struct{}, i int, buf []byte) ([]byte, error) {
-			return c.read(i, buf)
+			return c.read(i, buf[:0])
 		}, func(_ int, data []byte) error {
 			_, err := w.Write(data)
 			return err

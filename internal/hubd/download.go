@@ -107,7 +107,7 @@ func (c *call) decode(view *repo.View, f repo.File, offset, end int64, emit func
 	failures := make([]error, len(chunks))
 	return work.Ordered(ctx, len(chunks), func(_ *struct{}, i int, buf []byte) ([]byte, error) {
 		failures[i] = c.pool.With(func(s *source.Scratch) error {
-			chunk, err := view.Read(s, chunks[i].ID, buf)
+			chunk, err := view.Read(s, chunks[i].ID, buf[:0])
 			if buf = chunk.Data; err == nil && len(buf) != chunks[i].Size {
 				return errors.New("its tree gives a chunk the wrong size")
 			}

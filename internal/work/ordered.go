@@ -6,29 +6,30 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Ordered makes n blocks of bytes in parallel and hands them to emit in order.
-// produce appends block i to buf. A slow emit holds the producers back, so that
-// only a few blocks exist at any time. emit must not keep its argument.
-func Ordered[State any](ctx context.Context, n int, produce func(state *State, i int, buf []byte) ([]byte, error), emit func(i int, block []byte) error) error {
-	// Block i passes through slot i mod len(slots), which a turn grants to one block at a time.
-	type slot struct{ turn, full chan []byte }
+// Ordered makes n results in parallel and hands them to emit in order. A slow emit
+// holds the producers back, so that only a few exist at any time. emit must not keep
+// its argument: produce gets it next as spent, to reuse its memory. At first spent is zero.
+func Ordered[State, Result any](ctx context.Context, n int, produce func(state *State, i int, spent Result) (Result, error), emit func(i int, result Result) error) error {
+	// Result i passes through slot i mod len(slots), which a turn grants to one result at a time.
+	type slot struct{ turn, full chan Result }
 	slots := make([]slot, Workers()+2)
 	for i := range slots {
-		slots[i] = slot{make(chan []byte, 1), make(chan []byte, 1)}
-		slots[i].turn <- nil
+		var zero Result
+		slots[i] = slot{make(chan Result, 1), make(chan Result, 1)}
+		slots[i].turn <- zero
 	}
 	type job struct {
-		i   int
-		buf []byte
+		i     int
+		spent Result
 	}
 	jobs := make(chan job)
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error {
 		defer close(jobs)
 		for i := range n {
-			buf, err := Receive(ctx, slots[i%len(slots)].turn)
+			spent, err := Receive(ctx, slots[i%len(slots)].turn)
 			if err == nil {
-				err = Send(ctx, jobs, job{i, buf})
+				err = Send(ctx, jobs, job{i, spent})
 			}
 			if err != nil {
 				return err
@@ -40,25 +41,25 @@ func Ordered[State any](ctx context.Context, n int, produce func(state *State, i
 		g.Go(func() error {
 			var state State
 			for j := range jobs {
-				block, err := produce(&state, j.i, j.buf[:0])
+				result, err := produce(&state, j.i, j.spent)
 				if err != nil {
 					return err
 				}
-				slots[j.i%len(slots)].full <- block
+				slots[j.i%len(slots)].full <- result
 			}
 			return nil
 		})
 	}
 	g.Go(func() error {
 		for i := range n {
-			block, err := Receive(ctx, slots[i%len(slots)].full)
+			result, err := Receive(ctx, slots[i%len(slots)].full)
 			if err == nil {
-				err = emit(i, block)
+				err = emit(i, result)
 			}
 			if err != nil {
 				return err
 			}
-			slots[i%len(slots)].turn <- block
+			slots[i%len(slots)].turn <- result
 		}
 		return nil
 	})

@@ -17,7 +17,7 @@ func TestOrderedKeepsOrderAndHoldsProducersBack(t *testing.T) {
 	next := 0
 	err := Ordered(t.Context(), 500, func(_ *struct{}, i int, buf []byte) ([]byte, error) {
 		made.Add(1)
-		return fmt.Append(buf, i), nil
+		return fmt.Append(buf[:0], i), nil
 	}, func(i int, block []byte) error {
 		runtime.Gosched()
 		if ahead := int(made.Load()) - i; i != next || string(block) != fmt.Sprint(i) || ahead > Workers()+2 {
