@@ -18,9 +18,9 @@ type Sizes struct {
 	// and NewBytes are coded alone.
 	IdenticalBytes   int64 `json:"identical_bytes"`
 	DeltaBytes       int64 `json:"delta_bytes"`
-	NewBytes         int64 `json:"new_bytes" cbor:"compressed_bytes"`
+	NewBytes         int64 `json:"new_bytes"`
 	DeltaStoredBytes int64 `json:"delta_stored_bytes"`
-	NewStoredBytes   int64 `json:"new_stored_bytes" cbor:"compressed_stored_bytes"`
+	NewStoredBytes   int64 `json:"new_stored_bytes"`
 
 	StoredBytes       int64 `json:"stored_bytes"`        // in packs, with trees and retained bases
 	RetainedBaseBytes int64 `json:"retained_base_bytes"` // chunks of removed versions that deltas still need
