@@ -2,8 +2,10 @@ package main
 
 import (
 	"fmt"
+	"go/ast"
 	"go/types"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -22,7 +24,7 @@ func TestPromise(t *testing.T) {
 		t.Fatal(err)
 	}
 	promised := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' })
-	present := append(commandLines(newApp().command()), apiLines(t)...)
+	present := slices.Concat(commandLines(newApp().command()), apiLines(t), keyLines(t))
 	if gone := without(promised, present); gone != "" {
 		t.Errorf("users rely on these, which have gone or changed:\n%s", gone)
 	}
@@ -48,12 +50,33 @@ func commandLines(cmd *cobra.Command) (lines []string) {
 	return lines
 }
 
-func apiLines(t *testing.T) (lines []string) {
-	loaded, err := packages.Load(&packages.Config{Mode: packages.NeedTypes}, "mstore/merkle", "mstore/safetensors", "mstore/store", "mstore/sync")
+func load(t *testing.T, mode packages.LoadMode, paths ...string) []*packages.Package {
+	loaded, err := packages.Load(&packages.Config{Mode: mode}, paths...)
 	if err != nil || packages.PrintErrors(loaded) > 0 {
 		t.Fatal("the packages do not load:", err)
 	}
-	for _, p := range loaded {
+	return loaded
+}
+
+// keyLines lists the JSON keys of what commands and routes print, and of manifests, whose types are not public.
+func keyLines(t *testing.T) (lines []string) {
+	for _, p := range load(t, packages.NeedName|packages.NeedCompiledGoFiles|packages.NeedSyntax, ".", "mstore/internal/manifest", "mstore/internal/hubd", "mstore/internal/web") {
+		for _, file := range p.Syntax {
+			for node := range ast.Preorder(file) {
+				if f, ok := node.(*ast.Field); ok && f.Tag != nil {
+					key, _, _ := strings.Cut(reflect.StructTag(strings.Trim(f.Tag.Value, "`")).Get("json"), ",")
+					if key != "" && key != "-" {
+						lines = append(lines, p.PkgPath+" key "+key)
+					}
+				}
+			}
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(lines)))
+}
+
+func apiLines(t *testing.T) (lines []string) {
+	for _, p := range load(t, packages.NeedTypes, "mstore/merkle", "mstore/safetensors", "mstore/store", "mstore/sync") {
 		for _, name := range p.Types.Scope().Names() {
 			if object := p.Types.Scope().Lookup(name); object.Exported() {
 				lines = append(lines, objectLines(p.Types.Name()+"."+name, object)...)
