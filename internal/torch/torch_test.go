@@ -51,6 +51,7 @@ func viewCases() []viewCase {
 		{"unknown function", dict("a", call(utils("_rebuild_qtensor"), s)), "a.0#storage F16[4] aabbccdd"},
 		{"optimizer", dict("state", "}"+num(3)+dict("exp_avg", all)+"s"), "state.3.exp_avg F16[4] aabbccdd"},
 		{"module", object("_modules", dict("fc", object("_parameters", dict("w", call(utils("_rebuild_parameter"), all, "\x88", "}"))))), "fc.w F16[4] aabbccdd"},
+		{"from a TPU", dict("w", call(utils("_rebuild_device_tensor_from_cpu_tensor"), all, global("torch", "float16"), str("xla:0"), "\x89")), "w F16[4] aabbccdd"},
 		{"Python 2", call(global("collections", "OrderedDict"), tuple(tuple(str("w"), all))), "w F16[4] aabbccdd"},
 		{"clashing names", dict("a.b", all, "a.b~2", all, "a", dict("b", all)), "a.b,a.b~2,a.b~3 F16[4] aabbccdd"},
 		{"cycle", "}q\x00(" + str("self") + "h\x00" + str("w") + all + "u", "w F16[4] aabbccdd"},

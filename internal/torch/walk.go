@@ -121,7 +121,7 @@ func pairs(items []pickle.Value) []pickle.Entry {
 	return entries
 }
 
-// asTensor sees through parameters and tensor subclasses to a view.
+// asTensor sees through parameters, tensor subclasses and tensors saved from a TPU, to a view.
 func asTensor(o *pickle.Object) (view, bool) {
 	const maxWrappers = 8
 	function, args := o.Func, pickle.Items(o.Args)
@@ -135,7 +135,7 @@ func asTensor(o *pickle.Object) (view, bool) {
 			return parseView(g.Name, args)
 		case "_rebuild_from_type", "_rebuild_from_type_v2":
 			function, args = args[0], pickle.Items(args[2])
-		case "_rebuild_parameter", "_rebuild_parameter_with_state":
+		case "_rebuild_parameter", "_rebuild_parameter_with_state", "_rebuild_device_tensor_from_cpu_tensor":
 			inner, ok := args[0].(*pickle.Object)
 			if !ok {
 				return view{}, false
