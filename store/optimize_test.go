@@ -220,6 +220,35 @@ func TestOptimizeResumes(t *testing.T) {
 	}
 }
 
+// A run starts again when a version goes from under it.
+func TestOptimizeCountsNothingTwice(t *testing.T) {
+	base, stranger := modeltest.New(1, 10, 48), modeltest.New(2, 40, 32)
+	want := newShelf(t, base, base.Merged(1, 1)).optimize().LowRankTensors
+	for _, dry := range []bool{true, false} {
+		s := newShelf(t, base, base.Merged(1, 1), stranger, stranger.Tune(1, 2e-4))
+		passes, removed := 0, false
+		o, err := s.Optimize(t.Context(), store.OptimizeOptions{DryRun: dry, Progress: func(phase string, done, total int64) {
+			if phase != "optimizing" && phase != "sampling" {
+				return
+			} else if done == 0 {
+				passes++
+			} else if !removed && done > total/2 {
+				removed = true
+				_, err := s.Remove(t.Context(), []string{"m2", "m3"}, store.RemoveOptions{All: true})
+				if err == nil {
+					_, err = s.GC(t.Context(), store.GCOptions{})
+				}
+				if err != nil {
+					t.Error(err)
+				}
+			}
+		}})
+		if s.check(err); passes != 2 || o.LowRankTensors < want*9/10 || o.LowRankTensors > want*11/10 {
+			t.Errorf("dry run %t: %d passes did %+v, want %d low-rank tensors", dry, passes, o, want)
+		}
+	}
+}
+
 func TestOptimizeBesideOthers(t *testing.T) {
 	base := modeltest.New(1, 2, 64)
 	s := newShelf(t, base.Merged(1, 2), base.Merged(2, 2), base.Merged(3, 2), base, base.Tune(4, 2e-4))

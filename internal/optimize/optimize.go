@@ -88,9 +88,20 @@ func (x *run) all() error {
 		}
 		now, listErr := x.versions()
 		if listErr == nil && slices.ContainsFunc(roots, func(root merkle.ID) bool { return !slices.Contains(now, root) }) {
-			roots, err = now, nil
+			roots, err = now, x.restart()
 		}
 	}
+	return err
+}
+
+// restart keeps the next pass from counting the same gains again.
+func (x *run) restart() error {
+	if x.DryRun {
+		x.saved, x.rebased, x.lowRank = 0, 0, 0
+		return nil
+	}
+	err := x.sink.writer.Seal()
+	x.view = x.view.Repo().View(x.ctx)
 	return err
 }
 
