@@ -56,7 +56,14 @@ func (r *Repo) GC(ctx context.Context, opts GCOptions) (*Collected, error) {
 	if waiting := c.sorted(func(s *shelf) bool { return s.claimed && s.kept == 0 }); len(waiting) > 0 {
 		c.Notes = append(c.Notes, fmt.Sprintf("kept %s for writes and transfers that have not finished; --unfinished frees that too", text.Bytes(totalSize(waiting))))
 	}
-	return &c.Collected, nil
+	// The result is copied, so that the inventory's memory is free for the index.
+	collected := c.Collected
+	if !opts.DryRun && len(c.shelves) > 0 {
+		if err := r.fitIndex(ctx, c.indexBytes()); err != nil {
+			return nil, err
+		}
+	}
+	return &collected, nil
 }
 
 // plan brings the inventory up to date and chooses what to keep. It fails if anything is unreadable.
@@ -211,15 +218,24 @@ func (c *collector) tidy() error {
 		return errors.Join(c.repo.index.Load().Reset(), c.delete(reserveFile))
 	}
 	c.repo.keepReserve(c.ctx)
-	// The index never shrinks by itself.
+	return nil
+}
+
+// indexBytes returns about what a new index would take.
+func (inv *inventory) indexBytes() int64 {
 	due := int64(64 << 10)
-	for _, s := range c.shelves {
+	for _, s := range inv.shelves {
 		due += 200*int64(len(s.copies)) + 2*(s.size-s.chunksEnd)
 	}
-	if c.repo.index.Load().Size() > 4*due {
-		return c.repo.Rebuild(c.ctx)
+	return due
+}
+
+// fitIndex brings the index up to date, and anew if it is far larger than due: it never shrinks by itself.
+func (r *Repo) fitIndex(ctx context.Context, due int64) error {
+	if r.index.Load().Size() > 4*due {
+		return r.Rebuild(ctx)
 	}
-	return c.repo.Refresh(c.ctx)
+	return r.Refresh(ctx)
 }
 
 // deleteFiles deletes files on the strength of the logs as they were last read.

@@ -31,13 +31,13 @@ type inventory struct {
 	lists   map[string]deleteList
 	marks   map[place]bool
 	shelves map[pack.Name]*shelf
-	objects map[pack.Key]*object
+	graph
 
 	live []*object // those in the tree of a version, and their sketches
 }
 
 func (r *Repo) newInventory(ctx context.Context) *inventory {
-	return &inventory{ctx: ctx, repo: r, catalog: catalog.New(r.backend), shelves: map[pack.Name]*shelf{}, objects: map[pack.Key]*object{}}
+	return &inventory{ctx: ctx, repo: r, catalog: catalog.New(r.backend), shelves: map[pack.Name]*shelf{}, graph: newGraph()}
 }
 
 // update reads what has changed in the store.

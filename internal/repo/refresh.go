@@ -270,6 +270,7 @@ func (r *Repo) readContents(ctx context.Context, name pack.Name, size int64, uns
 	if err != nil {
 		return contents, err
 	}
+	contents.Copies = make([]index.Copy, 0, len(table.Entries))
 	for _, e := range table.Entries {
 		if e.Kind == pack.Chunk {
 			contents.Copies = append(contents.Copies, index.Copy{Pack: name, Entry: e})

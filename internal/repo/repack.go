@@ -73,10 +73,7 @@ func (w *rewriter) put(l lane, e pack.Entry, data []byte) error {
 	}
 	if w.writer == nil {
 		w.writer = w.repo.newWriter(w.ctx)
-		w.writer.eager = true
-	}
-	if e.Kind != pack.Chunk {
-		data = slices.Clone(data)
+		w.writer.eager, w.writer.oneWay = true, true
 	}
 	return w.writer.write(l, e, data)
 }

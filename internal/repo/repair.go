@@ -12,7 +12,6 @@ import (
 	"mstore/internal/backend"
 	"mstore/internal/catalog"
 	"mstore/internal/fault"
-	"mstore/internal/pack"
 	"mstore/internal/work"
 )
 
@@ -204,7 +203,7 @@ func (p *repairer) mendRecord(m *catalog.Model, v catalog.Version) error {
 		return err
 	}
 	if !ok {
-		root := p.objects[pack.Key{Kind: pack.Node, ID: v.Root}]
+		root := p.root(v)
 		if len(root.children) != 2 {
 			return nil // without its tree there is nothing to say
 		}

@@ -127,7 +127,7 @@ func (p *repairer) salvage(w *Writer, s *shelf) (bad []index.Copy, err error) {
 		return nil, err
 	}
 	for _, c := range copies {
-		o := p.objects[c.Key]
+		o := p.find(c.Key)
 		if o != nil && slices.ContainsFunc(o.copies, func(h *held) bool {
 			return h.crc == c.CRC && h.depth == c.Depth && !h.bad && h.shelf.damage == nil && !h.shelf.leaving && !h.shelf.listed
 		}) {

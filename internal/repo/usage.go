@@ -57,7 +57,7 @@ func (r *Repo) Usage(ctx context.Context) (*Usage, error) {
 		}
 	}
 	slices.SortStableFunc(u.Versions, func(a, b *VersionUsage) int { return a.Added.Compare(b.Added) })
-	t := tallier{inv, make(map[*object]*share, len(inv.live))}
+	t := tallier{inv, make([]share, len(inv.objects))}
 	for _, v := range u.Versions {
 		if root := inv.root(v.Version); len(root.children) == 2 {
 			files := root.children[1]
@@ -67,8 +67,10 @@ func (r *Repo) Usage(ctx context.Context) (*Usage, error) {
 			t.use(root, v)
 		}
 	}
-	for o, s := range t.shares {
-		t.count(u, o, s)
+	for _, o := range inv.objects {
+		if s := t.share(o); s.user != nil {
+			t.count(u, o, s)
+		}
 	}
 	for _, s := range inv.shelves {
 		if u.Packs, u.Garbage = u.Packs+s.size, u.Garbage+s.size; s.kept > 0 {
@@ -80,15 +82,10 @@ func (r *Repo) Usage(ctx context.Context) (*Usage, error) {
 
 type tallier struct {
 	*inventory
-	shares map[*object]*share
+	shares []share // by serial
 }
 
-func (t tallier) share(o *object) *share {
-	if t.shares[o] == nil {
-		t.shares[o] = new(share)
-	}
-	return t.shares[o]
-}
+func (t tallier) share(o *object) *share { return &t.shares[o.serial] }
 
 // own gives v what is new beneath o. Only under its files does each byte count once.
 func (t tallier) own(o *object, v *VersionUsage, inFiles bool) {
@@ -125,7 +122,7 @@ func (t tallier) use(o *object, v *VersionUsage) {
 		}
 	}
 	if o.Kind == pack.Node {
-		if sketch := t.objects[pack.Key{Kind: pack.Sketch, ID: o.ID}]; sketch != nil {
+		if sketch := t.find(pack.Key{Kind: pack.Sketch, ID: o.ID}); sketch != nil {
 			t.use(sketch, v)
 		}
 	}
@@ -156,7 +153,7 @@ func (t tallier) count(u *Usage, o *object, s *share) {
 		v.Stored, v.Compressed, v.CompStored = v.Stored+size, v.Compressed+o.size, v.CompStored+int64(h.footprint)
 	default:
 		v.Stored, v.Delta, v.DeltaStored = v.Stored+size, v.Delta+o.size, v.DeltaStored+int64(h.footprint)
-		if base := t.shares[h.needs[0]].owner; base != v {
+		if base := t.share(h.needs[0]).owner; base != v {
 			v.Bases[base] += o.size
 		}
 	}

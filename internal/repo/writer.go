@@ -42,6 +42,7 @@ type Writer struct {
 	owner    pack.Owner
 	transfer merkle.ID // the root that is being received, or zero
 	eager    bool      // each pack appears as soon as it is full
+	oneWay   bool      // it only writes: nothing is looked up, indexed or committed, so it remembers no copy
 	claims   []string  // to release
 	claimed  int       // how many it has made
 
@@ -138,7 +139,7 @@ func (w *Writer) writeLocked(l lane, e pack.Entry, data []byte) (err error) {
 	}
 	p := w.open[l]
 	c := index.Copy{Pack: p.Name}
-	if c.Entry, w.failure = p.Add(e, data); w.failure != nil {
+	if c.Entry, w.failure = p.Add(e, data); w.failure != nil || w.oneWay {
 		return w.failure
 	}
 	if e.Kind != pack.Chunk {
@@ -159,6 +160,7 @@ func (w *Writer) finish(l lane, size int64) error {
 	full := p != nil && (p.Size >= size || len(p.Entries) >= packEntries) && err == nil
 	if full {
 		err = p.Finish()
+		p.Entries = nil // the pack has them now
 		w.open[l], w.stored, w.failure = nil, w.stored+p.Size, err
 	}
 	w.mu.Unlock()
