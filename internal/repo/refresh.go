@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 
 	"mstore/internal/backend"
 	"mstore/internal/fault"
@@ -18,9 +19,12 @@ import (
 	"mstore/merkle"
 )
 
+const inTempDir = "" // the index's last resort
+
+// Either bound ends a batch. They limit the memory of a rebuild, and how long it holds the index.
 const (
-	packsPerBatch = 256 // bounds the memory of a rebuild, and how long it holds the index
-	inTempDir     = ""  // the index's last resort
+	packsPerBatch  = 256
+	copiesPerBatch = 1 << 17
 )
 
 // indexPlaces lists where the index may live. bbolt is unsafe on network file
@@ -241,20 +245,12 @@ func (r *Repo) learn(ctx context.Context, packs map[pack.Name]int64) error {
 // addPacks leaves out packs that are gone or unreadable. Whoever needs their
 // contents finds them missing, and says so.
 func (r *Repo) addPacks(ctx context.Context, x *index.Index, sizes map[pack.Name]int64, unsketched bool) error {
-	for names := range slices.Chunk(slices.Collect(maps.Keys(sizes)), packsPerBatch) {
-		batch := make([]index.Contents, len(names))
-		err := work.Requests(ctx, len(names), func(i int) error {
-			contents, err := r.readContents(ctx, names[i], sizes[names[i]], unsketched)
-			if err == nil {
-				batch[i] = contents
-			} else if !isLoss(err) {
-				return err
-			}
-			return nil
-		})
+	for names := slices.Collect(maps.Keys(sizes)); len(names) > 0; {
+		batch, err := r.readBatch(ctx, names, sizes, unsketched)
 		if err != nil {
 			return err
 		}
+		names = names[len(batch):]
 		if batch = slices.DeleteFunc(batch, func(c index.Contents) bool { return c.Size == 0 }); len(batch) > 0 {
 			if err := x.Add(batch); err != nil {
 				return err
@@ -262,6 +258,26 @@ func (r *Repo) addPacks(ctx context.Context, x *index.Index, sizes map[pack.Name
 		}
 	}
 	return nil
+}
+
+// readBatch reads the first of names, until a batch is full. A lost pack gives the zero Contents.
+func (r *Repo) readBatch(ctx context.Context, names []pack.Name, sizes map[pack.Name]int64, unsketched bool) ([]index.Contents, error) {
+	batch := make([]index.Contents, min(len(names), packsPerBatch))
+	var taken, copies atomic.Int64
+	err := work.Requests(ctx, len(batch), func(int) error {
+		if copies.Load() >= copiesPerBatch {
+			return nil
+		}
+		i := taken.Add(1) - 1 // so that those read have no gap between them
+		contents, err := r.readContents(ctx, names[i], sizes[names[i]], unsketched)
+		if isLoss(err) {
+			return nil
+		}
+		batch[i] = contents
+		copies.Add(int64(len(contents.Copies)))
+		return err
+	})
+	return batch[:taken.Load()], err
 }
 
 func (r *Repo) readContents(ctx context.Context, name pack.Name, size int64, unsketched bool) (index.Contents, error) {

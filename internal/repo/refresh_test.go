@@ -1,10 +1,13 @@
 package repo
 
 import (
+	"cmp"
 	"path/filepath"
 	"testing"
 
 	"mstore/internal/backend"
+	"mstore/internal/pack"
+	"mstore/merkle"
 )
 
 func TestHostsShareNoIndexInANetworkedCache(t *testing.T) {
@@ -15,5 +18,31 @@ func TestHostsShareNoIndexInANetworkedCache(t *testing.T) {
 		if (suffix != "") != mounted {
 			t.Errorf("networked is %t, and the suffix %q", mounted, suffix)
 		}
+	}
+}
+
+func TestLargeTablesAreIndexedInSeveralBatches(t *testing.T) {
+	const packs = 32
+	ctx, dir := t.Context(), t.TempDir()
+	r, err := OpenBackend(ctx, dir, backend.NewFolder(dir))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	err = r.create(ctx)
+	w := r.newWriter(ctx)
+	defer w.Close()
+	w.eager, w.oneWay = true, true
+	for n := range byte(packs) {
+		for range 2 * copiesPerBatch / packs {
+			err = cmp.Or(err, w.write(mainLane, pack.Entry{Key: pack.Key{ID: merkle.ID{n}}, Size: 1}, []byte{n}))
+		}
+		err = cmp.Or(err, w.drain())
+	}
+	if err = cmp.Or(err, r.Refresh(ctx)); err != nil {
+		t.Fatal(err)
+	}
+	if known, err := r.index.Load().Packs(); len(known) != packs {
+		t.Errorf("the index has %d packs of %d: %v", len(known), packs, err)
 	}
 }
