@@ -37,6 +37,8 @@ func (v *View) fromNearby(s *source.Scratch, chain []index.Copy, buf []byte) (in
 type Route struct {
 	Links []index.Copy
 	Bytes int64 // that the links take
+
+	factors []index.Copy // of its low-rank links
 }
 
 // From returns the nearby chunk that the route starts from, or the zero ID.
@@ -79,12 +81,14 @@ func (v *View) routeBelow(id merkle.ID, depth int, known map[place]Route) (best 
 }
 
 func (v *View) routeThrough(c index.Copy, known map[place]Route) (Route, error) {
-	own := Route{[]index.Copy{c}, int64(c.Stored)}
+	own := Route{Links: []index.Copy{c}, Bytes: int64(c.Stored)}
 	if c.Depth == 0 {
 		return own, nil
 	}
-	if _, err := v.FactorsCopy(&c.Entry); err != nil {
+	if factors, err := v.FactorsCopy(&c.Entry); err != nil {
 		return Route{}, err
+	} else if factors != nil {
+		own.factors = []index.Copy{*factors}
 	}
 	if held, err := v.nearby.Holds(merkle.KindChunk, c.Base()); held || err != nil {
 		return own, err
@@ -93,19 +97,14 @@ func (v *View) routeThrough(c index.Copy, known map[place]Route) (Route, error) 
 	if err != nil {
 		return Route{}, err
 	}
-	return Route{append(own.Links, rest.Links...), own.Bytes + rest.Bytes}, nil
+	return Route{append(own.Links, rest.Links...), own.Bytes + rest.Bytes, append(own.factors, rest.factors...)}, nil
 }
 
 // Expect lets a distant store merge the reads of these routes, and read nothing else.
 func (v *View) Expect(routes []Route) {
 	var copies []index.Copy
 	for _, r := range routes {
-		for _, link := range r.Links {
-			if factors, _ := v.FactorsCopy(&link.Entry); factors != nil {
-				copies = append(copies, *factors)
-			}
-		}
-		copies = append(copies, r.Links...)
+		copies = append(append(copies, r.factors...), r.Links...)
 	}
 	v.repo.blocks.plan(copies)
 }
