@@ -1783,7 +1783,7 @@ constants:
 	JMP          start
 
 // func wideJoinAloneBF16(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
-// Requires: AVX, AVX512BW, AVX512F, AVX512VBMI, BMI2, MMX+, POPCNT
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VBMI, AVX512VBMI2, MMX+
 TEXT ·wideJoinAloneBF16(SB), NOSPLIT, $0-88
 	JMP constants
 
@@ -1794,132 +1794,60 @@ start:
 	MOVQ   dst+8(FP), CX
 	MOVQ   raw+24(FP), DX
 	MOVQ   pos+32(FP), BX
-	MOVQ   $0x00000003, SI
-	MOVQ   work+0(FP), DI
-	MOVQ   work+0(FP), R8
-	MOVQ   n+48(FP), R9
-	IMUL3Q $0x04, R9, R9
-	ADDQ   DI, R9
+	MOVQ   n+48(FP), SI
 
-first:
-	VPMOVZXBW  (AX), Z1
-	ADDQ       $+32, AX
-	VPSUBW     Z3, Z1, Z14
-	VPSRAW     $0x0f, Z14, Z15
-	VPXORD     Z15, Z14, Z15
-	VMOVDQA64  Z15, Z16
-	VPERMI2B   Z4, Z5, Z16
-	VPCMPUW    $0x01, Z6, Z15, K1
-	VPANDD     Z7, Z16, Z16
-	VPMAXSW    Z8, Z16, Z16
-	VMOVDQA64  Z8, Z17
-	VMOVDQU16  Z16, K1, Z17
-	VPSLLW     $0x07, Z17, Z16
-	VPSUBW     Z16, Z0, Z16
-	VPSLLVW    Z17, Z15, Z15
-	VPANDD     Z9, Z14, Z14
-	VPXORD     Z14, Z15, Z14
-	VPADDW     Z14, Z16, Z14
-	VPCMPUW    $0x01, Z10, Z1, K1
-	VMOVDQA64  Z2, Z1
-	VMOVDQU16  Z14, K1, Z1
-	VMOVDQU64  Z1, (DI)
-	VPMINUW    Z11, Z17, Z1
-	VPSLLVW    Z1, Z13, Z1
-	VPADDW.Z   Z12, Z1, K1, Z1
-	VMOVDQU64  Z1, 64(DI)
-	PREFETCHT0 (CX)
-	ADDQ       $+64, CX
-	ADDQ       $+128, DI
-	CMPQ       DI, R9
-	JAE        second
-	LEAQ       768(R8), R10
-	CMPQ       DI, R10
-	JB         first
-
-second:
-	MOVQ    64(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 64(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    72(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 72(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    80(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 80(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    88(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 88(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    96(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 96(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    104(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 104(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    112(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 112(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    120(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 120(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	ADDQ    $+128, R8
-	CMPQ    DI, R9
-	JB      first
-	CMPQ    R8, R9
-	JB      second
-	MOVQ    work+0(FP), AX
-	MOVQ    dst+8(FP), CX
-	MOVQ    n+48(FP), DX
-
-loop482:
-	VMOVDQU64 (AX), Z0
-	VPADDW    64(AX), Z0, Z0
-	VMOVDQU64 Z0, (CX)
-	ADDQ      $+128, AX
-	ADDQ      $+64, CX
-	SUBQ      $0x20, DX
-	JG        loop482
-	MOVQ      BX, end+80(FP)
+loop443:
+	VPMOVZXBW    (AX), Z1
+	ADDQ         $+32, AX
+	VPSUBW       Z3, Z1, Z17
+	VPSRAW       $0x0f, Z17, Z18
+	VPXORD       Z18, Z17, Z18
+	VMOVDQA64    Z18, Z19
+	VPERMI2B     Z4, Z5, Z19
+	VPCMPUW      $0x01, Z6, Z18, K1
+	VPANDD       Z7, Z19, Z19
+	VPMAXSW      Z8, Z19, Z19
+	VMOVDQA64    Z8, Z20
+	VMOVDQU16    Z19, K1, Z20
+	VPSLLW       $0x07, Z20, Z19
+	VPSUBW       Z19, Z0, Z19
+	VPSLLVW      Z20, Z18, Z18
+	VPANDD       Z9, Z17, Z17
+	VPXORD       Z17, Z18, Z17
+	VPADDW       Z17, Z19, Z17
+	VPCMPUW      $0x01, Z10, Z1, K1
+	VPMINUW.Z    Z11, Z20, K1, Z1
+	VPSADBW      Z2, Z1, Z18
+	VPERMB       Z18, Z12, Z18
+	VPANDD       Z13, Z18, Z19
+	VPSADBW      Z2, Z19, Z19
+	VPSHUFB      Z14, Z19, Z19
+	VPMULLQ      Z15, Z1, Z20
+	MOVQ         BX, DI
+	MOVQ         BX, R8
+	SHRQ         $0x03, DI
+	ANDL         $0x07, R8
+	VPSADBW      X2, X18, X18
+	VMOVQ        X18, R9
+	ADDQ         R9, BX
+	VPADDW       Z20, Z19, Z18
+	VPBROADCASTW R8, Z19
+	VPADDW       Z19, Z18, Z18
+	VPSRLW       $0x04, Z18, Z19
+	VPERMW       (DX)(DI*1), Z19, Z20
+	VPERMW       2(DX)(DI*1), Z19, Z19
+	VPSHRDVW     Z18, Z19, Z20
+	VPSLLVW      Z1, Z16, Z1
+	VPANDND      Z20, Z1, Z1
+	VPADDW       Z1, Z17, Z1
+	VMOVDQA64    Z2, Z17
+	VMOVDQU16    Z1, K1, Z17
+	VMOVDQU64    Z17, (CX)
+	PREFETCHT0   4096(CX)
+	ADDQ         $+64, CX
+	SUBQ         $0x20, SI
+	JG           loop443
+	MOVQ         BX, end+80(FP)
 	VZEROUPPER
 	RET
 
@@ -1938,8 +1866,11 @@ constants:
 	VMOVDQU64    every2x8000<>+0(SB), Z9
 	VMOVDQU64    every2xfe<>+0(SB), Z10
 	VMOVDQU64    every2xa<>+0(SB), Z11
-	VMOVDQU64    every2xffffffff<>+0(SB), Z12
-	VMOVDQU64    every2x1<>+0(SB), Z13
+	VMOVDQU64    quadwordStarts<>+0(SB), Z12
+	VMOVDQU64    earlierQuadwords<>+0(SB), Z13
+	VMOVDQU64    firstLanes2<>+0(SB), Z14
+	VMOVDQU64    laterLanes2<>+0(SB), Z15
+	VMOVDQU64    every2xffffffff<>+0(SB), Z16
 	JMP          start
 
 // func wideSplitDeltaBF16(work *byte, syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
@@ -2174,7 +2105,7 @@ constants:
 	JMP          start
 
 // func wideJoinDeltaBF16(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
-// Requires: AVX, AVX512BW, AVX512F, AVX512VBMI, BMI2, MMX+, POPCNT
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VBMI, AVX512VBMI2, MMX+
 TEXT ·wideJoinDeltaBF16(SB), NOSPLIT, $0-88
 	JMP constants
 
@@ -2185,147 +2116,75 @@ start:
 	MOVQ   dst+8(FP), DX
 	MOVQ   raw+24(FP), BX
 	MOVQ   pos+32(FP), SI
-	MOVQ   $0x00000003, DI
-	MOVQ   work+0(FP), R8
-	MOVQ   work+0(FP), R9
-	MOVQ   n+48(FP), R10
-	IMUL3Q $0x04, R10, R10
-	ADDQ   R8, R10
+	MOVQ   n+48(FP), DI
 
-first:
-	VPMOVZXBW  (AX), Z1
-	ADDQ       $+32, AX
-	VPSUBW     Z2, Z1, Z15
-	PREFETCHT0 4096(CX)
-	VMOVDQU64  (CX), Z16
-	ADDQ       $+64, CX
-	VPANDD     Z3, Z16, Z17
-	VPSRLW     $0x07, Z17, Z18
-	VPMINUW    Z4, Z18, Z18
-	VPSUBW     Z18, Z4, Z19
-	VPADDW     Z5, Z19, Z19
-	VPADDW     Z6, Z17, Z17
-	VPSLLW     $0x07, Z18, Z18
-	VPSUBW     Z18, Z17, Z17
-	VPSRLVW    Z19, Z17, Z17
-	VPSRAW     $0x0f, Z16, Z18
-	VPXORD     Z18, Z17, Z17
-	VPADDW     Z17, Z15, Z15
-	VPSRAW     $0x0f, Z15, Z17
-	VPXORD     Z17, Z15, Z17
-	VMOVDQA64  Z17, Z18
-	VPERMI2B   Z7, Z8, Z18
-	VPCMPUW    $0x01, Z6, Z17, K1
-	VPANDD     Z9, Z18, Z18
-	VPMAXSW    Z5, Z18, Z18
-	VMOVDQA64  Z5, Z19
-	VMOVDQU16  Z18, K1, Z19
-	VPSLLW     $0x07, Z19, Z18
-	VPSUBW     Z18, Z0, Z18
-	VPSLLVW    Z19, Z17, Z17
-	VPANDD     Z10, Z15, Z15
-	VPXORD     Z15, Z17, Z15
-	VPADDW     Z15, Z18, Z15
-	VPCMPUW    $0x01, Z11, Z1, K1
-	VMOVDQA64  Z16, Z1
-	VMOVDQU16  Z15, K1, Z1
-	VMOVDQU64  Z1, (R8)
-	VPMINUW    Z12, Z19, Z1
-	VPSLLVW    Z1, Z14, Z1
-	VPADDW.Z   Z13, Z1, K1, Z1
-	VMOVDQU64  Z1, 64(R8)
-	PREFETCHT0 (DX)
-	ADDQ       $+64, DX
-	ADDQ       $+128, R8
-	CMPQ       R8, R10
-	JAE        second
-	LEAQ       768(R9), R11
-	CMPQ       R8, R11
-	JB         first
-
-second:
-	MOVQ    64(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 64(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    72(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 72(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    80(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 80(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    88(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 88(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    96(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 96(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    104(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 104(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    112(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 112(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    120(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 120(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	ADDQ    $+128, R9
-	CMPQ    R8, R10
-	JB      first
-	CMPQ    R9, R10
-	JB      second
-	MOVQ    work+0(FP), AX
-	MOVQ    dst+8(FP), CX
-	MOVQ    n+48(FP), DX
-
-loop570:
-	VMOVDQU64 (AX), Z0
-	VPADDW    64(AX), Z0, Z0
-	VMOVDQU64 Z0, (CX)
-	ADDQ      $+128, AX
-	ADDQ      $+64, CX
-	SUBQ      $0x20, DX
-	JG        loop570
-	MOVQ      SI, end+80(FP)
+loop495:
+	VPMOVZXBW    (AX), Z1
+	ADDQ         $+32, AX
+	VPSUBW       Z3, Z1, Z19
+	PREFETCHT0   4096(CX)
+	VMOVDQU64    (CX), Z20
+	ADDQ         $+64, CX
+	VPANDD       Z4, Z20, Z21
+	VPSRLW       $0x07, Z21, Z22
+	VPMINUW      Z5, Z22, Z22
+	VPSUBW       Z22, Z5, Z23
+	VPADDW       Z6, Z23, Z23
+	VPADDW       Z7, Z21, Z21
+	VPSLLW       $0x07, Z22, Z22
+	VPSUBW       Z22, Z21, Z21
+	VPSRLVW      Z23, Z21, Z21
+	VPSRAW       $0x0f, Z20, Z22
+	VPXORD       Z22, Z21, Z21
+	VPADDW       Z21, Z19, Z19
+	VPSRAW       $0x0f, Z19, Z21
+	VPXORD       Z21, Z19, Z21
+	VMOVDQA64    Z21, Z22
+	VPERMI2B     Z8, Z9, Z22
+	VPCMPUW      $0x01, Z7, Z21, K1
+	VPANDD       Z10, Z22, Z22
+	VPMAXSW      Z6, Z22, Z22
+	VMOVDQA64    Z6, Z23
+	VMOVDQU16    Z22, K1, Z23
+	VPSLLW       $0x07, Z23, Z22
+	VPSUBW       Z22, Z0, Z22
+	VPSLLVW      Z23, Z21, Z21
+	VPANDD       Z11, Z19, Z19
+	VPXORD       Z19, Z21, Z19
+	VPADDW       Z19, Z22, Z19
+	VPCMPUW      $0x01, Z12, Z1, K1
+	VPMINUW.Z    Z13, Z23, K1, Z1
+	VPSADBW      Z2, Z1, Z21
+	VPERMB       Z21, Z14, Z21
+	VPANDD       Z15, Z21, Z22
+	VPSADBW      Z2, Z22, Z22
+	VPSHUFB      Z16, Z22, Z22
+	VPMULLQ      Z17, Z1, Z23
+	MOVQ         SI, R8
+	MOVQ         SI, R9
+	SHRQ         $0x03, R8
+	ANDL         $0x07, R9
+	VPSADBW      X2, X21, X21
+	VMOVQ        X21, R10
+	ADDQ         R10, SI
+	VPADDW       Z23, Z22, Z21
+	VPBROADCASTW R9, Z22
+	VPADDW       Z22, Z21, Z21
+	VPSRLW       $0x04, Z21, Z22
+	VPERMW       (BX)(R8*1), Z22, Z23
+	VPERMW       2(BX)(R8*1), Z22, Z22
+	VPSHRDVW     Z21, Z22, Z23
+	VPSLLVW      Z1, Z18, Z1
+	VPANDND      Z23, Z1, Z1
+	VPADDW       Z1, Z19, Z1
+	VMOVDQA64    Z20, Z19
+	VMOVDQU16    Z1, K1, Z19
+	VMOVDQU64    Z19, (DX)
+	PREFETCHT0   4096(DX)
+	ADDQ         $+64, DX
+	SUBQ         $0x20, DI
+	JG           loop495
+	MOVQ         SI, end+80(FP)
 	VZEROUPPER
 	RET
 
@@ -2334,21 +2193,24 @@ constants:
 	VPBROADCASTW AX, Z0
 	VMOVDQU64    every2x700<>+0(SB), Z1
 	VMOVDQU64    every2x0<>+0(SB), Z2
-	VMOVDQU64    every2x7e<>+0(SB), Z2
-	VMOVDQU64    every2x7fff<>+0(SB), Z3
+	VMOVDQU64    every2x7e<>+0(SB), Z3
+	VMOVDQU64    every2x7fff<>+0(SB), Z4
 	MOVQ         pivot+56(FP), AX
-	VPBROADCASTW AX, Z4
-	MOVQ         drop+64(FP), AX
 	VPBROADCASTW AX, Z5
-	VMOVDQU64    every2x80<>+0(SB), Z6
-	VMOVDQU64    shiftsFrom64<>+0(SB), Z7
-	VMOVDQU64    shiftsFrom0<>+0(SB), Z8
-	VMOVDQU64    every2xff<>+0(SB), Z9
-	VMOVDQU64    every2x8000<>+0(SB), Z10
-	VMOVDQU64    every2xfe<>+0(SB), Z11
-	VMOVDQU64    every2xa<>+0(SB), Z12
-	VMOVDQU64    every2xffffffff<>+0(SB), Z13
-	VMOVDQU64    every2x1<>+0(SB), Z14
+	MOVQ         drop+64(FP), AX
+	VPBROADCASTW AX, Z6
+	VMOVDQU64    every2x80<>+0(SB), Z7
+	VMOVDQU64    shiftsFrom64<>+0(SB), Z8
+	VMOVDQU64    shiftsFrom0<>+0(SB), Z9
+	VMOVDQU64    every2xff<>+0(SB), Z10
+	VMOVDQU64    every2x8000<>+0(SB), Z11
+	VMOVDQU64    every2xfe<>+0(SB), Z12
+	VMOVDQU64    every2xa<>+0(SB), Z13
+	VMOVDQU64    quadwordStarts<>+0(SB), Z14
+	VMOVDQU64    earlierQuadwords<>+0(SB), Z15
+	VMOVDQU64    firstLanes2<>+0(SB), Z16
+	VMOVDQU64    laterLanes2<>+0(SB), Z17
+	VMOVDQU64    every2xffffffff<>+0(SB), Z18
 	JMP          start
 
 // func wideClassifyBF16(dst *byte, base *byte, n int, origin int, last int)
@@ -2365,7 +2227,7 @@ start:
 	VPBROADCASTB DX, Z1
 	MOVQ         n+16(FP), DX
 
-loop578:
+loop506:
 	PREFETCHT0 4096(CX)
 	VMOVDQU64  (CX), Z3
 	VPADDW     Z3, Z3, Z3
@@ -2379,7 +2241,7 @@ loop578:
 	ADDQ       $+128, CX
 	ADDQ       $+64, AX
 	SUBQ       $0x40, DX
-	JG         loop578
+	JG         loop506
 	VZEROUPPER
 	RET
 
@@ -2409,7 +2271,7 @@ start:
 	VPBROADCASTB DX, Z3
 	MOVQ         n+16(FP), DX
 
-loop585:
+loop513:
 	PREFETCHT0 4096(CX)
 	VMOVDQU64  (CX), Z5
 	VPADDW     Z5, Z5, Z5
@@ -2431,7 +2293,7 @@ loop585:
 	ADDQ       $+128, CX
 	ADDQ       $+32, AX
 	SUBQ       $0x40, DX
-	JG         loop585
+	JG         loop513
 	VZEROUPPER
 	RET
 
@@ -2648,7 +2510,7 @@ constants:
 	JMP          start
 
 // func wideJoinAloneF16(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
-// Requires: AVX, AVX512BW, AVX512CD, AVX512F, BMI2, MMX+, POPCNT
+// Requires: AVX, AVX512BW, AVX512CD, AVX512DQ, AVX512F, AVX512VBMI, AVX512VBMI2, MMX+
 TEXT ·wideJoinAloneF16(SB), NOSPLIT, $0-88
 	JMP constants
 
@@ -2659,135 +2521,63 @@ start:
 	MOVQ   dst+8(FP), CX
 	MOVQ   raw+24(FP), DX
 	MOVQ   pos+32(FP), BX
-	MOVQ   $0x00000003, SI
-	MOVQ   work+0(FP), DI
-	MOVQ   work+0(FP), R8
-	MOVQ   n+48(FP), R9
-	IMUL3Q $0x04, R9, R9
-	ADDQ   DI, R9
+	MOVQ   n+48(FP), SI
 
-first:
-	VPMOVZXBW  (AX), Z1
-	ADDQ       $+32, AX
-	VPSUBW     Z3, Z1, Z12
-	VPSRAW     $0x0f, Z12, Z13
-	VPXORD     Z13, Z12, Z13
-	VPLZCNTD   Z13, Z14
-	VPSLLD     $0x10, Z14, Z14
-	VPSLLD     $0x10, Z13, Z15
-	VPLZCNTD   Z15, Z15
-	VPORD      Z15, Z14, Z14
-	VPCMPUW    $0x00, Z2, Z13, K1
-	VPSUBW     Z5, Z14, Z14
-	VPMAXSW    Z6, Z14, Z14
-	VMOVDQA64  Z14, Z14
-	VMOVDQU16  Z4, K1, Z14
-	VPSLLW     $0x0a, Z14, Z15
-	VPSUBW     Z15, Z0, Z15
-	VPSLLVW    Z14, Z13, Z13
-	VPANDD     Z7, Z12, Z12
-	VPXORD     Z12, Z13, Z12
-	VPADDW     Z12, Z15, Z12
-	VPCMPUW    $0x01, Z8, Z1, K1
-	VMOVDQA64  Z2, Z1
-	VMOVDQU16  Z12, K1, Z1
-	VMOVDQU64  Z1, (DI)
-	VPMINUW    Z9, Z14, Z1
-	VPSLLVW    Z1, Z11, Z1
-	VPADDW.Z   Z10, Z1, K1, Z1
-	VMOVDQU64  Z1, 64(DI)
-	PREFETCHT0 (CX)
-	ADDQ       $+64, CX
-	ADDQ       $+128, DI
-	CMPQ       DI, R9
-	JAE        second
-	LEAQ       768(R8), R10
-	CMPQ       DI, R10
-	JB         first
-
-second:
-	MOVQ    64(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 64(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    72(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 72(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    80(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 80(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    88(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 88(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    96(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 96(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    104(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 104(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    112(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 112(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    120(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 120(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	ADDQ    $+128, R8
-	CMPQ    DI, R9
-	JB      first
-	CMPQ    R8, R9
-	JB      second
-	MOVQ    work+0(FP), AX
-	MOVQ    dst+8(FP), CX
-	MOVQ    n+48(FP), DX
-
-loop669:
-	VMOVDQU64 (AX), Z0
-	VPADDW    64(AX), Z0, Z0
-	VMOVDQU64 Z0, (CX)
-	ADDQ      $+128, AX
-	ADDQ      $+64, CX
-	SUBQ      $0x20, DX
-	JG        loop669
-	MOVQ      BX, end+80(FP)
+loop558:
+	VPMOVZXBW    (AX), Z1
+	ADDQ         $+32, AX
+	VPSUBW       Z3, Z1, Z15
+	VPSRAW       $0x0f, Z15, Z16
+	VPXORD       Z16, Z15, Z16
+	VPLZCNTD     Z16, Z17
+	VPSLLD       $0x10, Z17, Z17
+	VPSLLD       $0x10, Z16, Z18
+	VPLZCNTD     Z18, Z18
+	VPORD        Z18, Z17, Z17
+	VPCMPUW      $0x00, Z2, Z16, K1
+	VPSUBW       Z5, Z17, Z17
+	VPMAXSW      Z6, Z17, Z17
+	VMOVDQA64    Z17, Z17
+	VMOVDQU16    Z4, K1, Z17
+	VPSLLW       $0x0a, Z17, Z18
+	VPSUBW       Z18, Z0, Z18
+	VPSLLVW      Z17, Z16, Z16
+	VPANDD       Z7, Z15, Z15
+	VPXORD       Z15, Z16, Z15
+	VPADDW       Z15, Z18, Z15
+	VPCMPUW      $0x01, Z8, Z1, K1
+	VPMINUW.Z    Z9, Z17, K1, Z1
+	VPSADBW      Z2, Z1, Z16
+	VPERMB       Z16, Z10, Z16
+	VPANDD       Z11, Z16, Z17
+	VPSADBW      Z2, Z17, Z17
+	VPSHUFB      Z12, Z17, Z17
+	VPMULLQ      Z13, Z1, Z18
+	MOVQ         BX, DI
+	MOVQ         BX, R8
+	SHRQ         $0x03, DI
+	ANDL         $0x07, R8
+	VPSADBW      X2, X16, X16
+	VMOVQ        X16, R9
+	ADDQ         R9, BX
+	VPADDW       Z18, Z17, Z16
+	VPBROADCASTW R8, Z17
+	VPADDW       Z17, Z16, Z16
+	VPSRLW       $0x04, Z16, Z17
+	VPERMW       (DX)(DI*1), Z17, Z18
+	VPERMW       2(DX)(DI*1), Z17, Z17
+	VPSHRDVW     Z16, Z17, Z18
+	VPSLLVW      Z1, Z14, Z1
+	VPANDND      Z18, Z1, Z1
+	VPADDW       Z1, Z15, Z1
+	VMOVDQA64    Z2, Z15
+	VMOVDQU16    Z1, K1, Z15
+	VMOVDQU64    Z15, (CX)
+	PREFETCHT0   4096(CX)
+	ADDQ         $+64, CX
+	SUBQ         $0x20, SI
+	JG           loop558
+	MOVQ         BX, end+80(FP)
 	VZEROUPPER
 	RET
 
@@ -2804,8 +2594,11 @@ constants:
 	VMOVDQU64    every2x8000<>+0(SB), Z7
 	VMOVDQU64    every2xfe<>+0(SB), Z8
 	VMOVDQU64    every2xd<>+0(SB), Z9
-	VMOVDQU64    every2xffffffff<>+0(SB), Z10
-	VMOVDQU64    every2x1<>+0(SB), Z11
+	VMOVDQU64    quadwordStarts<>+0(SB), Z10
+	VMOVDQU64    earlierQuadwords<>+0(SB), Z11
+	VMOVDQU64    firstLanes2<>+0(SB), Z12
+	VMOVDQU64    laterLanes2<>+0(SB), Z13
+	VMOVDQU64    every2xffffffff<>+0(SB), Z14
 	JMP          start
 
 // func wideSplitDeltaF16(work *byte, syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
@@ -3040,7 +2833,7 @@ constants:
 	JMP          start
 
 // func wideJoinDeltaF16(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
-// Requires: AVX, AVX512BW, AVX512CD, AVX512F, BMI2, MMX+, POPCNT
+// Requires: AVX, AVX512BW, AVX512CD, AVX512DQ, AVX512F, AVX512VBMI, AVX512VBMI2, MMX+
 TEXT ·wideJoinDeltaF16(SB), NOSPLIT, $0-88
 	JMP constants
 
@@ -3051,150 +2844,78 @@ start:
 	MOVQ   dst+8(FP), DX
 	MOVQ   raw+24(FP), BX
 	MOVQ   pos+32(FP), SI
-	MOVQ   $0x00000003, DI
-	MOVQ   work+0(FP), R8
-	MOVQ   work+0(FP), R9
-	MOVQ   n+48(FP), R10
-	IMUL3Q $0x04, R10, R10
-	ADDQ   R8, R10
+	MOVQ   n+48(FP), DI
 
-first:
-	VPMOVZXBW  (AX), Z1
-	ADDQ       $+32, AX
-	VPSUBW     Z3, Z1, Z15
-	PREFETCHT0 4096(CX)
-	VMOVDQU64  (CX), Z16
-	ADDQ       $+64, CX
-	VPANDD     Z4, Z16, Z17
-	VPSRLW     $0x0a, Z17, Z18
-	VPMINUW    Z5, Z18, Z18
-	VPSUBW     Z18, Z5, Z19
-	VPADDW     Z6, Z19, Z19
-	VPADDW     Z7, Z17, Z17
-	VPSLLW     $0x0a, Z18, Z18
-	VPSUBW     Z18, Z17, Z17
-	VPSRLVW    Z19, Z17, Z17
-	VPSRAW     $0x0f, Z16, Z18
-	VPXORD     Z18, Z17, Z17
-	VPADDW     Z17, Z15, Z15
-	VPSRAW     $0x0f, Z15, Z17
-	VPXORD     Z17, Z15, Z17
-	VPLZCNTD   Z17, Z18
-	VPSLLD     $0x10, Z18, Z18
-	VPSLLD     $0x10, Z17, Z19
-	VPLZCNTD   Z19, Z19
-	VPORD      Z19, Z18, Z18
-	VPCMPUW    $0x00, Z2, Z17, K1
-	VPSUBW     Z9, Z18, Z18
-	VPMAXSW    Z6, Z18, Z18
-	VMOVDQA64  Z18, Z18
-	VMOVDQU16  Z8, K1, Z18
-	VPSLLW     $0x0a, Z18, Z19
-	VPSUBW     Z19, Z0, Z19
-	VPSLLVW    Z18, Z17, Z17
-	VPANDD     Z10, Z15, Z15
-	VPXORD     Z15, Z17, Z15
-	VPADDW     Z15, Z19, Z15
-	VPCMPUW    $0x01, Z11, Z1, K1
-	VMOVDQA64  Z16, Z1
-	VMOVDQU16  Z15, K1, Z1
-	VMOVDQU64  Z1, (R8)
-	VPMINUW    Z12, Z18, Z1
-	VPSLLVW    Z1, Z14, Z1
-	VPADDW.Z   Z13, Z1, K1, Z1
-	VMOVDQU64  Z1, 64(R8)
-	PREFETCHT0 (DX)
-	ADDQ       $+64, DX
-	ADDQ       $+128, R8
-	CMPQ       R8, R10
-	JAE        second
-	LEAQ       768(R9), R11
-	CMPQ       R8, R11
-	JB         first
-
-second:
-	MOVQ    64(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 64(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    72(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 72(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    80(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 80(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    88(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 88(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    96(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 96(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    104(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 104(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    112(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 112(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    120(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 120(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	ADDQ    $+128, R9
-	CMPQ    R8, R10
-	JB      first
-	CMPQ    R9, R10
-	JB      second
-	MOVQ    work+0(FP), AX
-	MOVQ    dst+8(FP), CX
-	MOVQ    n+48(FP), DX
-
-loop757:
-	VMOVDQU64 (AX), Z0
-	VPADDW    64(AX), Z0, Z0
-	VMOVDQU64 Z0, (CX)
-	ADDQ      $+128, AX
-	ADDQ      $+64, CX
-	SUBQ      $0x20, DX
-	JG        loop757
-	MOVQ      SI, end+80(FP)
+loop610:
+	VPMOVZXBW    (AX), Z1
+	ADDQ         $+32, AX
+	VPSUBW       Z3, Z1, Z18
+	PREFETCHT0   4096(CX)
+	VMOVDQU64    (CX), Z19
+	ADDQ         $+64, CX
+	VPANDD       Z4, Z19, Z20
+	VPSRLW       $0x0a, Z20, Z21
+	VPMINUW      Z5, Z21, Z21
+	VPSUBW       Z21, Z5, Z22
+	VPADDW       Z6, Z22, Z22
+	VPADDW       Z7, Z20, Z20
+	VPSLLW       $0x0a, Z21, Z21
+	VPSUBW       Z21, Z20, Z20
+	VPSRLVW      Z22, Z20, Z20
+	VPSRAW       $0x0f, Z19, Z21
+	VPXORD       Z21, Z20, Z20
+	VPADDW       Z20, Z18, Z18
+	VPSRAW       $0x0f, Z18, Z20
+	VPXORD       Z20, Z18, Z20
+	VPLZCNTD     Z20, Z21
+	VPSLLD       $0x10, Z21, Z21
+	VPSLLD       $0x10, Z20, Z22
+	VPLZCNTD     Z22, Z22
+	VPORD        Z22, Z21, Z21
+	VPCMPUW      $0x00, Z2, Z20, K1
+	VPSUBW       Z9, Z21, Z21
+	VPMAXSW      Z6, Z21, Z21
+	VMOVDQA64    Z21, Z21
+	VMOVDQU16    Z8, K1, Z21
+	VPSLLW       $0x0a, Z21, Z22
+	VPSUBW       Z22, Z0, Z22
+	VPSLLVW      Z21, Z20, Z20
+	VPANDD       Z10, Z18, Z18
+	VPXORD       Z18, Z20, Z18
+	VPADDW       Z18, Z22, Z18
+	VPCMPUW      $0x01, Z11, Z1, K1
+	VPMINUW.Z    Z12, Z21, K1, Z1
+	VPSADBW      Z2, Z1, Z20
+	VPERMB       Z20, Z13, Z20
+	VPANDD       Z14, Z20, Z21
+	VPSADBW      Z2, Z21, Z21
+	VPSHUFB      Z15, Z21, Z21
+	VPMULLQ      Z16, Z1, Z22
+	MOVQ         SI, R8
+	MOVQ         SI, R9
+	SHRQ         $0x03, R8
+	ANDL         $0x07, R9
+	VPSADBW      X2, X20, X20
+	VMOVQ        X20, R10
+	ADDQ         R10, SI
+	VPADDW       Z22, Z21, Z20
+	VPBROADCASTW R9, Z21
+	VPADDW       Z21, Z20, Z20
+	VPSRLW       $0x04, Z20, Z21
+	VPERMW       (BX)(R8*1), Z21, Z22
+	VPERMW       2(BX)(R8*1), Z21, Z21
+	VPSHRDVW     Z20, Z21, Z22
+	VPSLLVW      Z1, Z17, Z1
+	VPANDND      Z22, Z1, Z1
+	VPADDW       Z1, Z18, Z1
+	VMOVDQA64    Z19, Z18
+	VMOVDQU16    Z1, K1, Z18
+	VMOVDQU64    Z18, (DX)
+	PREFETCHT0   4096(DX)
+	ADDQ         $+64, DX
+	SUBQ         $0x20, DI
+	JG           loop610
+	MOVQ         SI, end+80(FP)
 	VZEROUPPER
 	RET
 
@@ -3215,8 +2936,11 @@ constants:
 	VMOVDQU64    every2x8000<>+0(SB), Z10
 	VMOVDQU64    every2xfe<>+0(SB), Z11
 	VMOVDQU64    every2xd<>+0(SB), Z12
-	VMOVDQU64    every2xffffffff<>+0(SB), Z13
-	VMOVDQU64    every2x1<>+0(SB), Z14
+	VMOVDQU64    quadwordStarts<>+0(SB), Z13
+	VMOVDQU64    earlierQuadwords<>+0(SB), Z14
+	VMOVDQU64    firstLanes2<>+0(SB), Z15
+	VMOVDQU64    laterLanes2<>+0(SB), Z16
+	VMOVDQU64    every2xffffffff<>+0(SB), Z17
 	JMP          start
 
 // func wideClassifyF16(dst *byte, base *byte, n int, origin int, last int)
@@ -3233,7 +2957,7 @@ start:
 	VPBROADCASTB DX, Z1
 	MOVQ         n+16(FP), DX
 
-loop765:
+loop621:
 	PREFETCHT0 4096(CX)
 	VMOVDQU64  (CX), Z3
 	VPADDW     Z3, Z3, Z3
@@ -3249,7 +2973,7 @@ loop765:
 	ADDQ       $+128, CX
 	ADDQ       $+64, AX
 	SUBQ       $0x40, DX
-	JG         loop765
+	JG         loop621
 	VZEROUPPER
 	RET
 
@@ -3279,7 +3003,7 @@ start:
 	VPBROADCASTB DX, Z3
 	MOVQ         n+16(FP), DX
 
-loop772:
+loop628:
 	PREFETCHT0 4096(CX)
 	VMOVDQU64  (CX), Z5
 	VPADDW     Z5, Z5, Z5
@@ -3303,7 +3027,7 @@ loop772:
 	ADDQ       $+128, CX
 	ADDQ       $+32, AX
 	SUBQ       $0x40, DX
-	JG         loop772
+	JG         loop628
 	VZEROUPPER
 	RET
 
@@ -3520,7 +3244,7 @@ constants:
 	JMP          start
 
 // func wideJoinAloneF32(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
-// Requires: AVX, AVX512CD, AVX512F, BMI2, MMX+, POPCNT
+// Requires: AVX, AVX512BW, AVX512CD, AVX512DQ, AVX512F, AVX512VBMI, AVX512VBMI2, MMX+
 TEXT ·wideJoinAloneF32(SB), NOSPLIT, $0-88
 	JMP constants
 
@@ -3531,131 +3255,59 @@ start:
 	MOVQ   dst+8(FP), CX
 	MOVQ   raw+24(FP), DX
 	MOVQ   pos+32(FP), BX
-	MOVQ   $0x00000003, SI
-	MOVQ   work+0(FP), DI
-	MOVQ   work+0(FP), R8
-	MOVQ   n+48(FP), R9
-	IMUL3Q $0x08, R9, R9
-	ADDQ   DI, R9
+	MOVQ   n+48(FP), SI
 
-first:
-	VPMOVZXBD  (AX), Z1
-	ADDQ       $+16, AX
-	VPSUBD     Z3, Z1, Z12
-	VPSRAD     $0x1f, Z12, Z13
-	VPXORD     Z13, Z12, Z13
-	VPLZCNTD   Z13, Z14
-	VPCMPUD    $0x00, Z2, Z13, K1
-	VPSUBD     Z5, Z14, Z14
-	VPMAXSD    Z6, Z14, Z14
-	VMOVDQA64  Z14, Z14
-	VMOVDQU32  Z4, K1, Z14
-	VPSLLD     $0x17, Z14, Z15
-	VPSUBD     Z15, Z0, Z15
-	VPSLLVD    Z14, Z13, Z13
-	VPANDD     Z7, Z12, Z12
-	VPXORD     Z12, Z13, Z12
-	VPADDD     Z12, Z15, Z12
-	VPCMPUD    $0x01, Z8, Z1, K1
-	VMOVDQA64  Z2, Z1
-	VMOVDQU32  Z12, K1, Z1
-	VMOVDQU64  Z1, (DI)
-	VPMINUD    Z9, Z14, Z1
-	VPSLLVD    Z1, Z11, Z1
-	VPADDD.Z   Z10, Z1, K1, Z1
-	VMOVDQU64  Z1, 64(DI)
-	PREFETCHT0 (CX)
-	ADDQ       $+64, CX
-	ADDQ       $+128, DI
-	CMPQ       DI, R9
-	JAE        second
-	LEAQ       768(R8), R10
-	CMPQ       DI, R10
-	JB         first
-
-second:
-	MOVQ    64(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 64(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    72(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 72(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    80(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 80(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    88(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 88(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    96(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 96(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    104(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 104(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    112(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 112(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	MOVQ    120(R8), R10
-	SHRXQ   SI, BX, R11
-	BZHIQ   SI, BX, R12
-	SHRXQ   R12, (DX)(R11*1), R12
-	PDEPQ   R10, R12, R12
-	MOVQ    R12, 120(R8)
-	POPCNTQ R10, R10
-	ADDQ    R10, BX
-	ADDQ    $+128, R8
-	CMPQ    DI, R9
-	JB      first
-	CMPQ    R8, R9
-	JB      second
-	MOVQ    work+0(FP), AX
-	MOVQ    dst+8(FP), CX
-	MOVQ    n+48(FP), DX
-
-loop856:
-	VMOVDQU64 (AX), Z0
-	VPADDD    64(AX), Z0, Z0
-	VMOVDQU64 Z0, (CX)
-	ADDQ      $+128, AX
-	ADDQ      $+64, CX
-	SUBQ      $0x10, DX
-	JG        loop856
-	MOVQ      BX, end+80(FP)
+loop673:
+	VPMOVZXBD    (AX), Z1
+	ADDQ         $+16, AX
+	VPSUBD       Z3, Z1, Z15
+	VPSRAD       $0x1f, Z15, Z16
+	VPXORD       Z16, Z15, Z16
+	VPLZCNTD     Z16, Z17
+	VPCMPUD      $0x00, Z2, Z16, K1
+	VPSUBD       Z5, Z17, Z17
+	VPMAXSD      Z6, Z17, Z17
+	VMOVDQA64    Z17, Z17
+	VMOVDQU32    Z4, K1, Z17
+	VPSLLD       $0x17, Z17, Z18
+	VPSUBD       Z18, Z0, Z18
+	VPSLLVD      Z17, Z16, Z16
+	VPANDD       Z7, Z15, Z15
+	VPXORD       Z15, Z16, Z15
+	VPADDD       Z15, Z18, Z15
+	VPCMPUD      $0x01, Z8, Z1, K1
+	VPMINUD.Z    Z9, Z17, K1, Z1
+	VPSADBW      Z2, Z1, Z16
+	VPERMB       Z16, Z10, Z16
+	VPANDD       Z11, Z16, Z17
+	VPSADBW      Z2, Z17, Z17
+	VPSHUFB      Z12, Z17, Z17
+	VPMULLQ      Z13, Z1, Z18
+	MOVQ         BX, DI
+	MOVQ         BX, R8
+	SHRQ         $0x03, DI
+	ANDL         $0x07, R8
+	VPSADBW      X2, X16, X16
+	VMOVQ        X16, R9
+	ADDQ         R9, BX
+	VPADDD       Z18, Z17, Z16
+	VPBROADCASTD R8, Z17
+	VPADDD       Z17, Z16, Z16
+	VPSRLD       $0x05, Z16, Z17
+	VPERMD       (DX)(DI*1), Z17, Z18
+	VPERMD       4(DX)(DI*1), Z17, Z17
+	VPSHRDVD     Z16, Z17, Z18
+	VPSLLVD      Z1, Z14, Z1
+	VPANDND      Z18, Z1, Z1
+	VPADDD       Z1, Z15, Z1
+	VMOVDQA64    Z2, Z15
+	VMOVDQU32    Z1, K1, Z15
+	VMOVDQU64    Z15, (CX)
+	PREFETCHT0   4096(CX)
+	ADDQ         $+64, CX
+	SUBQ         $0x10, SI
+	JG           loop673
+	MOVQ         BX, end+80(FP)
 	VZEROUPPER
 	RET
 
@@ -3672,8 +3324,11 @@ constants:
 	VMOVDQU64    every4x80000000<>+0(SB), Z7
 	VMOVDQU64    every4xfe<>+0(SB), Z8
 	VMOVDQU64    every4x1a<>+0(SB), Z9
-	VMOVDQU64    every4xffffffff<>+0(SB), Z10
-	VMOVDQU64    every4x1<>+0(SB), Z11
+	VMOVDQU64    quadwordStarts<>+0(SB), Z10
+	VMOVDQU64    earlierQuadwords<>+0(SB), Z11
+	VMOVDQU64    firstLanes4<>+0(SB), Z12
+	VMOVDQU64    laterLanes4<>+0(SB), Z13
+	VMOVDQU64    every4xffffffff<>+0(SB), Z14
 	JMP          start
 
 // func wideSplitDeltaF32(work *byte, syms *byte, raw *byte, pos int, x *byte, base *byte, n int, pivot int, drop int, floor int, origin int, last int) (end int)
@@ -3908,7 +3563,7 @@ constants:
 	JMP          start
 
 // func wideJoinDeltaF32(work *byte, dst *byte, syms *byte, raw *byte, pos int, base *byte, n int, pivot int, drop int, floor int) (end int)
-// Requires: AVX, AVX512CD, AVX512F, BMI2, MMX+, POPCNT
+// Requires: AVX, AVX512BW, AVX512CD, AVX512DQ, AVX512F, AVX512VBMI, AVX512VBMI2, MMX+
 TEXT ·wideJoinDeltaF32(SB), NOSPLIT, $0-88
 	JMP constants
 
@@ -3919,146 +3574,74 @@ start:
 	MOVQ   dst+8(FP), DX
 	MOVQ   raw+24(FP), BX
 	MOVQ   pos+32(FP), SI
-	MOVQ   $0x00000003, DI
-	MOVQ   work+0(FP), R8
-	MOVQ   work+0(FP), R9
-	MOVQ   n+48(FP), R10
-	IMUL3Q $0x08, R10, R10
-	ADDQ   R8, R10
+	MOVQ   n+48(FP), DI
 
-first:
-	VPMOVZXBD  (AX), Z1
-	ADDQ       $+16, AX
-	VPSUBD     Z3, Z1, Z15
-	PREFETCHT0 4096(CX)
-	VMOVDQU64  (CX), Z16
-	ADDQ       $+64, CX
-	VPANDD     Z4, Z16, Z17
-	VPSRLD     $0x17, Z17, Z18
-	VPMINUD    Z5, Z18, Z18
-	VPSUBD     Z18, Z5, Z19
-	VPADDD     Z6, Z19, Z19
-	VPADDD     Z7, Z17, Z17
-	VPSLLD     $0x17, Z18, Z18
-	VPSUBD     Z18, Z17, Z17
-	VPSRLVD    Z19, Z17, Z17
-	VPSRAD     $0x1f, Z16, Z18
-	VPXORD     Z18, Z17, Z17
-	VPADDD     Z17, Z15, Z15
-	VPSRAD     $0x1f, Z15, Z17
-	VPXORD     Z17, Z15, Z17
-	VPLZCNTD   Z17, Z18
-	VPCMPUD    $0x00, Z2, Z17, K1
-	VPSUBD     Z9, Z18, Z18
-	VPMAXSD    Z6, Z18, Z18
-	VMOVDQA64  Z18, Z18
-	VMOVDQU32  Z8, K1, Z18
-	VPSLLD     $0x17, Z18, Z19
-	VPSUBD     Z19, Z0, Z19
-	VPSLLVD    Z18, Z17, Z17
-	VPANDD     Z10, Z15, Z15
-	VPXORD     Z15, Z17, Z15
-	VPADDD     Z15, Z19, Z15
-	VPCMPUD    $0x01, Z11, Z1, K1
-	VMOVDQA64  Z16, Z1
-	VMOVDQU32  Z15, K1, Z1
-	VMOVDQU64  Z1, (R8)
-	VPMINUD    Z12, Z18, Z1
-	VPSLLVD    Z1, Z14, Z1
-	VPADDD.Z   Z13, Z1, K1, Z1
-	VMOVDQU64  Z1, 64(R8)
-	PREFETCHT0 (DX)
-	ADDQ       $+64, DX
-	ADDQ       $+128, R8
-	CMPQ       R8, R10
-	JAE        second
-	LEAQ       768(R9), R11
-	CMPQ       R8, R11
-	JB         first
-
-second:
-	MOVQ    64(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 64(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    72(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 72(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    80(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 80(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    88(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 88(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    96(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 96(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    104(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 104(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    112(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 112(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	MOVQ    120(R9), R11
-	SHRXQ   DI, SI, R12
-	BZHIQ   DI, SI, R13
-	SHRXQ   R13, (BX)(R12*1), R13
-	PDEPQ   R11, R13, R13
-	MOVQ    R13, 120(R9)
-	POPCNTQ R11, R11
-	ADDQ    R11, SI
-	ADDQ    $+128, R9
-	CMPQ    R8, R10
-	JB      first
-	CMPQ    R9, R10
-	JB      second
-	MOVQ    work+0(FP), AX
-	MOVQ    dst+8(FP), CX
-	MOVQ    n+48(FP), DX
-
-loop944:
-	VMOVDQU64 (AX), Z0
-	VPADDD    64(AX), Z0, Z0
-	VMOVDQU64 Z0, (CX)
-	ADDQ      $+128, AX
-	ADDQ      $+64, CX
-	SUBQ      $0x10, DX
-	JG        loop944
-	MOVQ      SI, end+80(FP)
+loop725:
+	VPMOVZXBD    (AX), Z1
+	ADDQ         $+16, AX
+	VPSUBD       Z3, Z1, Z18
+	PREFETCHT0   4096(CX)
+	VMOVDQU64    (CX), Z19
+	ADDQ         $+64, CX
+	VPANDD       Z4, Z19, Z20
+	VPSRLD       $0x17, Z20, Z21
+	VPMINUD      Z5, Z21, Z21
+	VPSUBD       Z21, Z5, Z22
+	VPADDD       Z6, Z22, Z22
+	VPADDD       Z7, Z20, Z20
+	VPSLLD       $0x17, Z21, Z21
+	VPSUBD       Z21, Z20, Z20
+	VPSRLVD      Z22, Z20, Z20
+	VPSRAD       $0x1f, Z19, Z21
+	VPXORD       Z21, Z20, Z20
+	VPADDD       Z20, Z18, Z18
+	VPSRAD       $0x1f, Z18, Z20
+	VPXORD       Z20, Z18, Z20
+	VPLZCNTD     Z20, Z21
+	VPCMPUD      $0x00, Z2, Z20, K1
+	VPSUBD       Z9, Z21, Z21
+	VPMAXSD      Z6, Z21, Z21
+	VMOVDQA64    Z21, Z21
+	VMOVDQU32    Z8, K1, Z21
+	VPSLLD       $0x17, Z21, Z22
+	VPSUBD       Z22, Z0, Z22
+	VPSLLVD      Z21, Z20, Z20
+	VPANDD       Z10, Z18, Z18
+	VPXORD       Z18, Z20, Z18
+	VPADDD       Z18, Z22, Z18
+	VPCMPUD      $0x01, Z11, Z1, K1
+	VPMINUD.Z    Z12, Z21, K1, Z1
+	VPSADBW      Z2, Z1, Z20
+	VPERMB       Z20, Z13, Z20
+	VPANDD       Z14, Z20, Z21
+	VPSADBW      Z2, Z21, Z21
+	VPSHUFB      Z15, Z21, Z21
+	VPMULLQ      Z16, Z1, Z22
+	MOVQ         SI, R8
+	MOVQ         SI, R9
+	SHRQ         $0x03, R8
+	ANDL         $0x07, R9
+	VPSADBW      X2, X20, X20
+	VMOVQ        X20, R10
+	ADDQ         R10, SI
+	VPADDD       Z22, Z21, Z20
+	VPBROADCASTD R9, Z21
+	VPADDD       Z21, Z20, Z20
+	VPSRLD       $0x05, Z20, Z21
+	VPERMD       (BX)(R8*1), Z21, Z22
+	VPERMD       4(BX)(R8*1), Z21, Z21
+	VPSHRDVD     Z20, Z21, Z22
+	VPSLLVD      Z1, Z17, Z1
+	VPANDND      Z22, Z1, Z1
+	VPADDD       Z1, Z18, Z1
+	VMOVDQA64    Z19, Z18
+	VMOVDQU32    Z1, K1, Z18
+	VMOVDQU64    Z18, (DX)
+	PREFETCHT0   4096(DX)
+	ADDQ         $+64, DX
+	SUBQ         $0x10, DI
+	JG           loop725
+	MOVQ         SI, end+80(FP)
 	VZEROUPPER
 	RET
 
@@ -4079,8 +3662,11 @@ constants:
 	VMOVDQU64    every4x80000000<>+0(SB), Z10
 	VMOVDQU64    every4xfe<>+0(SB), Z11
 	VMOVDQU64    every4x1a<>+0(SB), Z12
-	VMOVDQU64    every4xffffffff<>+0(SB), Z13
-	VMOVDQU64    every4x1<>+0(SB), Z14
+	VMOVDQU64    quadwordStarts<>+0(SB), Z13
+	VMOVDQU64    earlierQuadwords<>+0(SB), Z14
+	VMOVDQU64    firstLanes4<>+0(SB), Z15
+	VMOVDQU64    laterLanes4<>+0(SB), Z16
+	VMOVDQU64    every4xffffffff<>+0(SB), Z17
 	JMP          start
 
 // func wideClassifyF32(dst *byte, base *byte, n int, origin int, last int)
@@ -4097,7 +3683,7 @@ start:
 	VPBROADCASTB DX, Z1
 	MOVQ         n+16(FP), DX
 
-loop952:
+loop736:
 	PREFETCHT0   4096(CX)
 	VMOVDQU64    (CX), Z3
 	VPADDD       Z3, Z3, Z3
@@ -4119,7 +3705,7 @@ loop952:
 	ADDQ         $+256, CX
 	ADDQ         $+64, AX
 	SUBQ         $0x40, DX
-	JG           loop952
+	JG           loop736
 	VZEROUPPER
 	RET
 
@@ -4149,7 +3735,7 @@ start:
 	VPBROADCASTB DX, Z3
 	MOVQ         n+16(FP), DX
 
-loop959:
+loop743:
 	PREFETCHT0   4096(CX)
 	VMOVDQU64    (CX), Z5
 	VPADDD       Z5, Z5, Z5
@@ -4179,7 +3765,7 @@ loop959:
 	ADDQ         $+256, CX
 	ADDQ         $+32, AX
 	SUBQ         $0x40, DX
-	JG           loop959
+	JG           loop743
 	VZEROUPPER
 	RET
 
@@ -4202,7 +3788,7 @@ start:
 	MOVQ         top+32(FP), SI
 	MOVQ         n+48(FP), DI
 
-loop966:
+loop750:
 	MOVQ    (SI), R8
 	MOVQ    (CX), R9
 	MOVQ    (BX), R10
@@ -4290,7 +3876,7 @@ list:
 	ADDQ      $+32, CX
 	ADDQ      $+8, SI
 	SUBQ      $0x40, DI
-	JG        loop966
+	JG        loop750
 	MOVQ      out+0(FP), CX
 	SUBQ      CX, AX
 	SHRQ      $0x02, AX
@@ -4316,7 +3902,7 @@ start:
 	VPBROADCASTD BX, Z0
 	MOVQ         n+32(FP), BX
 
-loop995:
+loop779:
 	PREFETCHT0    4096(CX)
 	VMOVDQU64     (CX), Z1
 	ADDQ          $+64, CX
@@ -4351,7 +3937,7 @@ list:
 	JB        list
 	VPADDD    Z4, Z0, Z0
 	SUBQ      $0x40, BX
-	JG        loop995
+	JG        loop779
 	MOVQ      out+0(FP), CX
 	SUBQ      CX, AX
 	SHRQ      $0x02, AX
@@ -4377,7 +3963,7 @@ start:
 	VPBROADCASTD BX, Z0
 	MOVQ         n+32(FP), BX
 
-loop1005:
+loop789:
 	PREFETCHT0    4096(CX)
 	VMOVDQU64     (CX), Z1
 	ADDQ          $+64, CX
@@ -4432,7 +4018,7 @@ list:
 	JB        list
 	VPADDD    Z4, Z0, Z0
 	SUBQ      $0x40, BX
-	JG        loop1005
+	JG        loop789
 	MOVQ      out+0(FP), CX
 	SUBQ      CX, AX
 	SHRQ      $0x02, AX
@@ -4675,6 +4261,46 @@ DATA every2x8000<>+48(SB)/8, $0x8000800080008000
 DATA every2x8000<>+56(SB)/8, $0x8000800080008000
 GLOBL every2x8000<>(SB), RODATA|NOPTR, $64
 
+DATA quadwordStarts<>+0(SB)/8, $0x3830282018100800
+DATA quadwordStarts<>+8(SB)/8, $0x3830282018100800
+DATA quadwordStarts<>+16(SB)/8, $0x3830282018100800
+DATA quadwordStarts<>+24(SB)/8, $0x3830282018100800
+DATA quadwordStarts<>+32(SB)/8, $0x3830282018100800
+DATA quadwordStarts<>+40(SB)/8, $0x3830282018100800
+DATA quadwordStarts<>+48(SB)/8, $0x3830282018100800
+DATA quadwordStarts<>+56(SB)/8, $0x3830282018100800
+GLOBL quadwordStarts<>(SB), RODATA|NOPTR, $64
+
+DATA earlierQuadwords<>+0(SB)/8, $0x0000000000000000
+DATA earlierQuadwords<>+8(SB)/8, $0x00000000000000ff
+DATA earlierQuadwords<>+16(SB)/8, $0x000000000000ffff
+DATA earlierQuadwords<>+24(SB)/8, $0x0000000000ffffff
+DATA earlierQuadwords<>+32(SB)/8, $0x00000000ffffffff
+DATA earlierQuadwords<>+40(SB)/8, $0x000000ffffffffff
+DATA earlierQuadwords<>+48(SB)/8, $0x0000ffffffffffff
+DATA earlierQuadwords<>+56(SB)/8, $0x00ffffffffffffff
+GLOBL earlierQuadwords<>(SB), RODATA|NOPTR, $64
+
+DATA firstLanes2<>+0(SB)/8, $0x0100010001000100
+DATA firstLanes2<>+8(SB)/8, $0x0908090809080908
+DATA firstLanes2<>+16(SB)/8, $0x0100010001000100
+DATA firstLanes2<>+24(SB)/8, $0x0908090809080908
+DATA firstLanes2<>+32(SB)/8, $0x0100010001000100
+DATA firstLanes2<>+40(SB)/8, $0x0908090809080908
+DATA firstLanes2<>+48(SB)/8, $0x0100010001000100
+DATA firstLanes2<>+56(SB)/8, $0x0908090809080908
+GLOBL firstLanes2<>(SB), RODATA|NOPTR, $64
+
+DATA laterLanes2<>+0(SB)/8, $0x0001000100010000
+DATA laterLanes2<>+8(SB)/8, $0x0001000100010000
+DATA laterLanes2<>+16(SB)/8, $0x0001000100010000
+DATA laterLanes2<>+24(SB)/8, $0x0001000100010000
+DATA laterLanes2<>+32(SB)/8, $0x0001000100010000
+DATA laterLanes2<>+40(SB)/8, $0x0001000100010000
+DATA laterLanes2<>+48(SB)/8, $0x0001000100010000
+DATA laterLanes2<>+56(SB)/8, $0x0001000100010000
+GLOBL laterLanes2<>(SB), RODATA|NOPTR, $64
+
 DATA topBytes2<>+0(SB)/8, $0x0f0d0b0907050301
 DATA topBytes2<>+8(SB)/8, $0x1f1d1b1917151311
 DATA topBytes2<>+16(SB)/8, $0x2f2d2b2927252321
@@ -4884,6 +4510,26 @@ DATA every4x80000000<>+40(SB)/8, $0x8000000080000000
 DATA every4x80000000<>+48(SB)/8, $0x8000000080000000
 DATA every4x80000000<>+56(SB)/8, $0x8000000080000000
 GLOBL every4x80000000<>(SB), RODATA|NOPTR, $64
+
+DATA firstLanes4<>+0(SB)/8, $0x0302010003020100
+DATA firstLanes4<>+8(SB)/8, $0x0b0a09080b0a0908
+DATA firstLanes4<>+16(SB)/8, $0x0302010003020100
+DATA firstLanes4<>+24(SB)/8, $0x0b0a09080b0a0908
+DATA firstLanes4<>+32(SB)/8, $0x0302010003020100
+DATA firstLanes4<>+40(SB)/8, $0x0b0a09080b0a0908
+DATA firstLanes4<>+48(SB)/8, $0x0302010003020100
+DATA firstLanes4<>+56(SB)/8, $0x0b0a09080b0a0908
+GLOBL firstLanes4<>(SB), RODATA|NOPTR, $64
+
+DATA laterLanes4<>+0(SB)/8, $0x0000000100000000
+DATA laterLanes4<>+8(SB)/8, $0x0000000100000000
+DATA laterLanes4<>+16(SB)/8, $0x0000000100000000
+DATA laterLanes4<>+24(SB)/8, $0x0000000100000000
+DATA laterLanes4<>+32(SB)/8, $0x0000000100000000
+DATA laterLanes4<>+40(SB)/8, $0x0000000100000000
+DATA laterLanes4<>+48(SB)/8, $0x0000000100000000
+DATA laterLanes4<>+56(SB)/8, $0x0000000100000000
+GLOBL laterLanes4<>(SB), RODATA|NOPTR, $64
 
 DATA topBytes4<>+0(SB)/8, $0x1f1b17130f0b0703
 DATA topBytes4<>+8(SB)/8, $0x3f3b37332f2b2723

@@ -148,12 +148,35 @@ func (w *wide) normalise(f format, u vec) vec {
 	return w.pick(w.where(u, equalTo, w.all(0)), w.all(nearShift), w.most(w.sub(zeros, w.all(8*f.size-1-f.mant)), w.arg("drop")))
 }
 
-// wideJoin notes the lowest value of each cell, turns the masks into fields, and last adds the two.
+// fields returns the next raw bits from bit pos on, as many in each lane as width says, and moves pos on.
+func (w *wide) fields(raw, pos gpr, width vec) vec {
+	// A field starts after those of the quadwords before its own, and those before it in its own.
+	zero := w.all(0)
+	totals := apply(asm.VPERMB, w.pattern("quadwordStarts", 1, func(i int) int { return i % 8 * 8 }), apply3(asm.VPSADBW, width, zero))
+	earlier := apply3(asm.VPSADBW, w.and(totals, w.pattern("earlierQuadwords", 1, func(i int) int { return (i%8 - i/8) >> 8 })), zero)
+	earlier = shuffle(earlier, w.pattern(fmt.Sprint("firstLanes", w.bytes), 1, func(i int) int { return i&8 + i%w.bytes }))
+	own := apply(asm.VPMULLQ, width, w.pattern(fmt.Sprint("laterLanes", w.bytes), w.bytes, func(i int) int { return min(i%(8/w.bytes), 1) }))
+
+	whole, odd, total, sum := clone(pos), clone(pos), asm.GP64(), asm.XMM()
+	asm.SHRQ(imm(3), whole)
+	asm.ANDL(imm(7), odd.As32())
+	asm.VPSADBW(zero.AsX(), totals.AsX(), sum)
+	asm.VMOVQ(sum, total)
+	asm.ADDQ(total, pos)
+
+	start := w.add(w.add(earlier, own), fill(w.either(asm.VPBROADCASTW, asm.VPBROADCASTD), odd.As32()))
+	lane, from, permute := w.shr(start, 3+w.bytes/2), indexed(raw, whole, 1), w.either(asm.VPERMW, asm.VPERMD)
+	bits := apply(permute, lane, from)
+	w.either(asm.VPSHRDVW, asm.VPSHRDVD)(start, apply(permute, lane, from.Offset(w.bytes)), bits)
+	return w.lowBits(bits, width)
+}
+
+// wideJoin adds each value's raw bits to the lowest value of its cell.
 func (g *generator) wideJoin(f format, delta bool) {
 	g.wideKernel("Join"+f.variant(delta), joinSignature, f.size, func(w *wide) []gpr {
 		bias := w.add(w.arg("floor"), w.all((f.mant+nearOctaves-1)<<f.mant))
-		syms, bases, dst := param("syms"), param("base"), param("dst")
-		cells := func(note mem) {
+		syms, bases, dst, raw, pos := param("syms"), param("base"), param("dst"), param("raw"), param("pos")
+		loop(64/f.size, func() {
 			sym, base := fill(w.either(asm.VPMOVZXBW, asm.VPMOVZXBD), at(syms, 0)), w.all(0)
 			advance(syms, 64/f.size)
 			cell := w.sub(sym, w.all(symOrigin))
@@ -165,31 +188,10 @@ func (g *generator) wideJoin(f format, delta bool) {
 			u := w.xor(cell, w.sign(cell))
 			shift := w.normalise(f, u)
 			x := w.add(w.sub(bias, w.shl(shift, f.mant)), w.xor(w.shlBy(u, shift), w.and(cell, w.all(1<<(8*f.size-1)))))
-			placed := w.where(sym, under, w.all(symSame))
-			asm.VMOVDQU64(w.pick(placed, x, base), note)
-			asm.VMOVDQU64(w.fieldMasks(placed, w.least(shift, w.all(f.mant+nearBits))), note.Offset(64))
-			asm.PREFETCHT0(at(dst, 0))
-			advance(dst, 64)
-		}
-
-		raw, pos, three := param("raw"), param("pos"), clone(operand.U32(3))
-		w.overlap(cells, func(note mem) {
-			for i := 64; i < 128; i += 8 {
-				masks, whole, bits := clone(note.Offset(i)), asm.GP64(), asm.GP64()
-				asm.SHRXQ(three, pos, whole)
-				asm.BZHIQ(three, pos, bits)
-				asm.SHRXQ(bits, indexed(raw, whole, 1), bits)
-				asm.PDEPQ(masks, bits, bits)
-				asm.MOVQ(bits, note.Offset(i))
-				asm.ADDQ(countOf(masks), pos)
-			}
-		})
-
-		// A floor that has wrapped below zero carries out of its lane, so the sum is a vector's job.
-		work, dst := param("work"), param("dst")
-		loop(64/f.size, func() {
-			asm.VMOVDQU64(w.add(loadWide(at(work, 0)), at(work, 64)), at(dst, 0))
-			advance(work, wideNote)
+			placed, width := w.where(sym, under, w.all(symSame)), asm.ZMM()
+			[]func(a, b, k, r op){asm.VPMINUW_Z, asm.VPMINUD_Z}[f.size/4](w.all(f.mant+nearBits), shift, placed, width)
+			asm.VMOVDQU64(w.pick(placed, w.add(x, w.fields(raw, pos, width)), base), at(dst, 0))
+			prefetch(at(dst, 0))
 			advance(dst, 64)
 		})
 		return []gpr{pos}
