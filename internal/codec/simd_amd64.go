@@ -15,7 +15,7 @@ var bestKernels = func() simd {
 	switch x := &cpu.X86; {
 	case !x.HasAVX2 || !x.HasBMI1 || !x.HasBMI2 || !x.HasPOPCNT || !x.HasF16C:
 		return portable
-	case !x.HasAVX512F || !x.HasAVX512BW || !x.HasAVX512CD || !x.HasAVX512VL || !x.HasAVX512VBMI || !x.HasAVX512VBMI2:
+	case !x.HasAVX512F || !x.HasAVX512BW || !x.HasAVX512CD || !x.HasAVX512DQ || !x.HasAVX512VL || !x.HasAVX512VBMI || !x.HasAVX512VBMI2:
 		return avx2
 	}
 	return avx512

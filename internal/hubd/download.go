@@ -104,23 +104,26 @@ func (c *call) decode(view *repo.View, f repo.File, offset, end int64, emit func
 		return err
 	}
 	// A failure travels in order, so that all before it is sent whichever core met it first.
-	failures := make([]error, len(chunks))
-	return work.Ordered(ctx, len(chunks), func(_ *struct{}, i int, buf []byte) ([]byte, error) {
-		failures[i] = c.pool.With(func(s *source.Scratch) error {
-			chunk, err := view.Read(s, chunks[i].ID, buf[:0])
-			if buf = chunk.Data; err == nil && len(buf) != chunks[i].Size {
+	type block struct {
+		data []byte
+		err  error
+	}
+	return work.Ordered(ctx, len(chunks), func(_ *struct{}, i int, b block) (block, error) {
+		b.err = c.pool.With(func(s *source.Scratch) error {
+			chunk, err := view.Read(s, chunks[i].ID, b.data[:0])
+			if b.data = chunk.Data; err == nil && len(b.data) != chunks[i].Size {
 				return errors.New("its tree gives a chunk the wrong size")
 			}
 			return err
 		})
-		return buf, nil
-	}, func(i int, data []byte) error {
-		if failures[i] != nil {
-			return failures[i]
+		return b, nil
+	}, func(_ int, b block) error {
+		if b.err != nil {
+			return b.err
 		}
 		start := at
-		at += int64(len(data))
-		return emit(data[max(offset, start)-start : min(end, at)-start])
+		at += int64(len(b.data))
+		return emit(b.data[max(offset, start)-start : min(end, at)-start])
 	})
 }
 

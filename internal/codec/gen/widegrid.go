@@ -8,9 +8,9 @@ import (
 	"github.com/mmcloughlin/avo/operand"
 )
 
-// The grid for every float type, 64 bytes at a time. The vector units find the
-// cells, and note a mask of each value's raw bits. The integer units then move
-// the bits, 64 at a time, by PEXT and PDEP.
+// The grid for every float type, 64 bytes at a time. To split, the vector units
+// find the cells and note a mask of each value's raw bits, which the integer
+// units then pack by PEXT. Joining needs only the vector units.
 
 // A note is two vectors: values, and the masks of their raw bits.
 const wideNote = 128
