@@ -85,11 +85,12 @@ func (b *bucket) scan(from []byte, step int, yield func(key, value []byte) bool)
 
 type item struct{ key, value []byte }
 
+func (x item) compare(y item) int { return bytes.Compare(x.key, y.key) }
+
 // put seals and inserts items, in key order. In any other, bbolt takes quadratic time.
 func (b *bucket) put(items []item) error {
-	slices.SortFunc(items, func(x, y item) int { return bytes.Compare(x.key, y.key) })
-	b.check(items, false)
-	if len(items) > 1000 {
+	slices.SortFunc(items, item.compare)
+	if pages := b.check(items, false); len(items) > 100*(pages+1) {
 		b.writer.FillPercent = 0.9 // so many mostly make pages of their own, which would stay half empty
 	}
 	for _, it := range items {
@@ -114,8 +115,8 @@ func (b *bucket) delete(keys [][]byte) error {
 // refused explains the error of a change in memory, which only a damaged entry causes.
 func refused(err error) error { return fmt.Errorf("%w: %w", ErrDamaged, err) }
 
-// check checks the root and the pages on the way to the sorted items, or all pages.
-func (b *bucket) check(items []item, all bool) {
+// check checks the root and the pages on the way to the sorted items, or all pages. It returns their number.
+func (b *bucket) check(items []item, all bool) int {
 	seen := map[uint64]bool{}
 	var visit func(p page, items []item)
 	visit = func(p page, items []item) {
@@ -140,4 +141,5 @@ func (b *bucket) check(items []item, all bool) {
 	if b.root != nil {
 		visit(b.root, items)
 	}
+	return len(seen)
 }

@@ -62,69 +62,6 @@ func objectKey(k pack.Key) []byte {
 	return append(append(make([]byte, 0, keySize+len(pack.Name{})+4), byte(k.Kind)), k.ID[:]...)
 }
 
-// Add records packs, in one transaction. Those already known are skipped.
-func (x *Index) Add(packs []Contents) error { return x.Advance(packs, 0, 0) }
-
-// Complete returns the state of the store that the index was last known to match, as given to Advance.
-func (x *Index) Complete() (state uint64, err error) {
-	err = x.view(func(t *tx) error {
-		state = t.packs.sequence
-		return nil
-	})
-	return state, err
-}
-
-// Advance is [Index.Add] for the packs that took the store from one state to another.
-// If the index matched the first, it now matches the second.
-func (x *Index) Advance(packs []Contents, from, to uint64) error {
-	return x.update(func(t *tx) error {
-		if t.packs.sequence == from && to != 0 {
-			if err := t.packs.writer.SetSequence(to); err != nil {
-				return err
-			}
-		}
-		var names, copies, files []item
-		var sketches []Copy
-		for _, p := range packs {
-			if known, err := t.pack(p.Name[:]); err != nil {
-				return err
-			} else if known.Size > 0 && (!known.Unsketched || p.Unsketched) {
-				continue
-			}
-			info := PackInfo{Size: p.Size, Unsketched: p.Unsketched}
-			for _, c := range p.Copies {
-				if c.Kind == pack.Chunk {
-					info.ChunksEnd = max(info.ChunksEnd, c.Offset+int64(c.Stored))
-				}
-				key := binary.BigEndian.AppendUint32(append(objectKey(c.Key), p.Name[:]...), uint32(c.Offset))
-				copies = append(copies, item{key, varbuf.AppendString(c.AppendFields(make([]byte, 0, 64+len(c.Data))), c.Data)})
-				if c.Kind == pack.Sketch {
-					sketches = append(sketches, c)
-				} else if sum := fileSum(c); sum != nil {
-					files = append(files, item{sum, c.ID[:]})
-				}
-			}
-			names = append(names, item{p.Name[:], info.encode()})
-		}
-		for b, items := range map[*bucket][]item{&t.packs: names, &t.copies: copies, &t.files: files} {
-			if err := b.put(items); err != nil {
-				return err
-			}
-		}
-		return t.fileSketches(sketches)
-	})
-}
-
-// fileSum returns the SHA-256 of the file whose top node c is, or nil.
-func fileSum(c Copy) []byte {
-	if c.Kind == pack.Node && len(c.Data) > 0 && merkle.Kind(c.Data[0]) == merkle.KindFile {
-		if n, err := merkle.DecodeNode(c.Data); err == nil && len(n.Head) > 0 {
-			return n.Head
-		}
-	}
-	return nil
-}
-
 // Drop forgets packs. Their entries stay in the file, unseen, until a Reset.
 func (x *Index) Drop(names []pack.Name) error {
 	keys := make([][]byte, len(names))

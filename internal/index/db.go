@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"sync"
@@ -145,7 +146,7 @@ func (x *Index) startLease() error {
 		return err
 	}
 	// A reader never maps the file again, so the buckets outlive the transaction.
-	err = transact(db.View, file, func(inner *bolt.Tx, m mapping) (err error) {
+	err = transact(db.View, file.Size(), func(inner *bolt.Tx, m mapping) (err error) {
 		x.leased, err = begin(inner, m)
 		return err
 	})
@@ -183,6 +184,8 @@ func (x *Index) update(fn func(*tx) error) error {
 	return failed(x.write(fn))
 }
 
+// write runs fn in a transaction, and in another for as long as it sets unfinished.
+// It holds the one file throughout, so that no Reset can come between them.
 func (x *Index) write(fn func(*tx) error) error {
 	if err := os.MkdirAll(filepath.Dir(x.path), 0o700); err != nil {
 		return err
@@ -195,13 +198,17 @@ func (x *Index) write(fn func(*tx) error) error {
 		return err
 	}
 	db.AllocSize = int(min(64<<10+file.Size()/16, 16<<20)) // a small store gets a small file
-	err = transact(db.Update, file, func(inner *bolt.Tx, m mapping) error {
-		t, err := begin(inner, m)
-		if err != nil {
+	for size, more := file.Size(), true; more && err == nil; size = math.MaxInt64 { // bbolt grows the file to fit
+		err = transact(db.Update, size, func(inner *bolt.Tx, m mapping) error {
+			t, err := begin(inner, m)
+			if err != nil {
+				return err
+			}
+			err = fn(t)
+			more = t.unfinished
 			return err
-		}
-		return fn(t)
-	})
+		})
+	}
 	return errors.Join(err, guard(db.Close))
 }
 
@@ -215,16 +222,16 @@ func (x *Index) checkFreelist() error {
 		return err
 	}
 	defer db.Close()
-	return transact(db.View, file, func(inner *bolt.Tx, m mapping) error {
+	return transact(db.View, file.Size(), func(inner *bolt.Tx, m mapping) error {
 		m.checkFreelist(inner.ID())
 		return nil
 	})
 }
 
 // transact runs fn in a transaction of the given kind, [bolt.DB.View] or [bolt.DB.Update].
-func transact(kind func(func(*bolt.Tx) error) error, file fs.FileInfo, fn func(*bolt.Tx, mapping) error) error {
+func transact(kind func(func(*bolt.Tx) error) error, fileSize int64, fn func(*bolt.Tx, mapping) error) error {
 	return guard(func() error {
-		return kind(func(inner *bolt.Tx) error { return fn(inner, mappingOf(inner, file.Size())) })
+		return kind(func(inner *bolt.Tx) error { return fn(inner, mappingOf(inner, fileSize)) })
 	})
 }
 

@@ -2,8 +2,11 @@ package index
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"sync"
 	"testing"
 
@@ -43,6 +46,36 @@ func TestCopies(t *testing.T) {
 	}
 	if got, err := x.Remembered([]pack.Name{{2}, {3}}); err != nil || !reflect.DeepEqual(got, []Contents{contents(3)}) {
 		t.Errorf("remembered %+v, %v", got, err)
+	}
+}
+
+func TestLargeAddsLeaveFewFreePages(t *testing.T) {
+	x := filled(t)
+	packs := make([]Contents, 2)
+	for n := range packs {
+		p := Contents{Name: pack.Name{9, byte(n)}, Size: 1 << 30}
+		for i := range 3*copiesPerStep + n {
+			data := fmt.Appendf(nil, "%d %*d", n, os.Getpagesize()/3, i)
+			p.Copies = append(p.Copies, Copy{Pack: p.Name, Entry: pack.Entry{Key: pack.Key{Kind: pack.Node, ID: merkle.Sum(data)}}, Data: data})
+		}
+		packs[n] = p
+		if err := x.Add([]Contents{p}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, c := range slices.Concat(packs[0].Copies, packs[1].Copies) {
+		if got, err := x.Copies(c.Key); err != nil || !reflect.DeepEqual(got, []Copy{c}) {
+			t.Fatalf("node %s has %d copies: %v", c.ID, len(got), err)
+		}
+	}
+	x.Close()
+	db, _, err := x.open(false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	if free := db.Stats().FreePageN; free > copiesPerStep {
+		t.Errorf("%d pages are free", free)
 	}
 }
 

@@ -16,6 +16,8 @@ type tx struct {
 	files    bucket // SHA-256 of a file → its node
 	families bucket // family, serial → tensor ID, sketch
 	bands    bucket // a sketch's key, family → nothing
+
+	unfinished bool // set by a writer that wants another transaction
 }
 
 // A change to any bucket's layout renames them all, which makes older indexes look damaged.
