@@ -24,12 +24,12 @@ func (c *Catalog) CacheIn(dir string, behind int) {
 	c.cacheDir, c.cacheLag = dir, behind
 }
 
-// recall returns the model as it was last read, or an empty one.
-func (c *Catalog) recall(ctx context.Context, name string) (*Model, error) {
+// recall returns the model as it was last read, or an empty one, and whether others have it too.
+func (c *Catalog) recall(ctx context.Context, name string) (_ *Model, shared bool, _ error) {
 	c.mu.Lock()
 	m, dir := c.seen[name], c.cacheDir
 	c.mu.Unlock()
-	if m == nil && dir != "" {
+	if shared = m != nil; !shared && dir != "" {
 		data, _ := os.ReadFile(filepath.Join(dir, escape(name))) // only speed is at stake
 		m = decodeSnapshot(name, data)
 	}
@@ -37,12 +37,12 @@ func (c *Catalog) recall(ctx context.Context, name string) (*Model, error) {
 		// The store may have been put back from a backup, with a shorter log or another one.
 		last, err := backend.ReadSealed[Entry](ctx, c.backend, entryPath(name, m.Entries))
 		if err == nil && last.Time.Equal(m.Changed) {
-			return m, nil
+			return m, shared, nil
 		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
+			return nil, false, err
 		}
 	}
-	return emptyModel(name), nil
+	return emptyModel(name), false, nil
 }
 
 // remember takes a model that nobody else has seen yet.
@@ -89,8 +89,9 @@ func decodeSnapshot(name string, data []byte) *Model {
 	number, count := func() int { return int(r.Uint(math.MaxInt32)) }, func() int { return int(r.Uint(uint64(end))) }
 	id, text := func() merkle.ID { return merkle.ID(r.Fixed(len(merkle.ID{}))) }, func() string { return string(r.String(end)) }
 	moment := func() time.Time { return time.Unix(0, int64(binary.LittleEndian.Uint64(r.Fixed(8)))).UTC() }
-	m := &Model{Name: name, Entries: number(), Numbered: number(), Versions: make([]Version, count())}
-	tags, fenced := count(), count()
+	m := &Model{Name: name, Entries: number(), Numbered: number()}
+	versions, tags, fenced := count(), count(), count()
+	m.Versions = make([]Version, versions, versions+versions/8) // with room for the rest of the log
 	m.Tags, m.Changed, m.cached = make(map[string]merkle.ID, tags), moment(), m.Entries
 	for i := range m.Versions {
 		m.Versions[i] = Version{Root: id(), Record: text(), Number: number(), Added: moment()}

@@ -120,6 +120,15 @@ func FuzzLog(f *testing.F) {
 		if err != nil {
 			return
 		}
+		stepwise := emptyModel("m")
+		for _, e := range entries {
+			if err := stepwise.replay([]Entry{e}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if describe(stepwise) != describe(m) {
+			t.Fatalf("one entry at a time gives %s, and all at once %s", describe(stepwise), describe(m))
+		}
 		if _, ok := m.Tags[Latest]; ok != (len(m.Versions) > 0) {
 			t.Fatalf("latest is wrong in %s", describe(m))
 		}

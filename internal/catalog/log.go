@@ -91,24 +91,29 @@ func (c *Catalog) Model(ctx context.Context, name string) (*Model, error) {
 	if err := CheckName(name); err != nil {
 		return nil, err
 	}
-	known, err := c.recall(ctx, name)
+	m, shared, err := c.recall(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	entries, err := c.entriesAfter(ctx, known)
+	entries, err := c.entriesAfter(ctx, m)
 	// A repair has been at work, and what is known may rest on entries that it replaced.
-	if err == nil && known.Entries > 0 && slices.ContainsFunc(entries, func(e Entry) bool { return e.Op == OpLost }) {
-		known = emptyModel(name)
-		entries, err = c.entriesAfter(ctx, known)
+	if err == nil && m.Entries > 0 && slices.ContainsFunc(entries, func(e Entry) bool { return e.Op == OpLost }) {
+		m = emptyModel(name)
+		entries, err = c.entriesAfter(ctx, m)
 	}
-	if err != nil || len(entries)+known.Entries == 0 {
-		return known, err
+	if err != nil || len(entries)+m.Entries == 0 {
+		return m, err
 	}
-	m, err := known.after(entries)
-	if err == nil {
-		c.remember(m)
+	if shared {
+		m, err = m.after(entries)
+	} else {
+		err = m.replay(entries)
 	}
-	return m, err
+	if err != nil {
+		return nil, err
+	}
+	c.remember(m)
+	return m, nil
 }
 
 // entriesAfter returns the entries that m has not seen.

@@ -60,35 +60,60 @@ type Model struct {
 // after returns the model that more entries make of m.
 func (m *Model) after(entries []Entry) (*Model, error) {
 	next := *m
-	if len(entries) == 0 {
-		return &next, nil
+	if len(entries) > 0 {
+		next.Versions = append(make([]Version, 0, len(m.Versions)+len(entries)), m.Versions...)
+		next.Tags, next.Fenced = maps.Clone(m.Tags), slices.Clip(m.Fenced)
 	}
-	next.Versions, next.Tags, next.Fenced = slices.Clone(m.Versions), maps.Clone(m.Tags), slices.Clip(m.Fenced)
-	r := replay{&next, make(map[merkle.ID]int, len(m.Versions))}
+	if err := next.replay(entries); err != nil {
+		return nil, err
+	}
+	return &next, nil
+}
+
+// replay applies entries to m itself.
+func (m *Model) replay(entries []Entry) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	r := replay{m, make(map[merkle.ID]int, len(entries))}
+	for _, e := range entries {
+		r.numbers[e.Root] = 0
+		for _, root := range e.Roots {
+			r.numbers[root] = 0
+		}
+	}
 	for _, v := range m.Versions {
-		r.numbers[v.Root] = v.Number
+		if r.lacks(v.Root) {
+			r.numbers[v.Root] = v.Number
+		}
 	}
 	for _, e := range entries {
 		if err := r.apply(e); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return &next, nil
+	return nil
 }
 
 // A replay applies entries to a model, without searching its versions for each.
 type replay struct {
 	*Model
-	numbers map[merkle.ID]int // of the versions that it has
+	numbers map[merkle.ID]int // of the versions that the entries mention, or 0 while the model lacks one
+}
+
+func (m replay) lacks(root merkle.ID) bool {
+	number, mentioned := m.numbers[root]
+	return mentioned && number == 0
 }
 
 // retire takes versions off the list, and leaves their tags.
 func (m replay) retire(roots ...merkle.ID) {
+	listed := false
 	for _, root := range roots {
-		delete(m.numbers, root)
+		listed, m.numbers[root] = listed || m.numbers[root] > 0, 0
 	}
-	if len(m.numbers) < len(m.Versions) {
-		m.Versions = slices.DeleteFunc(m.Versions, func(v Version) bool { return m.numbers[v.Root] == 0 })
+	if listed {
+		m.Versions = slices.DeleteFunc(m.Versions, func(v Version) bool { return m.lacks(v.Root) })
 	}
 }
 
@@ -108,7 +133,7 @@ func (m replay) apply(e Entry) error {
 		}
 	case OpRemove:
 		m.retire(e.Roots...)
-		maps.DeleteFunc(m.Tags, func(_ string, root merkle.ID) bool { return m.numbers[root] == 0 })
+		maps.DeleteFunc(m.Tags, func(_ string, root merkle.ID) bool { return m.lacks(root) })
 		for _, tag := range e.Tags {
 			delete(m.Tags, tag)
 		}
