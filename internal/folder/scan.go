@@ -274,7 +274,7 @@ func (f *fileScan) hashPiece(p *Piece) {
 		return
 	}
 	own := merkle.NewHash()
-	tandem.Write(f.hash, own, p.Data, p.Data)
+	tandem.Advance(&tandem.Lane{Hash: f.hash, Rest: p.Data}, &tandem.Lane{Hash: own, Rest: p.Data})
 	own.Sum(p.ID[:0])
 }
 

@@ -3,7 +3,7 @@ package source
 import (
 	"context"
 	"errors"
-	"hash"
+	"slices"
 	"sync/atomic"
 
 	"mstore/internal/fault"
@@ -12,17 +12,27 @@ import (
 	"mstore/merkle"
 )
 
+// heldBytes is about how much a goroutine of ReadAll keeps back to hash in tandem.
+const heldBytes = 8 << 20
+
 // ReadAll reads chunks from src on every core, in roughly their order. It gives
 // use each one, checked against its ID, or else the reason that it cannot be
 // read. use must not keep data. ReadAll stops at the first error from use.
 func ReadAll(ctx context.Context, src Source, chunks []merkle.Chunk, use func(id merkle.ID, data []byte, err error) error) error {
+	largest := 1
+	for _, c := range chunks {
+		largest = max(largest, c.Size)
+	}
 	var taken atomic.Int64
 	return work.Each(ctx, work.Workers(), func(s *Scratch, _ int) (err error) {
-		c := checker{src: src, scratch: s, use: use, free: &lane{hash: merkle.NewHash()}, held: &lane{hash: merkle.NewHash()}}
+		c := checker{src: src, scratch: s, use: use}
+		for range min(tandem.Width(), max(2, heldBytes/largest)) {
+			c.free = append(c.free, &held{Lane: tandem.Lane{Hash: merkle.NewHash()}})
+		}
 		for err == nil {
 			i := int(taken.Add(1)) - 1
 			if i >= len(chunks) {
-				return c.finish(c.held)
+				return c.drain()
 			}
 			if err = context.Cause(ctx); err == nil {
 				err = c.read(chunks[i].ID)
@@ -33,59 +43,76 @@ func ReadAll(ctx context.Context, src Source, chunks []merkle.Chunk, use func(id
 	})
 }
 
-// A checker is one goroutine of ReadAll. It holds on to a chunk until it has read
-// another, so as to hash the two in tandem.
+// A checker is one goroutine of ReadAll. It holds on to chunks until it has
+// enough to hash them in tandem.
 type checker struct {
 	src        Source
 	scratch    *Scratch
 	use        func(merkle.ID, []byte, error) error
-	free, held *lane
+	free, busy []*held
 }
 
-// A lane is room for a chunk while it is being hashed.
-type lane struct {
-	busy           bool
-	id             merkle.ID
-	data, unhashed []byte
-	hash           hash.Hash
+// A held is room for a chunk while it is being hashed.
+type held struct {
+	tandem.Lane
+	id   merkle.ID
+	data []byte
 }
 
-// read takes up a chunk. Of that and the held one, it finishes whichever has less left to hash.
+// read takes up a chunk, and leaves room for another.
 func (c *checker) read(id merkle.ID) error {
-	chunk, err := c.src.ReadUnchecked(c.scratch, id, c.free.data)
-	if c.free.data = chunk.Data; errors.Is(err, fault.ErrCorrupt) {
-		return c.readAgain(id, c.free)
+	h := c.free[len(c.free)-1]
+	chunk, err := c.src.ReadUnchecked(c.scratch, id, h.data)
+	if h.id, h.data, h.Rest = id, chunk.Data, chunk.Data; errors.Is(err, fault.ErrCorrupt) {
+		return c.readAgain(h)
 	} else if err != nil {
 		return c.use(id, nil, err)
 	}
-	c.free.busy, c.free.id, c.free.unhashed = true, id, chunk.Data
-	c.free.hash.Reset()
-	if len(c.free.unhashed) >= len(c.held.unhashed) {
-		c.free, c.held = c.held, c.free
-	}
-	short, long := c.free, c.held
-	n := len(short.unhashed)
-	tandem.Write(short.hash, long.hash, short.unhashed, long.unhashed[:n])
-	short.unhashed, long.unhashed = nil, long.unhashed[n:]
-	return c.finish(short)
-}
-
-// finish hands on the lane's chunk, if it has one.
-func (c *checker) finish(l *lane) error {
-	if !l.busy {
+	h.Hash.Reset()
+	if c.free, c.busy = c.free[:len(c.free)-1], append(c.busy, h); len(c.free) > 0 {
 		return nil
 	}
-	l.hash.Write(l.unhashed)
-	l.busy, l.unhashed = false, nil
-	if merkle.ID(l.hash.Sum(nil)) != l.id {
-		return c.readAgain(l.id, l)
+	return c.advance()
+}
+
+func (c *checker) drain() (err error) {
+	for len(c.busy) > 0 && err == nil {
+		err = c.advance()
 	}
-	return c.use(l.id, l.data, nil)
+	return err
+}
+
+// advance hands on the chunks that have the least left to hash.
+func (c *checker) advance() error {
+	lanes := make([]*tandem.Lane, len(c.busy))
+	for i, h := range c.busy {
+		lanes[i] = &h.Lane
+	}
+	tandem.Advance(lanes...)
+	hashed := func(h *held) bool { return len(h.Rest) == 0 }
+	for _, h := range c.busy {
+		if !hashed(h) {
+			continue
+		}
+		if err := c.finish(h); err != nil {
+			return err
+		}
+		c.free = append(c.free, h)
+	}
+	c.busy = slices.DeleteFunc(c.busy, hashed)
+	return nil
+}
+
+func (c *checker) finish(h *held) error {
+	if merkle.ID(h.Hash.Sum(nil)) != h.id {
+		return c.readAgain(h)
+	}
+	return c.use(h.id, h.data, nil)
 }
 
 // readAgain takes the careful way, which passes over damaged copies or says what is wrong.
-func (c *checker) readAgain(id merkle.ID, l *lane) error {
-	chunk, err := c.src.Read(c.scratch, id, l.data)
-	l.data = chunk.Data
-	return c.use(id, l.data, err)
+func (c *checker) readAgain(h *held) error {
+	chunk, err := c.src.Read(c.scratch, h.id, h.data)
+	h.data = chunk.Data
+	return c.use(h.id, h.data, err)
 }

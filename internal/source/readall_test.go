@@ -42,7 +42,7 @@ func newShelf(n int, spoil func([]byte) error) (s *shelf, list []merkle.Chunk) {
 }
 
 func TestReadAllGivesEveryChunkOnceAndRight(t *testing.T) {
-	for _, n := range []int{0, 1, 2, 3, 200} {
+	for _, n := range []int{0, 1, 2, 3, 9, 200} {
 		var spoilt atomic.Int64
 		src, list := newShelf(n, func(data []byte) error {
 			if data[0]%4 > 1 {

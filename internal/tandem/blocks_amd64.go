@@ -3,78 +3,49 @@
 package tandem
 
 import (
-	"encoding"
-	"encoding/binary"
-	"hash"
-
 	"github.com/klauspost/cpuid/v2"
+	"golang.org/x/sys/cpu"
 )
 
-var hasKernel = cpuid.CPU.Supports(cpuid.SHA, cpuid.AVX)
-
-const (
-	blockLen = 64
-	minLen   = 64 * blockLen // any less does not pay for moving the states
-)
-
-// writeBlocks writes as much as the kernel takes, and returns the rest.
-func writeBlocks(a, b hash.Hash, p, q []byte) (restOfP, restOfQ []byte) {
-	if !hasKernel || min(len(p), len(q)) < minLen {
-		return p, q
+func vectorKernels() (usable []kernel) {
+	if cpuid.CPU.Supports(cpuid.SHA, cpuid.AVX) {
+		usable = append(usable, kernel{2, runPair})
 	}
-	x, p := borrow(a, p)
-	y, q := borrow(b, q)
-	n := min(len(p), len(q)) / blockLen
-	blocks(&x.words, &y.words, &p[0], &q[0], n)
-	x.giveBack(a, n)
-	y.giveBack(b, n)
-	return p[n*blockLen:], q[n*blockLen:]
-}
-
-// A state is a hash between two blocks. Hashes marshal as four bytes of magic,
-// eight words, the unfinished block and their length, and promise to for good.
-type state struct {
-	marshalled []byte
-	words      [8]uint32
-}
-
-const wordsAt, lengthAt = 4, 4 + 32 + blockLen
-
-// kernelOrder gives the words as the SHA instructions want them: F, E, B, A, then H, G, D, C.
-var kernelOrder = [8]int{5, 4, 1, 0, 7, 6, 3, 2}
-
-// borrow completes h's block from p, and returns its state and the rest of p.
-func borrow(h hash.Hash, p []byte) (s state, rest []byte) {
-	s.marshalled = marshal(h)
-	if short := -s.length() % blockLen; short > 0 {
-		h.Write(p[:short])
-		s.marshalled, p = marshal(h), p[short:]
+	if x := &cpu.X86; x.HasAVX512F && x.HasAVX512BW && x.HasAVX512VL {
+		usable = append(usable, kernel{8, runOctet})
 	}
-	for i, word := range kernelOrder {
-		s.words[i] = binary.BigEndian.Uint32(s.marshalled[wordsAt+4*word:])
+	return usable
+}
+
+// pairOrder gives the words as the SHA instructions want them: F, E, B, A, then H, G, D, C.
+var pairOrder = [8]int{5, 4, 1, 0, 7, 6, 3, 2}
+
+func runPair(states []state, n int) {
+	var x, y [8]uint32
+	a, b := &states[0], &states[1]
+	for i, word := range pairOrder {
+		x[i], y[i] = a.words[word], b.words[word]
 	}
-	return s, p
-}
-
-func (s *state) length() uint64 { return binary.BigEndian.Uint64(s.marshalled[lengthAt:]) }
-
-// giveBack sets h to the state, which has taken n more blocks.
-func (s *state) giveBack(h hash.Hash, n int) {
-	for i, word := range kernelOrder {
-		binary.BigEndian.PutUint32(s.marshalled[wordsAt+4*word:], s.words[i])
+	pairBlocks(&x, &y, &a.data[0], &b.data[0], n)
+	for i, word := range pairOrder {
+		a.words[word], b.words[word] = x[i], y[i]
 	}
-	binary.BigEndian.PutUint64(s.marshalled[lengthAt:], s.length()+uint64(n)*blockLen)
-	must(h.(encoding.BinaryUnmarshaler).UnmarshalBinary(s.marshalled))
 }
 
-func marshal(h hash.Hash) []byte {
-	b, err := h.(encoding.BinaryMarshaler).MarshalBinary()
-	must(err)
-	return b
-}
-
-func must(err error) {
-	if err != nil {
-		panic("tandem: not a SHA-256 hash: " + err.Error())
+func runOctet(states []state, n int) {
+	var byWord [8][8]uint32
+	var data [8]*byte
+	for lane := range data {
+		s := &states[lane%len(states)] // a spare lane repeats another's work
+		data[lane] = &s.data[0]
+		for i, word := range s.words {
+			byWord[i][lane] = word
+		}
+	}
+	octetBlocks(&byWord, &data, n)
+	for lane := range states {
+		for i := range byWord {
+			states[lane].words[i] = byWord[i][lane]
+		}
 	}
 }

@@ -2,6 +2,4 @@
 
 package tandem
 
-import "hash"
-
-func writeBlocks(_, _ hash.Hash, p, q []byte) (restOfP, restOfQ []byte) { return p, q }
+func vectorKernels() []kernel { return nil }

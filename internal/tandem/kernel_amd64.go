@@ -5,4 +5,7 @@
 package tandem
 
 //go:noescape
-func blocks(a *[8]uint32, b *[8]uint32, p *byte, q *byte, n int)
+func pairBlocks(a *[8]uint32, b *[8]uint32, p *byte, q *byte, n int)
+
+//go:noescape
+func octetBlocks(state *[8][8]uint32, data *[8]*byte, n int)

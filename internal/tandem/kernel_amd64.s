@@ -76,9 +76,9 @@ DATA byteSwap<>+8(SB)/4, $0x08090a0b
 DATA byteSwap<>+12(SB)/4, $0x0c0d0e0f
 GLOBL byteSwap<>(SB), RODATA|NOPTR, $16
 
-// func blocks(a *[8]uint32, b *[8]uint32, p *byte, q *byte, n int)
+// func pairBlocks(a *[8]uint32, b *[8]uint32, p *byte, q *byte, n int)
 // Requires: AVX, MMX+, SHA
-TEXT ·blocks(SB), NOSPLIT, $0-40
+TEXT ·pairBlocks(SB), NOSPLIT, $0-40
 	MOVQ    a+0(FP), AX
 	MOVQ    p+16(FP), CX
 	VMOVDQU (AX), X1
@@ -344,4 +344,1884 @@ block:
 	ADDQ        $0x40, BX
 	DECQ        SI
 	JNZ         block
+	RET
+
+// func octetBlocks(state *[8][8]uint32, data *[8]*byte, n int)
+// Requires: AVX, AVX2, AVX512F, AVX512VL, MMX+
+TEXT ·octetBlocks(SB), NOSPLIT, $0-24
+	MOVQ            state+0(FP), AX
+	MOVQ            data+8(FP), CX
+	MOVQ            n+16(FP), DX
+	MOVQ            (CX), BX
+	VMOVDQU32       (AX), Y1
+	MOVQ            8(CX), SI
+	VMOVDQU32       32(AX), Y2
+	MOVQ            16(CX), DI
+	VMOVDQU32       64(AX), Y3
+	MOVQ            24(CX), R8
+	VMOVDQU32       96(AX), Y4
+	MOVQ            32(CX), R9
+	VMOVDQU32       128(AX), Y5
+	MOVQ            40(CX), R10
+	VMOVDQU32       160(AX), Y6
+	MOVQ            48(CX), R11
+	VMOVDQU32       192(AX), Y7
+	MOVQ            56(CX), R12
+	VMOVDQU32       224(AX), Y8
+	XORQ            CX, CX
+	VBROADCASTI32X4 byteSwap<>+0(SB), Y0
+
+block:
+	VBROADCASTI32X4 (BX)(CX*1), Y9
+	VINSERTI32X4    $0x01, (R9)(CX*1), Y9, Y9
+	VPSHUFB         Y0, Y9, Y9
+	VBROADCASTI32X4 (SI)(CX*1), Y10
+	VINSERTI32X4    $0x01, (R10)(CX*1), Y10, Y10
+	VPSHUFB         Y0, Y10, Y10
+	VBROADCASTI32X4 (DI)(CX*1), Y11
+	VINSERTI32X4    $0x01, (R11)(CX*1), Y11, Y11
+	VPSHUFB         Y0, Y11, Y11
+	VBROADCASTI32X4 (R8)(CX*1), Y12
+	VINSERTI32X4    $0x01, (R12)(CX*1), Y12, Y12
+	VPSHUFB         Y0, Y12, Y12
+	VPUNPCKLDQ      Y10, Y9, Y13
+	VPUNPCKLDQ      Y12, Y11, Y14
+	VPUNPCKLQDQ     Y14, Y13, Y15
+	VPUNPCKHQDQ     Y14, Y13, Y13
+	VPUNPCKHDQ      Y10, Y9, Y9
+	VPUNPCKHDQ      Y12, Y11, Y10
+	VPUNPCKLQDQ     Y10, Y9, Y11
+	VPUNPCKHQDQ     Y10, Y9, Y9
+	VPADDD.BCST     roundConstants<>+0(SB), Y8, Y8
+	VPADDD          Y15, Y8, Y8
+	VMOVDQA32       Y5, Y10
+	VPTERNLOGD      $0xca, Y7, Y6, Y10
+	VPADDD          Y10, Y8, Y8
+	VPRORD          $0x06, Y5, Y10
+	VPRORD          $0x0b, Y5, Y12
+	VPRORD          $0x19, Y5, Y14
+	VPTERNLOGD      $0x96, Y14, Y12, Y10
+	VPADDD          Y10, Y8, Y8
+	VPADDD          Y8, Y4, Y4
+	VMOVDQA32       Y1, Y10
+	VPTERNLOGD      $0xe8, Y3, Y2, Y10
+	VPADDD          Y10, Y8, Y8
+	VPRORD          $0x02, Y1, Y10
+	VPRORD          $0x0d, Y1, Y12
+	VPRORD          $0x16, Y1, Y14
+	VPTERNLOGD      $0x96, Y14, Y12, Y10
+	VPADDD          Y10, Y8, Y8
+	VPADDD.BCST     roundConstants<>+4(SB), Y7, Y7
+	VPADDD          Y13, Y7, Y7
+	VMOVDQA32       Y4, Y10
+	VPTERNLOGD      $0xca, Y6, Y5, Y10
+	VPADDD          Y10, Y7, Y7
+	VPRORD          $0x06, Y4, Y10
+	VPRORD          $0x0b, Y4, Y12
+	VPRORD          $0x19, Y4, Y14
+	VPTERNLOGD      $0x96, Y14, Y12, Y10
+	VPADDD          Y10, Y7, Y7
+	VPADDD          Y7, Y3, Y3
+	VMOVDQA32       Y8, Y10
+	VPTERNLOGD      $0xe8, Y2, Y1, Y10
+	VPADDD          Y10, Y7, Y7
+	VPRORD          $0x02, Y8, Y10
+	VPRORD          $0x0d, Y8, Y12
+	VPRORD          $0x16, Y8, Y14
+	VPTERNLOGD      $0x96, Y14, Y12, Y10
+	VPADDD          Y10, Y7, Y7
+	VPADDD.BCST     roundConstants<>+8(SB), Y6, Y6
+	VPADDD          Y11, Y6, Y6
+	VMOVDQA32       Y3, Y10
+	VPTERNLOGD      $0xca, Y5, Y4, Y10
+	VPADDD          Y10, Y6, Y6
+	VPRORD          $0x06, Y3, Y10
+	VPRORD          $0x0b, Y3, Y12
+	VPRORD          $0x19, Y3, Y14
+	VPTERNLOGD      $0x96, Y14, Y12, Y10
+	VPADDD          Y10, Y6, Y6
+	VPADDD          Y6, Y2, Y2
+	VMOVDQA32       Y7, Y10
+	VPTERNLOGD      $0xe8, Y1, Y8, Y10
+	VPADDD          Y10, Y6, Y6
+	VPRORD          $0x02, Y7, Y10
+	VPRORD          $0x0d, Y7, Y12
+	VPRORD          $0x16, Y7, Y14
+	VPTERNLOGD      $0x96, Y14, Y12, Y10
+	VPADDD          Y10, Y6, Y6
+	VPADDD.BCST     roundConstants<>+12(SB), Y5, Y5
+	VPADDD          Y9, Y5, Y5
+	VMOVDQA32       Y2, Y10
+	VPTERNLOGD      $0xca, Y4, Y3, Y10
+	VPADDD          Y10, Y5, Y5
+	VPRORD          $0x06, Y2, Y10
+	VPRORD          $0x0b, Y2, Y12
+	VPRORD          $0x19, Y2, Y14
+	VPTERNLOGD      $0x96, Y14, Y12, Y10
+	VPADDD          Y10, Y5, Y5
+	VPADDD          Y5, Y1, Y1
+	VMOVDQA32       Y6, Y10
+	VPTERNLOGD      $0xe8, Y8, Y7, Y10
+	VPADDD          Y10, Y5, Y5
+	VPRORD          $0x02, Y6, Y10
+	VPRORD          $0x0d, Y6, Y12
+	VPRORD          $0x16, Y6, Y14
+	VPTERNLOGD      $0x96, Y14, Y12, Y10
+	VPADDD          Y10, Y5, Y5
+	VBROADCASTI32X4 16(BX)(CX*1), Y10
+	VINSERTI32X4    $0x01, 16(R9)(CX*1), Y10, Y10
+	VPSHUFB         Y0, Y10, Y10
+	VBROADCASTI32X4 16(SI)(CX*1), Y12
+	VINSERTI32X4    $0x01, 16(R10)(CX*1), Y12, Y12
+	VPSHUFB         Y0, Y12, Y12
+	VBROADCASTI32X4 16(DI)(CX*1), Y14
+	VINSERTI32X4    $0x01, 16(R11)(CX*1), Y14, Y14
+	VPSHUFB         Y0, Y14, Y14
+	VBROADCASTI32X4 16(R8)(CX*1), Y16
+	VINSERTI32X4    $0x01, 16(R12)(CX*1), Y16, Y16
+	VPSHUFB         Y0, Y16, Y16
+	VPUNPCKLDQ      Y12, Y10, Y17
+	VPUNPCKLDQ      Y16, Y14, Y18
+	VPUNPCKLQDQ     Y18, Y17, Y19
+	VPUNPCKHQDQ     Y18, Y17, Y17
+	VPUNPCKHDQ      Y12, Y10, Y10
+	VPUNPCKHDQ      Y16, Y14, Y12
+	VPUNPCKLQDQ     Y12, Y10, Y14
+	VPUNPCKHQDQ     Y12, Y10, Y10
+	VPADDD.BCST     roundConstants<>+16(SB), Y4, Y4
+	VPADDD          Y19, Y4, Y4
+	VMOVDQA32       Y1, Y12
+	VPTERNLOGD      $0xca, Y3, Y2, Y12
+	VPADDD          Y12, Y4, Y4
+	VPRORD          $0x06, Y1, Y12
+	VPRORD          $0x0b, Y1, Y16
+	VPRORD          $0x19, Y1, Y18
+	VPTERNLOGD      $0x96, Y18, Y16, Y12
+	VPADDD          Y12, Y4, Y4
+	VPADDD          Y4, Y8, Y8
+	VMOVDQA32       Y5, Y12
+	VPTERNLOGD      $0xe8, Y7, Y6, Y12
+	VPADDD          Y12, Y4, Y4
+	VPRORD          $0x02, Y5, Y12
+	VPRORD          $0x0d, Y5, Y16
+	VPRORD          $0x16, Y5, Y18
+	VPTERNLOGD      $0x96, Y18, Y16, Y12
+	VPADDD          Y12, Y4, Y4
+	VPADDD.BCST     roundConstants<>+20(SB), Y3, Y3
+	VPADDD          Y17, Y3, Y3
+	VMOVDQA32       Y8, Y12
+	VPTERNLOGD      $0xca, Y2, Y1, Y12
+	VPADDD          Y12, Y3, Y3
+	VPRORD          $0x06, Y8, Y12
+	VPRORD          $0x0b, Y8, Y16
+	VPRORD          $0x19, Y8, Y18
+	VPTERNLOGD      $0x96, Y18, Y16, Y12
+	VPADDD          Y12, Y3, Y3
+	VPADDD          Y3, Y7, Y7
+	VMOVDQA32       Y4, Y12
+	VPTERNLOGD      $0xe8, Y6, Y5, Y12
+	VPADDD          Y12, Y3, Y3
+	VPRORD          $0x02, Y4, Y12
+	VPRORD          $0x0d, Y4, Y16
+	VPRORD          $0x16, Y4, Y18
+	VPTERNLOGD      $0x96, Y18, Y16, Y12
+	VPADDD          Y12, Y3, Y3
+	VPADDD.BCST     roundConstants<>+24(SB), Y2, Y2
+	VPADDD          Y14, Y2, Y2
+	VMOVDQA32       Y7, Y12
+	VPTERNLOGD      $0xca, Y1, Y8, Y12
+	VPADDD          Y12, Y2, Y2
+	VPRORD          $0x06, Y7, Y12
+	VPRORD          $0x0b, Y7, Y16
+	VPRORD          $0x19, Y7, Y18
+	VPTERNLOGD      $0x96, Y18, Y16, Y12
+	VPADDD          Y12, Y2, Y2
+	VPADDD          Y2, Y6, Y6
+	VMOVDQA32       Y3, Y12
+	VPTERNLOGD      $0xe8, Y5, Y4, Y12
+	VPADDD          Y12, Y2, Y2
+	VPRORD          $0x02, Y3, Y12
+	VPRORD          $0x0d, Y3, Y16
+	VPRORD          $0x16, Y3, Y18
+	VPTERNLOGD      $0x96, Y18, Y16, Y12
+	VPADDD          Y12, Y2, Y2
+	VPADDD.BCST     roundConstants<>+28(SB), Y1, Y1
+	VPADDD          Y10, Y1, Y1
+	VMOVDQA32       Y6, Y12
+	VPTERNLOGD      $0xca, Y8, Y7, Y12
+	VPADDD          Y12, Y1, Y1
+	VPRORD          $0x06, Y6, Y12
+	VPRORD          $0x0b, Y6, Y16
+	VPRORD          $0x19, Y6, Y18
+	VPTERNLOGD      $0x96, Y18, Y16, Y12
+	VPADDD          Y12, Y1, Y1
+	VPADDD          Y1, Y5, Y5
+	VMOVDQA32       Y2, Y12
+	VPTERNLOGD      $0xe8, Y4, Y3, Y12
+	VPADDD          Y12, Y1, Y1
+	VPRORD          $0x02, Y2, Y12
+	VPRORD          $0x0d, Y2, Y16
+	VPRORD          $0x16, Y2, Y18
+	VPTERNLOGD      $0x96, Y18, Y16, Y12
+	VPADDD          Y12, Y1, Y1
+	VBROADCASTI32X4 32(BX)(CX*1), Y12
+	VINSERTI32X4    $0x01, 32(R9)(CX*1), Y12, Y12
+	VPSHUFB         Y0, Y12, Y12
+	VBROADCASTI32X4 32(SI)(CX*1), Y16
+	VINSERTI32X4    $0x01, 32(R10)(CX*1), Y16, Y16
+	VPSHUFB         Y0, Y16, Y16
+	VBROADCASTI32X4 32(DI)(CX*1), Y18
+	VINSERTI32X4    $0x01, 32(R11)(CX*1), Y18, Y18
+	VPSHUFB         Y0, Y18, Y18
+	VBROADCASTI32X4 32(R8)(CX*1), Y20
+	VINSERTI32X4    $0x01, 32(R12)(CX*1), Y20, Y20
+	VPSHUFB         Y0, Y20, Y20
+	VPUNPCKLDQ      Y16, Y12, Y21
+	VPUNPCKLDQ      Y20, Y18, Y22
+	VPUNPCKLQDQ     Y22, Y21, Y23
+	VPUNPCKHQDQ     Y22, Y21, Y21
+	VPUNPCKHDQ      Y16, Y12, Y12
+	VPUNPCKHDQ      Y20, Y18, Y16
+	VPUNPCKLQDQ     Y16, Y12, Y18
+	VPUNPCKHQDQ     Y16, Y12, Y12
+	VPADDD.BCST     roundConstants<>+32(SB), Y8, Y8
+	VPADDD          Y23, Y8, Y8
+	VMOVDQA32       Y5, Y16
+	VPTERNLOGD      $0xca, Y7, Y6, Y16
+	VPADDD          Y16, Y8, Y8
+	VPRORD          $0x06, Y5, Y16
+	VPRORD          $0x0b, Y5, Y20
+	VPRORD          $0x19, Y5, Y22
+	VPTERNLOGD      $0x96, Y22, Y20, Y16
+	VPADDD          Y16, Y8, Y8
+	VPADDD          Y8, Y4, Y4
+	VMOVDQA32       Y1, Y16
+	VPTERNLOGD      $0xe8, Y3, Y2, Y16
+	VPADDD          Y16, Y8, Y8
+	VPRORD          $0x02, Y1, Y16
+	VPRORD          $0x0d, Y1, Y20
+	VPRORD          $0x16, Y1, Y22
+	VPTERNLOGD      $0x96, Y22, Y20, Y16
+	VPADDD          Y16, Y8, Y8
+	VPADDD.BCST     roundConstants<>+36(SB), Y7, Y7
+	VPADDD          Y21, Y7, Y7
+	VMOVDQA32       Y4, Y16
+	VPTERNLOGD      $0xca, Y6, Y5, Y16
+	VPADDD          Y16, Y7, Y7
+	VPRORD          $0x06, Y4, Y16
+	VPRORD          $0x0b, Y4, Y20
+	VPRORD          $0x19, Y4, Y22
+	VPTERNLOGD      $0x96, Y22, Y20, Y16
+	VPADDD          Y16, Y7, Y7
+	VPADDD          Y7, Y3, Y3
+	VMOVDQA32       Y8, Y16
+	VPTERNLOGD      $0xe8, Y2, Y1, Y16
+	VPADDD          Y16, Y7, Y7
+	VPRORD          $0x02, Y8, Y16
+	VPRORD          $0x0d, Y8, Y20
+	VPRORD          $0x16, Y8, Y22
+	VPTERNLOGD      $0x96, Y22, Y20, Y16
+	VPADDD          Y16, Y7, Y7
+	VPADDD.BCST     roundConstants<>+40(SB), Y6, Y6
+	VPADDD          Y18, Y6, Y6
+	VMOVDQA32       Y3, Y16
+	VPTERNLOGD      $0xca, Y5, Y4, Y16
+	VPADDD          Y16, Y6, Y6
+	VPRORD          $0x06, Y3, Y16
+	VPRORD          $0x0b, Y3, Y20
+	VPRORD          $0x19, Y3, Y22
+	VPTERNLOGD      $0x96, Y22, Y20, Y16
+	VPADDD          Y16, Y6, Y6
+	VPADDD          Y6, Y2, Y2
+	VMOVDQA32       Y7, Y16
+	VPTERNLOGD      $0xe8, Y1, Y8, Y16
+	VPADDD          Y16, Y6, Y6
+	VPRORD          $0x02, Y7, Y16
+	VPRORD          $0x0d, Y7, Y20
+	VPRORD          $0x16, Y7, Y22
+	VPTERNLOGD      $0x96, Y22, Y20, Y16
+	VPADDD          Y16, Y6, Y6
+	VPADDD.BCST     roundConstants<>+44(SB), Y5, Y5
+	VPADDD          Y12, Y5, Y5
+	VMOVDQA32       Y2, Y16
+	VPTERNLOGD      $0xca, Y4, Y3, Y16
+	VPADDD          Y16, Y5, Y5
+	VPRORD          $0x06, Y2, Y16
+	VPRORD          $0x0b, Y2, Y20
+	VPRORD          $0x19, Y2, Y22
+	VPTERNLOGD      $0x96, Y22, Y20, Y16
+	VPADDD          Y16, Y5, Y5
+	VPADDD          Y5, Y1, Y1
+	VMOVDQA32       Y6, Y16
+	VPTERNLOGD      $0xe8, Y8, Y7, Y16
+	VPADDD          Y16, Y5, Y5
+	VPRORD          $0x02, Y6, Y16
+	VPRORD          $0x0d, Y6, Y20
+	VPRORD          $0x16, Y6, Y22
+	VPTERNLOGD      $0x96, Y22, Y20, Y16
+	VPADDD          Y16, Y5, Y5
+	VBROADCASTI32X4 48(BX)(CX*1), Y16
+	VINSERTI32X4    $0x01, 48(R9)(CX*1), Y16, Y16
+	VPSHUFB         Y0, Y16, Y16
+	VBROADCASTI32X4 48(SI)(CX*1), Y20
+	VINSERTI32X4    $0x01, 48(R10)(CX*1), Y20, Y20
+	VPSHUFB         Y0, Y20, Y20
+	VBROADCASTI32X4 48(DI)(CX*1), Y22
+	VINSERTI32X4    $0x01, 48(R11)(CX*1), Y22, Y22
+	VPSHUFB         Y0, Y22, Y22
+	VBROADCASTI32X4 48(R8)(CX*1), Y24
+	VINSERTI32X4    $0x01, 48(R12)(CX*1), Y24, Y24
+	VPSHUFB         Y0, Y24, Y24
+	VPUNPCKLDQ      Y20, Y16, Y25
+	VPUNPCKLDQ      Y24, Y22, Y26
+	VPUNPCKLQDQ     Y26, Y25, Y27
+	VPUNPCKHQDQ     Y26, Y25, Y25
+	VPUNPCKHDQ      Y20, Y16, Y16
+	VPUNPCKHDQ      Y24, Y22, Y20
+	VPUNPCKLQDQ     Y20, Y16, Y22
+	VPUNPCKHQDQ     Y20, Y16, Y16
+	VPADDD.BCST     roundConstants<>+48(SB), Y4, Y4
+	VPADDD          Y27, Y4, Y4
+	VMOVDQA32       Y1, Y20
+	VPTERNLOGD      $0xca, Y3, Y2, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x06, Y1, Y20
+	VPRORD          $0x0b, Y1, Y24
+	VPRORD          $0x19, Y1, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y4, Y4
+	VPADDD          Y4, Y8, Y8
+	VMOVDQA32       Y5, Y20
+	VPTERNLOGD      $0xe8, Y7, Y6, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x02, Y5, Y20
+	VPRORD          $0x0d, Y5, Y24
+	VPRORD          $0x16, Y5, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y4, Y4
+	VPADDD.BCST     roundConstants<>+52(SB), Y3, Y3
+	VPADDD          Y25, Y3, Y3
+	VMOVDQA32       Y8, Y20
+	VPTERNLOGD      $0xca, Y2, Y1, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x06, Y8, Y20
+	VPRORD          $0x0b, Y8, Y24
+	VPRORD          $0x19, Y8, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y3, Y3
+	VPADDD          Y3, Y7, Y7
+	VMOVDQA32       Y4, Y20
+	VPTERNLOGD      $0xe8, Y6, Y5, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x02, Y4, Y20
+	VPRORD          $0x0d, Y4, Y24
+	VPRORD          $0x16, Y4, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y3, Y3
+	VPADDD.BCST     roundConstants<>+56(SB), Y2, Y2
+	VPADDD          Y22, Y2, Y2
+	VMOVDQA32       Y7, Y20
+	VPTERNLOGD      $0xca, Y1, Y8, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x06, Y7, Y20
+	VPRORD          $0x0b, Y7, Y24
+	VPRORD          $0x19, Y7, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y2, Y2
+	VPADDD          Y2, Y6, Y6
+	VMOVDQA32       Y3, Y20
+	VPTERNLOGD      $0xe8, Y5, Y4, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x02, Y3, Y20
+	VPRORD          $0x0d, Y3, Y24
+	VPRORD          $0x16, Y3, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y2, Y2
+	VPADDD.BCST     roundConstants<>+60(SB), Y1, Y1
+	VPADDD          Y16, Y1, Y1
+	VMOVDQA32       Y6, Y20
+	VPTERNLOGD      $0xca, Y8, Y7, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x06, Y6, Y20
+	VPRORD          $0x0b, Y6, Y24
+	VPRORD          $0x19, Y6, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y1, Y1
+	VPADDD          Y1, Y5, Y5
+	VMOVDQA32       Y2, Y20
+	VPTERNLOGD      $0xe8, Y4, Y3, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x02, Y2, Y20
+	VPRORD          $0x0d, Y2, Y24
+	VPRORD          $0x16, Y2, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x07, Y13, Y20
+	VPRORD          $0x12, Y13, Y24
+	VPSRLD          $0x03, Y13, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y15, Y15
+	VPADDD          Y21, Y15, Y15
+	VPRORD          $0x11, Y22, Y20
+	VPRORD          $0x13, Y22, Y24
+	VPSRLD          $0x0a, Y22, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y15, Y15
+	VPADDD.BCST     roundConstants<>+64(SB), Y8, Y8
+	VPADDD          Y15, Y8, Y8
+	VMOVDQA32       Y5, Y20
+	VPTERNLOGD      $0xca, Y7, Y6, Y20
+	VPADDD          Y20, Y8, Y8
+	VPRORD          $0x06, Y5, Y20
+	VPRORD          $0x0b, Y5, Y24
+	VPRORD          $0x19, Y5, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y8, Y8
+	VPADDD          Y8, Y4, Y4
+	VMOVDQA32       Y1, Y20
+	VPTERNLOGD      $0xe8, Y3, Y2, Y20
+	VPADDD          Y20, Y8, Y8
+	VPRORD          $0x02, Y1, Y20
+	VPRORD          $0x0d, Y1, Y24
+	VPRORD          $0x16, Y1, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y8, Y8
+	VPRORD          $0x07, Y11, Y20
+	VPRORD          $0x12, Y11, Y24
+	VPSRLD          $0x03, Y11, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y13, Y13
+	VPADDD          Y18, Y13, Y13
+	VPRORD          $0x11, Y16, Y20
+	VPRORD          $0x13, Y16, Y24
+	VPSRLD          $0x0a, Y16, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y13, Y13
+	VPADDD.BCST     roundConstants<>+68(SB), Y7, Y7
+	VPADDD          Y13, Y7, Y7
+	VMOVDQA32       Y4, Y20
+	VPTERNLOGD      $0xca, Y6, Y5, Y20
+	VPADDD          Y20, Y7, Y7
+	VPRORD          $0x06, Y4, Y20
+	VPRORD          $0x0b, Y4, Y24
+	VPRORD          $0x19, Y4, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y7, Y7
+	VPADDD          Y7, Y3, Y3
+	VMOVDQA32       Y8, Y20
+	VPTERNLOGD      $0xe8, Y2, Y1, Y20
+	VPADDD          Y20, Y7, Y7
+	VPRORD          $0x02, Y8, Y20
+	VPRORD          $0x0d, Y8, Y24
+	VPRORD          $0x16, Y8, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y7, Y7
+	VPRORD          $0x07, Y9, Y20
+	VPRORD          $0x12, Y9, Y24
+	VPSRLD          $0x03, Y9, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y11, Y11
+	VPADDD          Y12, Y11, Y11
+	VPRORD          $0x11, Y15, Y20
+	VPRORD          $0x13, Y15, Y24
+	VPSRLD          $0x0a, Y15, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y11, Y11
+	VPADDD.BCST     roundConstants<>+72(SB), Y6, Y6
+	VPADDD          Y11, Y6, Y6
+	VMOVDQA32       Y3, Y20
+	VPTERNLOGD      $0xca, Y5, Y4, Y20
+	VPADDD          Y20, Y6, Y6
+	VPRORD          $0x06, Y3, Y20
+	VPRORD          $0x0b, Y3, Y24
+	VPRORD          $0x19, Y3, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y6, Y6
+	VPADDD          Y6, Y2, Y2
+	VMOVDQA32       Y7, Y20
+	VPTERNLOGD      $0xe8, Y1, Y8, Y20
+	VPADDD          Y20, Y6, Y6
+	VPRORD          $0x02, Y7, Y20
+	VPRORD          $0x0d, Y7, Y24
+	VPRORD          $0x16, Y7, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y6, Y6
+	VPRORD          $0x07, Y19, Y20
+	VPRORD          $0x12, Y19, Y24
+	VPSRLD          $0x03, Y19, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y9, Y9
+	VPADDD          Y27, Y9, Y9
+	VPRORD          $0x11, Y13, Y20
+	VPRORD          $0x13, Y13, Y24
+	VPSRLD          $0x0a, Y13, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y9, Y9
+	VPADDD.BCST     roundConstants<>+76(SB), Y5, Y5
+	VPADDD          Y9, Y5, Y5
+	VMOVDQA32       Y2, Y20
+	VPTERNLOGD      $0xca, Y4, Y3, Y20
+	VPADDD          Y20, Y5, Y5
+	VPRORD          $0x06, Y2, Y20
+	VPRORD          $0x0b, Y2, Y24
+	VPRORD          $0x19, Y2, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y5, Y5
+	VPADDD          Y5, Y1, Y1
+	VMOVDQA32       Y6, Y20
+	VPTERNLOGD      $0xe8, Y8, Y7, Y20
+	VPADDD          Y20, Y5, Y5
+	VPRORD          $0x02, Y6, Y20
+	VPRORD          $0x0d, Y6, Y24
+	VPRORD          $0x16, Y6, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y5, Y5
+	VPRORD          $0x07, Y17, Y20
+	VPRORD          $0x12, Y17, Y24
+	VPSRLD          $0x03, Y17, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y19, Y19
+	VPADDD          Y25, Y19, Y19
+	VPRORD          $0x11, Y11, Y20
+	VPRORD          $0x13, Y11, Y24
+	VPSRLD          $0x0a, Y11, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y19, Y19
+	VPADDD.BCST     roundConstants<>+80(SB), Y4, Y4
+	VPADDD          Y19, Y4, Y4
+	VMOVDQA32       Y1, Y20
+	VPTERNLOGD      $0xca, Y3, Y2, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x06, Y1, Y20
+	VPRORD          $0x0b, Y1, Y24
+	VPRORD          $0x19, Y1, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y4, Y4
+	VPADDD          Y4, Y8, Y8
+	VMOVDQA32       Y5, Y20
+	VPTERNLOGD      $0xe8, Y7, Y6, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x02, Y5, Y20
+	VPRORD          $0x0d, Y5, Y24
+	VPRORD          $0x16, Y5, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x07, Y14, Y20
+	VPRORD          $0x12, Y14, Y24
+	VPSRLD          $0x03, Y14, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y17, Y17
+	VPADDD          Y22, Y17, Y17
+	VPRORD          $0x11, Y9, Y20
+	VPRORD          $0x13, Y9, Y24
+	VPSRLD          $0x0a, Y9, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y17, Y17
+	VPADDD.BCST     roundConstants<>+84(SB), Y3, Y3
+	VPADDD          Y17, Y3, Y3
+	VMOVDQA32       Y8, Y20
+	VPTERNLOGD      $0xca, Y2, Y1, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x06, Y8, Y20
+	VPRORD          $0x0b, Y8, Y24
+	VPRORD          $0x19, Y8, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y3, Y3
+	VPADDD          Y3, Y7, Y7
+	VMOVDQA32       Y4, Y20
+	VPTERNLOGD      $0xe8, Y6, Y5, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x02, Y4, Y20
+	VPRORD          $0x0d, Y4, Y24
+	VPRORD          $0x16, Y4, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x07, Y10, Y20
+	VPRORD          $0x12, Y10, Y24
+	VPSRLD          $0x03, Y10, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y14, Y14
+	VPADDD          Y16, Y14, Y14
+	VPRORD          $0x11, Y19, Y20
+	VPRORD          $0x13, Y19, Y24
+	VPSRLD          $0x0a, Y19, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y14, Y14
+	VPADDD.BCST     roundConstants<>+88(SB), Y2, Y2
+	VPADDD          Y14, Y2, Y2
+	VMOVDQA32       Y7, Y20
+	VPTERNLOGD      $0xca, Y1, Y8, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x06, Y7, Y20
+	VPRORD          $0x0b, Y7, Y24
+	VPRORD          $0x19, Y7, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y2, Y2
+	VPADDD          Y2, Y6, Y6
+	VMOVDQA32       Y3, Y20
+	VPTERNLOGD      $0xe8, Y5, Y4, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x02, Y3, Y20
+	VPRORD          $0x0d, Y3, Y24
+	VPRORD          $0x16, Y3, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x07, Y23, Y20
+	VPRORD          $0x12, Y23, Y24
+	VPSRLD          $0x03, Y23, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y10, Y10
+	VPADDD          Y15, Y10, Y10
+	VPRORD          $0x11, Y17, Y20
+	VPRORD          $0x13, Y17, Y24
+	VPSRLD          $0x0a, Y17, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y10, Y10
+	VPADDD.BCST     roundConstants<>+92(SB), Y1, Y1
+	VPADDD          Y10, Y1, Y1
+	VMOVDQA32       Y6, Y20
+	VPTERNLOGD      $0xca, Y8, Y7, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x06, Y6, Y20
+	VPRORD          $0x0b, Y6, Y24
+	VPRORD          $0x19, Y6, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y1, Y1
+	VPADDD          Y1, Y5, Y5
+	VMOVDQA32       Y2, Y20
+	VPTERNLOGD      $0xe8, Y4, Y3, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x02, Y2, Y20
+	VPRORD          $0x0d, Y2, Y24
+	VPRORD          $0x16, Y2, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x07, Y21, Y20
+	VPRORD          $0x12, Y21, Y24
+	VPSRLD          $0x03, Y21, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y23, Y23
+	VPADDD          Y13, Y23, Y23
+	VPRORD          $0x11, Y14, Y20
+	VPRORD          $0x13, Y14, Y24
+	VPSRLD          $0x0a, Y14, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y23, Y23
+	VPADDD.BCST     roundConstants<>+96(SB), Y8, Y8
+	VPADDD          Y23, Y8, Y8
+	VMOVDQA32       Y5, Y20
+	VPTERNLOGD      $0xca, Y7, Y6, Y20
+	VPADDD          Y20, Y8, Y8
+	VPRORD          $0x06, Y5, Y20
+	VPRORD          $0x0b, Y5, Y24
+	VPRORD          $0x19, Y5, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y8, Y8
+	VPADDD          Y8, Y4, Y4
+	VMOVDQA32       Y1, Y20
+	VPTERNLOGD      $0xe8, Y3, Y2, Y20
+	VPADDD          Y20, Y8, Y8
+	VPRORD          $0x02, Y1, Y20
+	VPRORD          $0x0d, Y1, Y24
+	VPRORD          $0x16, Y1, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y8, Y8
+	VPRORD          $0x07, Y18, Y20
+	VPRORD          $0x12, Y18, Y24
+	VPSRLD          $0x03, Y18, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y21, Y21
+	VPADDD          Y11, Y21, Y21
+	VPRORD          $0x11, Y10, Y20
+	VPRORD          $0x13, Y10, Y24
+	VPSRLD          $0x0a, Y10, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y21, Y21
+	VPADDD.BCST     roundConstants<>+100(SB), Y7, Y7
+	VPADDD          Y21, Y7, Y7
+	VMOVDQA32       Y4, Y20
+	VPTERNLOGD      $0xca, Y6, Y5, Y20
+	VPADDD          Y20, Y7, Y7
+	VPRORD          $0x06, Y4, Y20
+	VPRORD          $0x0b, Y4, Y24
+	VPRORD          $0x19, Y4, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y7, Y7
+	VPADDD          Y7, Y3, Y3
+	VMOVDQA32       Y8, Y20
+	VPTERNLOGD      $0xe8, Y2, Y1, Y20
+	VPADDD          Y20, Y7, Y7
+	VPRORD          $0x02, Y8, Y20
+	VPRORD          $0x0d, Y8, Y24
+	VPRORD          $0x16, Y8, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y7, Y7
+	VPRORD          $0x07, Y12, Y20
+	VPRORD          $0x12, Y12, Y24
+	VPSRLD          $0x03, Y12, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y18, Y18
+	VPADDD          Y9, Y18, Y18
+	VPRORD          $0x11, Y23, Y20
+	VPRORD          $0x13, Y23, Y24
+	VPSRLD          $0x0a, Y23, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y18, Y18
+	VPADDD.BCST     roundConstants<>+104(SB), Y6, Y6
+	VPADDD          Y18, Y6, Y6
+	VMOVDQA32       Y3, Y20
+	VPTERNLOGD      $0xca, Y5, Y4, Y20
+	VPADDD          Y20, Y6, Y6
+	VPRORD          $0x06, Y3, Y20
+	VPRORD          $0x0b, Y3, Y24
+	VPRORD          $0x19, Y3, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y6, Y6
+	VPADDD          Y6, Y2, Y2
+	VMOVDQA32       Y7, Y20
+	VPTERNLOGD      $0xe8, Y1, Y8, Y20
+	VPADDD          Y20, Y6, Y6
+	VPRORD          $0x02, Y7, Y20
+	VPRORD          $0x0d, Y7, Y24
+	VPRORD          $0x16, Y7, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y6, Y6
+	VPRORD          $0x07, Y27, Y20
+	VPRORD          $0x12, Y27, Y24
+	VPSRLD          $0x03, Y27, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y12, Y12
+	VPADDD          Y19, Y12, Y12
+	VPRORD          $0x11, Y21, Y20
+	VPRORD          $0x13, Y21, Y24
+	VPSRLD          $0x0a, Y21, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y12, Y12
+	VPADDD.BCST     roundConstants<>+108(SB), Y5, Y5
+	VPADDD          Y12, Y5, Y5
+	VMOVDQA32       Y2, Y20
+	VPTERNLOGD      $0xca, Y4, Y3, Y20
+	VPADDD          Y20, Y5, Y5
+	VPRORD          $0x06, Y2, Y20
+	VPRORD          $0x0b, Y2, Y24
+	VPRORD          $0x19, Y2, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y5, Y5
+	VPADDD          Y5, Y1, Y1
+	VMOVDQA32       Y6, Y20
+	VPTERNLOGD      $0xe8, Y8, Y7, Y20
+	VPADDD          Y20, Y5, Y5
+	VPRORD          $0x02, Y6, Y20
+	VPRORD          $0x0d, Y6, Y24
+	VPRORD          $0x16, Y6, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y5, Y5
+	VPRORD          $0x07, Y25, Y20
+	VPRORD          $0x12, Y25, Y24
+	VPSRLD          $0x03, Y25, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y27, Y27
+	VPADDD          Y17, Y27, Y27
+	VPRORD          $0x11, Y18, Y20
+	VPRORD          $0x13, Y18, Y24
+	VPSRLD          $0x0a, Y18, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y27, Y27
+	VPADDD.BCST     roundConstants<>+112(SB), Y4, Y4
+	VPADDD          Y27, Y4, Y4
+	VMOVDQA32       Y1, Y20
+	VPTERNLOGD      $0xca, Y3, Y2, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x06, Y1, Y20
+	VPRORD          $0x0b, Y1, Y24
+	VPRORD          $0x19, Y1, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y4, Y4
+	VPADDD          Y4, Y8, Y8
+	VMOVDQA32       Y5, Y20
+	VPTERNLOGD      $0xe8, Y7, Y6, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x02, Y5, Y20
+	VPRORD          $0x0d, Y5, Y24
+	VPRORD          $0x16, Y5, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x07, Y22, Y20
+	VPRORD          $0x12, Y22, Y24
+	VPSRLD          $0x03, Y22, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y25, Y25
+	VPADDD          Y14, Y25, Y25
+	VPRORD          $0x11, Y12, Y20
+	VPRORD          $0x13, Y12, Y24
+	VPSRLD          $0x0a, Y12, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y25, Y25
+	VPADDD.BCST     roundConstants<>+116(SB), Y3, Y3
+	VPADDD          Y25, Y3, Y3
+	VMOVDQA32       Y8, Y20
+	VPTERNLOGD      $0xca, Y2, Y1, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x06, Y8, Y20
+	VPRORD          $0x0b, Y8, Y24
+	VPRORD          $0x19, Y8, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y3, Y3
+	VPADDD          Y3, Y7, Y7
+	VMOVDQA32       Y4, Y20
+	VPTERNLOGD      $0xe8, Y6, Y5, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x02, Y4, Y20
+	VPRORD          $0x0d, Y4, Y24
+	VPRORD          $0x16, Y4, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x07, Y16, Y20
+	VPRORD          $0x12, Y16, Y24
+	VPSRLD          $0x03, Y16, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y22, Y22
+	VPADDD          Y10, Y22, Y22
+	VPRORD          $0x11, Y27, Y20
+	VPRORD          $0x13, Y27, Y24
+	VPSRLD          $0x0a, Y27, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y22, Y22
+	VPADDD.BCST     roundConstants<>+120(SB), Y2, Y2
+	VPADDD          Y22, Y2, Y2
+	VMOVDQA32       Y7, Y20
+	VPTERNLOGD      $0xca, Y1, Y8, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x06, Y7, Y20
+	VPRORD          $0x0b, Y7, Y24
+	VPRORD          $0x19, Y7, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y2, Y2
+	VPADDD          Y2, Y6, Y6
+	VMOVDQA32       Y3, Y20
+	VPTERNLOGD      $0xe8, Y5, Y4, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x02, Y3, Y20
+	VPRORD          $0x0d, Y3, Y24
+	VPRORD          $0x16, Y3, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x07, Y15, Y20
+	VPRORD          $0x12, Y15, Y24
+	VPSRLD          $0x03, Y15, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y16, Y16
+	VPADDD          Y23, Y16, Y16
+	VPRORD          $0x11, Y25, Y20
+	VPRORD          $0x13, Y25, Y24
+	VPSRLD          $0x0a, Y25, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y16, Y16
+	VPADDD.BCST     roundConstants<>+124(SB), Y1, Y1
+	VPADDD          Y16, Y1, Y1
+	VMOVDQA32       Y6, Y20
+	VPTERNLOGD      $0xca, Y8, Y7, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x06, Y6, Y20
+	VPRORD          $0x0b, Y6, Y24
+	VPRORD          $0x19, Y6, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y1, Y1
+	VPADDD          Y1, Y5, Y5
+	VMOVDQA32       Y2, Y20
+	VPTERNLOGD      $0xe8, Y4, Y3, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x02, Y2, Y20
+	VPRORD          $0x0d, Y2, Y24
+	VPRORD          $0x16, Y2, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x07, Y13, Y20
+	VPRORD          $0x12, Y13, Y24
+	VPSRLD          $0x03, Y13, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y15, Y15
+	VPADDD          Y21, Y15, Y15
+	VPRORD          $0x11, Y22, Y20
+	VPRORD          $0x13, Y22, Y24
+	VPSRLD          $0x0a, Y22, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y15, Y15
+	VPADDD.BCST     roundConstants<>+128(SB), Y8, Y8
+	VPADDD          Y15, Y8, Y8
+	VMOVDQA32       Y5, Y20
+	VPTERNLOGD      $0xca, Y7, Y6, Y20
+	VPADDD          Y20, Y8, Y8
+	VPRORD          $0x06, Y5, Y20
+	VPRORD          $0x0b, Y5, Y24
+	VPRORD          $0x19, Y5, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y8, Y8
+	VPADDD          Y8, Y4, Y4
+	VMOVDQA32       Y1, Y20
+	VPTERNLOGD      $0xe8, Y3, Y2, Y20
+	VPADDD          Y20, Y8, Y8
+	VPRORD          $0x02, Y1, Y20
+	VPRORD          $0x0d, Y1, Y24
+	VPRORD          $0x16, Y1, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y8, Y8
+	VPRORD          $0x07, Y11, Y20
+	VPRORD          $0x12, Y11, Y24
+	VPSRLD          $0x03, Y11, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y13, Y13
+	VPADDD          Y18, Y13, Y13
+	VPRORD          $0x11, Y16, Y20
+	VPRORD          $0x13, Y16, Y24
+	VPSRLD          $0x0a, Y16, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y13, Y13
+	VPADDD.BCST     roundConstants<>+132(SB), Y7, Y7
+	VPADDD          Y13, Y7, Y7
+	VMOVDQA32       Y4, Y20
+	VPTERNLOGD      $0xca, Y6, Y5, Y20
+	VPADDD          Y20, Y7, Y7
+	VPRORD          $0x06, Y4, Y20
+	VPRORD          $0x0b, Y4, Y24
+	VPRORD          $0x19, Y4, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y7, Y7
+	VPADDD          Y7, Y3, Y3
+	VMOVDQA32       Y8, Y20
+	VPTERNLOGD      $0xe8, Y2, Y1, Y20
+	VPADDD          Y20, Y7, Y7
+	VPRORD          $0x02, Y8, Y20
+	VPRORD          $0x0d, Y8, Y24
+	VPRORD          $0x16, Y8, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y7, Y7
+	VPRORD          $0x07, Y9, Y20
+	VPRORD          $0x12, Y9, Y24
+	VPSRLD          $0x03, Y9, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y11, Y11
+	VPADDD          Y12, Y11, Y11
+	VPRORD          $0x11, Y15, Y20
+	VPRORD          $0x13, Y15, Y24
+	VPSRLD          $0x0a, Y15, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y11, Y11
+	VPADDD.BCST     roundConstants<>+136(SB), Y6, Y6
+	VPADDD          Y11, Y6, Y6
+	VMOVDQA32       Y3, Y20
+	VPTERNLOGD      $0xca, Y5, Y4, Y20
+	VPADDD          Y20, Y6, Y6
+	VPRORD          $0x06, Y3, Y20
+	VPRORD          $0x0b, Y3, Y24
+	VPRORD          $0x19, Y3, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y6, Y6
+	VPADDD          Y6, Y2, Y2
+	VMOVDQA32       Y7, Y20
+	VPTERNLOGD      $0xe8, Y1, Y8, Y20
+	VPADDD          Y20, Y6, Y6
+	VPRORD          $0x02, Y7, Y20
+	VPRORD          $0x0d, Y7, Y24
+	VPRORD          $0x16, Y7, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y6, Y6
+	VPRORD          $0x07, Y19, Y20
+	VPRORD          $0x12, Y19, Y24
+	VPSRLD          $0x03, Y19, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y9, Y9
+	VPADDD          Y27, Y9, Y9
+	VPRORD          $0x11, Y13, Y20
+	VPRORD          $0x13, Y13, Y24
+	VPSRLD          $0x0a, Y13, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y9, Y9
+	VPADDD.BCST     roundConstants<>+140(SB), Y5, Y5
+	VPADDD          Y9, Y5, Y5
+	VMOVDQA32       Y2, Y20
+	VPTERNLOGD      $0xca, Y4, Y3, Y20
+	VPADDD          Y20, Y5, Y5
+	VPRORD          $0x06, Y2, Y20
+	VPRORD          $0x0b, Y2, Y24
+	VPRORD          $0x19, Y2, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y5, Y5
+	VPADDD          Y5, Y1, Y1
+	VMOVDQA32       Y6, Y20
+	VPTERNLOGD      $0xe8, Y8, Y7, Y20
+	VPADDD          Y20, Y5, Y5
+	VPRORD          $0x02, Y6, Y20
+	VPRORD          $0x0d, Y6, Y24
+	VPRORD          $0x16, Y6, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y5, Y5
+	VPRORD          $0x07, Y17, Y20
+	VPRORD          $0x12, Y17, Y24
+	VPSRLD          $0x03, Y17, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y19, Y19
+	VPADDD          Y25, Y19, Y19
+	VPRORD          $0x11, Y11, Y20
+	VPRORD          $0x13, Y11, Y24
+	VPSRLD          $0x0a, Y11, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y19, Y19
+	VPADDD.BCST     roundConstants<>+144(SB), Y4, Y4
+	VPADDD          Y19, Y4, Y4
+	VMOVDQA32       Y1, Y20
+	VPTERNLOGD      $0xca, Y3, Y2, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x06, Y1, Y20
+	VPRORD          $0x0b, Y1, Y24
+	VPRORD          $0x19, Y1, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y4, Y4
+	VPADDD          Y4, Y8, Y8
+	VMOVDQA32       Y5, Y20
+	VPTERNLOGD      $0xe8, Y7, Y6, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x02, Y5, Y20
+	VPRORD          $0x0d, Y5, Y24
+	VPRORD          $0x16, Y5, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x07, Y14, Y20
+	VPRORD          $0x12, Y14, Y24
+	VPSRLD          $0x03, Y14, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y17, Y17
+	VPADDD          Y22, Y17, Y17
+	VPRORD          $0x11, Y9, Y20
+	VPRORD          $0x13, Y9, Y24
+	VPSRLD          $0x0a, Y9, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y17, Y17
+	VPADDD.BCST     roundConstants<>+148(SB), Y3, Y3
+	VPADDD          Y17, Y3, Y3
+	VMOVDQA32       Y8, Y20
+	VPTERNLOGD      $0xca, Y2, Y1, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x06, Y8, Y20
+	VPRORD          $0x0b, Y8, Y24
+	VPRORD          $0x19, Y8, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y3, Y3
+	VPADDD          Y3, Y7, Y7
+	VMOVDQA32       Y4, Y20
+	VPTERNLOGD      $0xe8, Y6, Y5, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x02, Y4, Y20
+	VPRORD          $0x0d, Y4, Y24
+	VPRORD          $0x16, Y4, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x07, Y10, Y20
+	VPRORD          $0x12, Y10, Y24
+	VPSRLD          $0x03, Y10, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y14, Y14
+	VPADDD          Y16, Y14, Y14
+	VPRORD          $0x11, Y19, Y20
+	VPRORD          $0x13, Y19, Y24
+	VPSRLD          $0x0a, Y19, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y14, Y14
+	VPADDD.BCST     roundConstants<>+152(SB), Y2, Y2
+	VPADDD          Y14, Y2, Y2
+	VMOVDQA32       Y7, Y20
+	VPTERNLOGD      $0xca, Y1, Y8, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x06, Y7, Y20
+	VPRORD          $0x0b, Y7, Y24
+	VPRORD          $0x19, Y7, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y2, Y2
+	VPADDD          Y2, Y6, Y6
+	VMOVDQA32       Y3, Y20
+	VPTERNLOGD      $0xe8, Y5, Y4, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x02, Y3, Y20
+	VPRORD          $0x0d, Y3, Y24
+	VPRORD          $0x16, Y3, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x07, Y23, Y20
+	VPRORD          $0x12, Y23, Y24
+	VPSRLD          $0x03, Y23, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y10, Y10
+	VPADDD          Y15, Y10, Y10
+	VPRORD          $0x11, Y17, Y20
+	VPRORD          $0x13, Y17, Y24
+	VPSRLD          $0x0a, Y17, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y10, Y10
+	VPADDD.BCST     roundConstants<>+156(SB), Y1, Y1
+	VPADDD          Y10, Y1, Y1
+	VMOVDQA32       Y6, Y20
+	VPTERNLOGD      $0xca, Y8, Y7, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x06, Y6, Y20
+	VPRORD          $0x0b, Y6, Y24
+	VPRORD          $0x19, Y6, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y1, Y1
+	VPADDD          Y1, Y5, Y5
+	VMOVDQA32       Y2, Y20
+	VPTERNLOGD      $0xe8, Y4, Y3, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x02, Y2, Y20
+	VPRORD          $0x0d, Y2, Y24
+	VPRORD          $0x16, Y2, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x07, Y21, Y20
+	VPRORD          $0x12, Y21, Y24
+	VPSRLD          $0x03, Y21, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y23, Y23
+	VPADDD          Y13, Y23, Y23
+	VPRORD          $0x11, Y14, Y20
+	VPRORD          $0x13, Y14, Y24
+	VPSRLD          $0x0a, Y14, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y23, Y23
+	VPADDD.BCST     roundConstants<>+160(SB), Y8, Y8
+	VPADDD          Y23, Y8, Y8
+	VMOVDQA32       Y5, Y20
+	VPTERNLOGD      $0xca, Y7, Y6, Y20
+	VPADDD          Y20, Y8, Y8
+	VPRORD          $0x06, Y5, Y20
+	VPRORD          $0x0b, Y5, Y24
+	VPRORD          $0x19, Y5, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y8, Y8
+	VPADDD          Y8, Y4, Y4
+	VMOVDQA32       Y1, Y20
+	VPTERNLOGD      $0xe8, Y3, Y2, Y20
+	VPADDD          Y20, Y8, Y8
+	VPRORD          $0x02, Y1, Y20
+	VPRORD          $0x0d, Y1, Y24
+	VPRORD          $0x16, Y1, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y8, Y8
+	VPRORD          $0x07, Y18, Y20
+	VPRORD          $0x12, Y18, Y24
+	VPSRLD          $0x03, Y18, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y21, Y21
+	VPADDD          Y11, Y21, Y21
+	VPRORD          $0x11, Y10, Y20
+	VPRORD          $0x13, Y10, Y24
+	VPSRLD          $0x0a, Y10, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y21, Y21
+	VPADDD.BCST     roundConstants<>+164(SB), Y7, Y7
+	VPADDD          Y21, Y7, Y7
+	VMOVDQA32       Y4, Y20
+	VPTERNLOGD      $0xca, Y6, Y5, Y20
+	VPADDD          Y20, Y7, Y7
+	VPRORD          $0x06, Y4, Y20
+	VPRORD          $0x0b, Y4, Y24
+	VPRORD          $0x19, Y4, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y7, Y7
+	VPADDD          Y7, Y3, Y3
+	VMOVDQA32       Y8, Y20
+	VPTERNLOGD      $0xe8, Y2, Y1, Y20
+	VPADDD          Y20, Y7, Y7
+	VPRORD          $0x02, Y8, Y20
+	VPRORD          $0x0d, Y8, Y24
+	VPRORD          $0x16, Y8, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y7, Y7
+	VPRORD          $0x07, Y12, Y20
+	VPRORD          $0x12, Y12, Y24
+	VPSRLD          $0x03, Y12, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y18, Y18
+	VPADDD          Y9, Y18, Y18
+	VPRORD          $0x11, Y23, Y20
+	VPRORD          $0x13, Y23, Y24
+	VPSRLD          $0x0a, Y23, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y18, Y18
+	VPADDD.BCST     roundConstants<>+168(SB), Y6, Y6
+	VPADDD          Y18, Y6, Y6
+	VMOVDQA32       Y3, Y20
+	VPTERNLOGD      $0xca, Y5, Y4, Y20
+	VPADDD          Y20, Y6, Y6
+	VPRORD          $0x06, Y3, Y20
+	VPRORD          $0x0b, Y3, Y24
+	VPRORD          $0x19, Y3, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y6, Y6
+	VPADDD          Y6, Y2, Y2
+	VMOVDQA32       Y7, Y20
+	VPTERNLOGD      $0xe8, Y1, Y8, Y20
+	VPADDD          Y20, Y6, Y6
+	VPRORD          $0x02, Y7, Y20
+	VPRORD          $0x0d, Y7, Y24
+	VPRORD          $0x16, Y7, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y6, Y6
+	VPRORD          $0x07, Y27, Y20
+	VPRORD          $0x12, Y27, Y24
+	VPSRLD          $0x03, Y27, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y12, Y12
+	VPADDD          Y19, Y12, Y12
+	VPRORD          $0x11, Y21, Y20
+	VPRORD          $0x13, Y21, Y24
+	VPSRLD          $0x0a, Y21, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y12, Y12
+	VPADDD.BCST     roundConstants<>+172(SB), Y5, Y5
+	VPADDD          Y12, Y5, Y5
+	VMOVDQA32       Y2, Y20
+	VPTERNLOGD      $0xca, Y4, Y3, Y20
+	VPADDD          Y20, Y5, Y5
+	VPRORD          $0x06, Y2, Y20
+	VPRORD          $0x0b, Y2, Y24
+	VPRORD          $0x19, Y2, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y5, Y5
+	VPADDD          Y5, Y1, Y1
+	VMOVDQA32       Y6, Y20
+	VPTERNLOGD      $0xe8, Y8, Y7, Y20
+	VPADDD          Y20, Y5, Y5
+	VPRORD          $0x02, Y6, Y20
+	VPRORD          $0x0d, Y6, Y24
+	VPRORD          $0x16, Y6, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y5, Y5
+	VPRORD          $0x07, Y25, Y20
+	VPRORD          $0x12, Y25, Y24
+	VPSRLD          $0x03, Y25, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y27, Y27
+	VPADDD          Y17, Y27, Y27
+	VPRORD          $0x11, Y18, Y20
+	VPRORD          $0x13, Y18, Y24
+	VPSRLD          $0x0a, Y18, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y27, Y27
+	VPADDD.BCST     roundConstants<>+176(SB), Y4, Y4
+	VPADDD          Y27, Y4, Y4
+	VMOVDQA32       Y1, Y20
+	VPTERNLOGD      $0xca, Y3, Y2, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x06, Y1, Y20
+	VPRORD          $0x0b, Y1, Y24
+	VPRORD          $0x19, Y1, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y4, Y4
+	VPADDD          Y4, Y8, Y8
+	VMOVDQA32       Y5, Y20
+	VPTERNLOGD      $0xe8, Y7, Y6, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x02, Y5, Y20
+	VPRORD          $0x0d, Y5, Y24
+	VPRORD          $0x16, Y5, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x07, Y22, Y20
+	VPRORD          $0x12, Y22, Y24
+	VPSRLD          $0x03, Y22, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y25, Y25
+	VPADDD          Y14, Y25, Y25
+	VPRORD          $0x11, Y12, Y20
+	VPRORD          $0x13, Y12, Y24
+	VPSRLD          $0x0a, Y12, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y25, Y25
+	VPADDD.BCST     roundConstants<>+180(SB), Y3, Y3
+	VPADDD          Y25, Y3, Y3
+	VMOVDQA32       Y8, Y20
+	VPTERNLOGD      $0xca, Y2, Y1, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x06, Y8, Y20
+	VPRORD          $0x0b, Y8, Y24
+	VPRORD          $0x19, Y8, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y3, Y3
+	VPADDD          Y3, Y7, Y7
+	VMOVDQA32       Y4, Y20
+	VPTERNLOGD      $0xe8, Y6, Y5, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x02, Y4, Y20
+	VPRORD          $0x0d, Y4, Y24
+	VPRORD          $0x16, Y4, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x07, Y16, Y20
+	VPRORD          $0x12, Y16, Y24
+	VPSRLD          $0x03, Y16, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y22, Y22
+	VPADDD          Y10, Y22, Y22
+	VPRORD          $0x11, Y27, Y20
+	VPRORD          $0x13, Y27, Y24
+	VPSRLD          $0x0a, Y27, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y22, Y22
+	VPADDD.BCST     roundConstants<>+184(SB), Y2, Y2
+	VPADDD          Y22, Y2, Y2
+	VMOVDQA32       Y7, Y20
+	VPTERNLOGD      $0xca, Y1, Y8, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x06, Y7, Y20
+	VPRORD          $0x0b, Y7, Y24
+	VPRORD          $0x19, Y7, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y2, Y2
+	VPADDD          Y2, Y6, Y6
+	VMOVDQA32       Y3, Y20
+	VPTERNLOGD      $0xe8, Y5, Y4, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x02, Y3, Y20
+	VPRORD          $0x0d, Y3, Y24
+	VPRORD          $0x16, Y3, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x07, Y15, Y20
+	VPRORD          $0x12, Y15, Y24
+	VPSRLD          $0x03, Y15, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y16, Y16
+	VPADDD          Y23, Y16, Y16
+	VPRORD          $0x11, Y25, Y20
+	VPRORD          $0x13, Y25, Y24
+	VPSRLD          $0x0a, Y25, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y16, Y16
+	VPADDD.BCST     roundConstants<>+188(SB), Y1, Y1
+	VPADDD          Y16, Y1, Y1
+	VMOVDQA32       Y6, Y20
+	VPTERNLOGD      $0xca, Y8, Y7, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x06, Y6, Y20
+	VPRORD          $0x0b, Y6, Y24
+	VPRORD          $0x19, Y6, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y1, Y1
+	VPADDD          Y1, Y5, Y5
+	VMOVDQA32       Y2, Y20
+	VPTERNLOGD      $0xe8, Y4, Y3, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x02, Y2, Y20
+	VPRORD          $0x0d, Y2, Y24
+	VPRORD          $0x16, Y2, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x07, Y13, Y20
+	VPRORD          $0x12, Y13, Y24
+	VPSRLD          $0x03, Y13, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y15, Y15
+	VPADDD          Y21, Y15, Y15
+	VPRORD          $0x11, Y22, Y20
+	VPRORD          $0x13, Y22, Y24
+	VPSRLD          $0x0a, Y22, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y15, Y15
+	VPADDD.BCST     roundConstants<>+192(SB), Y8, Y8
+	VPADDD          Y15, Y8, Y8
+	VMOVDQA32       Y5, Y20
+	VPTERNLOGD      $0xca, Y7, Y6, Y20
+	VPADDD          Y20, Y8, Y8
+	VPRORD          $0x06, Y5, Y20
+	VPRORD          $0x0b, Y5, Y24
+	VPRORD          $0x19, Y5, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y8, Y8
+	VPADDD          Y8, Y4, Y4
+	VMOVDQA32       Y1, Y20
+	VPTERNLOGD      $0xe8, Y3, Y2, Y20
+	VPADDD          Y20, Y8, Y8
+	VPRORD          $0x02, Y1, Y20
+	VPRORD          $0x0d, Y1, Y24
+	VPRORD          $0x16, Y1, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y8, Y8
+	VPRORD          $0x07, Y11, Y20
+	VPRORD          $0x12, Y11, Y24
+	VPSRLD          $0x03, Y11, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y13, Y13
+	VPADDD          Y18, Y13, Y13
+	VPRORD          $0x11, Y16, Y20
+	VPRORD          $0x13, Y16, Y24
+	VPSRLD          $0x0a, Y16, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y13, Y13
+	VPADDD.BCST     roundConstants<>+196(SB), Y7, Y7
+	VPADDD          Y13, Y7, Y7
+	VMOVDQA32       Y4, Y20
+	VPTERNLOGD      $0xca, Y6, Y5, Y20
+	VPADDD          Y20, Y7, Y7
+	VPRORD          $0x06, Y4, Y20
+	VPRORD          $0x0b, Y4, Y24
+	VPRORD          $0x19, Y4, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y7, Y7
+	VPADDD          Y7, Y3, Y3
+	VMOVDQA32       Y8, Y20
+	VPTERNLOGD      $0xe8, Y2, Y1, Y20
+	VPADDD          Y20, Y7, Y7
+	VPRORD          $0x02, Y8, Y20
+	VPRORD          $0x0d, Y8, Y24
+	VPRORD          $0x16, Y8, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y7, Y7
+	VPRORD          $0x07, Y9, Y20
+	VPRORD          $0x12, Y9, Y24
+	VPSRLD          $0x03, Y9, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y11, Y11
+	VPADDD          Y12, Y11, Y11
+	VPRORD          $0x11, Y15, Y20
+	VPRORD          $0x13, Y15, Y24
+	VPSRLD          $0x0a, Y15, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y11, Y11
+	VPADDD.BCST     roundConstants<>+200(SB), Y6, Y6
+	VPADDD          Y11, Y6, Y6
+	VMOVDQA32       Y3, Y20
+	VPTERNLOGD      $0xca, Y5, Y4, Y20
+	VPADDD          Y20, Y6, Y6
+	VPRORD          $0x06, Y3, Y20
+	VPRORD          $0x0b, Y3, Y24
+	VPRORD          $0x19, Y3, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y6, Y6
+	VPADDD          Y6, Y2, Y2
+	VMOVDQA32       Y7, Y20
+	VPTERNLOGD      $0xe8, Y1, Y8, Y20
+	VPADDD          Y20, Y6, Y6
+	VPRORD          $0x02, Y7, Y20
+	VPRORD          $0x0d, Y7, Y24
+	VPRORD          $0x16, Y7, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y6, Y6
+	VPRORD          $0x07, Y19, Y20
+	VPRORD          $0x12, Y19, Y24
+	VPSRLD          $0x03, Y19, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y9, Y9
+	VPADDD          Y27, Y9, Y9
+	VPRORD          $0x11, Y13, Y20
+	VPRORD          $0x13, Y13, Y24
+	VPSRLD          $0x0a, Y13, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y9, Y9
+	VPADDD.BCST     roundConstants<>+204(SB), Y5, Y5
+	VPADDD          Y9, Y5, Y5
+	VMOVDQA32       Y2, Y20
+	VPTERNLOGD      $0xca, Y4, Y3, Y20
+	VPADDD          Y20, Y5, Y5
+	VPRORD          $0x06, Y2, Y20
+	VPRORD          $0x0b, Y2, Y24
+	VPRORD          $0x19, Y2, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y5, Y5
+	VPADDD          Y5, Y1, Y1
+	VMOVDQA32       Y6, Y20
+	VPTERNLOGD      $0xe8, Y8, Y7, Y20
+	VPADDD          Y20, Y5, Y5
+	VPRORD          $0x02, Y6, Y20
+	VPRORD          $0x0d, Y6, Y24
+	VPRORD          $0x16, Y6, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y5, Y5
+	VPRORD          $0x07, Y17, Y20
+	VPRORD          $0x12, Y17, Y24
+	VPSRLD          $0x03, Y17, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y19, Y19
+	VPADDD          Y25, Y19, Y19
+	VPRORD          $0x11, Y11, Y20
+	VPRORD          $0x13, Y11, Y24
+	VPSRLD          $0x0a, Y11, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y19, Y19
+	VPADDD.BCST     roundConstants<>+208(SB), Y4, Y4
+	VPADDD          Y19, Y4, Y4
+	VMOVDQA32       Y1, Y20
+	VPTERNLOGD      $0xca, Y3, Y2, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x06, Y1, Y20
+	VPRORD          $0x0b, Y1, Y24
+	VPRORD          $0x19, Y1, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y4, Y4
+	VPADDD          Y4, Y8, Y8
+	VMOVDQA32       Y5, Y20
+	VPTERNLOGD      $0xe8, Y7, Y6, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x02, Y5, Y20
+	VPRORD          $0x0d, Y5, Y24
+	VPRORD          $0x16, Y5, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y4, Y4
+	VPRORD          $0x07, Y14, Y20
+	VPRORD          $0x12, Y14, Y24
+	VPSRLD          $0x03, Y14, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y17, Y17
+	VPADDD          Y22, Y17, Y17
+	VPRORD          $0x11, Y9, Y20
+	VPRORD          $0x13, Y9, Y24
+	VPSRLD          $0x0a, Y9, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y17, Y17
+	VPADDD.BCST     roundConstants<>+212(SB), Y3, Y3
+	VPADDD          Y17, Y3, Y3
+	VMOVDQA32       Y8, Y20
+	VPTERNLOGD      $0xca, Y2, Y1, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x06, Y8, Y20
+	VPRORD          $0x0b, Y8, Y24
+	VPRORD          $0x19, Y8, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y3, Y3
+	VPADDD          Y3, Y7, Y7
+	VMOVDQA32       Y4, Y20
+	VPTERNLOGD      $0xe8, Y6, Y5, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x02, Y4, Y20
+	VPRORD          $0x0d, Y4, Y24
+	VPRORD          $0x16, Y4, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y3, Y3
+	VPRORD          $0x07, Y10, Y20
+	VPRORD          $0x12, Y10, Y24
+	VPSRLD          $0x03, Y10, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y14, Y14
+	VPADDD          Y16, Y14, Y14
+	VPRORD          $0x11, Y19, Y20
+	VPRORD          $0x13, Y19, Y24
+	VPSRLD          $0x0a, Y19, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y14, Y14
+	VPADDD.BCST     roundConstants<>+216(SB), Y2, Y2
+	VPADDD          Y14, Y2, Y2
+	VMOVDQA32       Y7, Y20
+	VPTERNLOGD      $0xca, Y1, Y8, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x06, Y7, Y20
+	VPRORD          $0x0b, Y7, Y24
+	VPRORD          $0x19, Y7, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y2, Y2
+	VPADDD          Y2, Y6, Y6
+	VMOVDQA32       Y3, Y20
+	VPTERNLOGD      $0xe8, Y5, Y4, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x02, Y3, Y20
+	VPRORD          $0x0d, Y3, Y24
+	VPRORD          $0x16, Y3, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y2, Y2
+	VPRORD          $0x07, Y23, Y20
+	VPRORD          $0x12, Y23, Y24
+	VPSRLD          $0x03, Y23, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y10, Y10
+	VPADDD          Y15, Y10, Y10
+	VPRORD          $0x11, Y17, Y20
+	VPRORD          $0x13, Y17, Y24
+	VPSRLD          $0x0a, Y17, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y10, Y10
+	VPADDD.BCST     roundConstants<>+220(SB), Y1, Y1
+	VPADDD          Y10, Y1, Y1
+	VMOVDQA32       Y6, Y20
+	VPTERNLOGD      $0xca, Y8, Y7, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x06, Y6, Y20
+	VPRORD          $0x0b, Y6, Y24
+	VPRORD          $0x19, Y6, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y1, Y1
+	VPADDD          Y1, Y5, Y5
+	VMOVDQA32       Y2, Y20
+	VPTERNLOGD      $0xe8, Y4, Y3, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x02, Y2, Y20
+	VPRORD          $0x0d, Y2, Y24
+	VPRORD          $0x16, Y2, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y1, Y1
+	VPRORD          $0x07, Y21, Y20
+	VPRORD          $0x12, Y21, Y24
+	VPSRLD          $0x03, Y21, Y26
+	VPTERNLOGD      $0x96, Y26, Y24, Y20
+	VPADDD          Y20, Y23, Y23
+	VPADDD          Y13, Y23, Y23
+	VPRORD          $0x11, Y14, Y13
+	VPRORD          $0x13, Y14, Y20
+	VPSRLD          $0x0a, Y14, Y24
+	VPTERNLOGD      $0x96, Y24, Y20, Y13
+	VPADDD          Y13, Y23, Y23
+	VPADDD.BCST     roundConstants<>+224(SB), Y8, Y8
+	VPADDD          Y23, Y8, Y8
+	VMOVDQA32       Y5, Y13
+	VPTERNLOGD      $0xca, Y7, Y6, Y13
+	VPADDD          Y13, Y8, Y8
+	VPRORD          $0x06, Y5, Y13
+	VPRORD          $0x0b, Y5, Y20
+	VPRORD          $0x19, Y5, Y24
+	VPTERNLOGD      $0x96, Y24, Y20, Y13
+	VPADDD          Y13, Y8, Y8
+	VPADDD          Y8, Y4, Y4
+	VMOVDQA32       Y1, Y13
+	VPTERNLOGD      $0xe8, Y3, Y2, Y13
+	VPADDD          Y13, Y8, Y8
+	VPRORD          $0x02, Y1, Y13
+	VPRORD          $0x0d, Y1, Y20
+	VPRORD          $0x16, Y1, Y24
+	VPTERNLOGD      $0x96, Y24, Y20, Y13
+	VPADDD          Y13, Y8, Y8
+	VPRORD          $0x07, Y18, Y13
+	VPRORD          $0x12, Y18, Y20
+	VPSRLD          $0x03, Y18, Y24
+	VPTERNLOGD      $0x96, Y24, Y20, Y13
+	VPADDD          Y13, Y21, Y21
+	VPADDD          Y11, Y21, Y21
+	VPRORD          $0x11, Y10, Y11
+	VPRORD          $0x13, Y10, Y13
+	VPSRLD          $0x0a, Y10, Y20
+	VPTERNLOGD      $0x96, Y20, Y13, Y11
+	VPADDD          Y11, Y21, Y21
+	VPADDD.BCST     roundConstants<>+228(SB), Y7, Y7
+	VPADDD          Y21, Y7, Y7
+	VMOVDQA32       Y4, Y11
+	VPTERNLOGD      $0xca, Y6, Y5, Y11
+	VPADDD          Y11, Y7, Y7
+	VPRORD          $0x06, Y4, Y11
+	VPRORD          $0x0b, Y4, Y13
+	VPRORD          $0x19, Y4, Y20
+	VPTERNLOGD      $0x96, Y20, Y13, Y11
+	VPADDD          Y11, Y7, Y7
+	VPADDD          Y7, Y3, Y3
+	VMOVDQA32       Y8, Y11
+	VPTERNLOGD      $0xe8, Y2, Y1, Y11
+	VPADDD          Y11, Y7, Y7
+	VPRORD          $0x02, Y8, Y11
+	VPRORD          $0x0d, Y8, Y13
+	VPRORD          $0x16, Y8, Y20
+	VPTERNLOGD      $0x96, Y20, Y13, Y11
+	VPADDD          Y11, Y7, Y7
+	VPRORD          $0x07, Y12, Y11
+	VPRORD          $0x12, Y12, Y13
+	VPSRLD          $0x03, Y12, Y20
+	VPTERNLOGD      $0x96, Y20, Y13, Y11
+	VPADDD          Y11, Y18, Y18
+	VPADDD          Y9, Y18, Y18
+	VPRORD          $0x11, Y23, Y9
+	VPRORD          $0x13, Y23, Y11
+	VPSRLD          $0x0a, Y23, Y13
+	VPTERNLOGD      $0x96, Y13, Y11, Y9
+	VPADDD          Y9, Y18, Y18
+	VPADDD.BCST     roundConstants<>+232(SB), Y6, Y6
+	VPADDD          Y18, Y6, Y6
+	VMOVDQA32       Y3, Y9
+	VPTERNLOGD      $0xca, Y5, Y4, Y9
+	VPADDD          Y9, Y6, Y6
+	VPRORD          $0x06, Y3, Y9
+	VPRORD          $0x0b, Y3, Y11
+	VPRORD          $0x19, Y3, Y13
+	VPTERNLOGD      $0x96, Y13, Y11, Y9
+	VPADDD          Y9, Y6, Y6
+	VPADDD          Y6, Y2, Y2
+	VMOVDQA32       Y7, Y9
+	VPTERNLOGD      $0xe8, Y1, Y8, Y9
+	VPADDD          Y9, Y6, Y6
+	VPRORD          $0x02, Y7, Y9
+	VPRORD          $0x0d, Y7, Y11
+	VPRORD          $0x16, Y7, Y13
+	VPTERNLOGD      $0x96, Y13, Y11, Y9
+	VPADDD          Y9, Y6, Y6
+	VPRORD          $0x07, Y27, Y9
+	VPRORD          $0x12, Y27, Y11
+	VPSRLD          $0x03, Y27, Y13
+	VPTERNLOGD      $0x96, Y13, Y11, Y9
+	VPADDD          Y9, Y12, Y12
+	VPADDD          Y19, Y12, Y12
+	VPRORD          $0x11, Y21, Y9
+	VPRORD          $0x13, Y21, Y11
+	VPSRLD          $0x0a, Y21, Y13
+	VPTERNLOGD      $0x96, Y13, Y11, Y9
+	VPADDD          Y9, Y12, Y12
+	VPADDD.BCST     roundConstants<>+236(SB), Y5, Y5
+	VPADDD          Y12, Y5, Y5
+	VMOVDQA32       Y2, Y9
+	VPTERNLOGD      $0xca, Y4, Y3, Y9
+	VPADDD          Y9, Y5, Y5
+	VPRORD          $0x06, Y2, Y9
+	VPRORD          $0x0b, Y2, Y11
+	VPRORD          $0x19, Y2, Y13
+	VPTERNLOGD      $0x96, Y13, Y11, Y9
+	VPADDD          Y9, Y5, Y5
+	VPADDD          Y5, Y1, Y1
+	VMOVDQA32       Y6, Y9
+	VPTERNLOGD      $0xe8, Y8, Y7, Y9
+	VPADDD          Y9, Y5, Y5
+	VPRORD          $0x02, Y6, Y9
+	VPRORD          $0x0d, Y6, Y11
+	VPRORD          $0x16, Y6, Y13
+	VPTERNLOGD      $0x96, Y13, Y11, Y9
+	VPADDD          Y9, Y5, Y5
+	VPRORD          $0x07, Y25, Y9
+	VPRORD          $0x12, Y25, Y11
+	VPSRLD          $0x03, Y25, Y13
+	VPTERNLOGD      $0x96, Y13, Y11, Y9
+	VPADDD          Y9, Y27, Y27
+	VPADDD          Y17, Y27, Y27
+	VPRORD          $0x11, Y18, Y9
+	VPRORD          $0x13, Y18, Y11
+	VPSRLD          $0x0a, Y18, Y13
+	VPTERNLOGD      $0x96, Y13, Y11, Y9
+	VPADDD          Y9, Y27, Y27
+	VPADDD.BCST     roundConstants<>+240(SB), Y4, Y4
+	VPADDD          Y27, Y4, Y4
+	VMOVDQA32       Y1, Y9
+	VPTERNLOGD      $0xca, Y3, Y2, Y9
+	VPADDD          Y9, Y4, Y4
+	VPRORD          $0x06, Y1, Y9
+	VPRORD          $0x0b, Y1, Y11
+	VPRORD          $0x19, Y1, Y13
+	VPTERNLOGD      $0x96, Y13, Y11, Y9
+	VPADDD          Y9, Y4, Y4
+	VPADDD          Y4, Y8, Y8
+	VMOVDQA32       Y5, Y9
+	VPTERNLOGD      $0xe8, Y7, Y6, Y9
+	VPADDD          Y9, Y4, Y4
+	VPRORD          $0x02, Y5, Y9
+	VPRORD          $0x0d, Y5, Y11
+	VPRORD          $0x16, Y5, Y13
+	VPTERNLOGD      $0x96, Y13, Y11, Y9
+	VPADDD          Y9, Y4, Y4
+	VPRORD          $0x07, Y22, Y9
+	VPRORD          $0x12, Y22, Y11
+	VPSRLD          $0x03, Y22, Y13
+	VPTERNLOGD      $0x96, Y13, Y11, Y9
+	VPADDD          Y9, Y25, Y25
+	VPADDD          Y14, Y25, Y25
+	VPRORD          $0x11, Y12, Y9
+	VPRORD          $0x13, Y12, Y11
+	VPSRLD          $0x0a, Y12, Y12
+	VPTERNLOGD      $0x96, Y12, Y11, Y9
+	VPADDD          Y9, Y25, Y25
+	VPADDD.BCST     roundConstants<>+244(SB), Y3, Y3
+	VPADDD          Y25, Y3, Y3
+	VMOVDQA32       Y8, Y9
+	VPTERNLOGD      $0xca, Y2, Y1, Y9
+	VPADDD          Y9, Y3, Y3
+	VPRORD          $0x06, Y8, Y9
+	VPRORD          $0x0b, Y8, Y11
+	VPRORD          $0x19, Y8, Y12
+	VPTERNLOGD      $0x96, Y12, Y11, Y9
+	VPADDD          Y9, Y3, Y3
+	VPADDD          Y3, Y7, Y7
+	VMOVDQA32       Y4, Y9
+	VPTERNLOGD      $0xe8, Y6, Y5, Y9
+	VPADDD          Y9, Y3, Y3
+	VPRORD          $0x02, Y4, Y9
+	VPRORD          $0x0d, Y4, Y11
+	VPRORD          $0x16, Y4, Y12
+	VPTERNLOGD      $0x96, Y12, Y11, Y9
+	VPADDD          Y9, Y3, Y3
+	VPRORD          $0x07, Y16, Y9
+	VPRORD          $0x12, Y16, Y11
+	VPSRLD          $0x03, Y16, Y12
+	VPTERNLOGD      $0x96, Y12, Y11, Y9
+	VPADDD          Y9, Y22, Y22
+	VPADDD          Y10, Y22, Y22
+	VPRORD          $0x11, Y27, Y9
+	VPRORD          $0x13, Y27, Y10
+	VPSRLD          $0x0a, Y27, Y11
+	VPTERNLOGD      $0x96, Y11, Y10, Y9
+	VPADDD          Y9, Y22, Y22
+	VPADDD.BCST     roundConstants<>+248(SB), Y2, Y2
+	VPADDD          Y22, Y2, Y2
+	VMOVDQA32       Y7, Y9
+	VPTERNLOGD      $0xca, Y1, Y8, Y9
+	VPADDD          Y9, Y2, Y2
+	VPRORD          $0x06, Y7, Y9
+	VPRORD          $0x0b, Y7, Y10
+	VPRORD          $0x19, Y7, Y11
+	VPTERNLOGD      $0x96, Y11, Y10, Y9
+	VPADDD          Y9, Y2, Y2
+	VPADDD          Y2, Y6, Y6
+	VMOVDQA32       Y3, Y9
+	VPTERNLOGD      $0xe8, Y5, Y4, Y9
+	VPADDD          Y9, Y2, Y2
+	VPRORD          $0x02, Y3, Y9
+	VPRORD          $0x0d, Y3, Y10
+	VPRORD          $0x16, Y3, Y11
+	VPTERNLOGD      $0x96, Y11, Y10, Y9
+	VPADDD          Y9, Y2, Y2
+	VPRORD          $0x07, Y15, Y9
+	VPRORD          $0x12, Y15, Y10
+	VPSRLD          $0x03, Y15, Y11
+	VPTERNLOGD      $0x96, Y11, Y10, Y9
+	VPADDD          Y9, Y16, Y16
+	VPADDD          Y23, Y16, Y16
+	VPRORD          $0x11, Y25, Y9
+	VPRORD          $0x13, Y25, Y10
+	VPSRLD          $0x0a, Y25, Y11
+	VPTERNLOGD      $0x96, Y11, Y10, Y9
+	VPADDD          Y9, Y16, Y16
+	VPADDD.BCST     roundConstants<>+252(SB), Y1, Y1
+	VPADDD          Y16, Y1, Y1
+	VMOVDQA32       Y6, Y9
+	VPTERNLOGD      $0xca, Y8, Y7, Y9
+	VPADDD          Y9, Y1, Y1
+	VPRORD          $0x06, Y6, Y9
+	VPRORD          $0x0b, Y6, Y10
+	VPRORD          $0x19, Y6, Y11
+	VPTERNLOGD      $0x96, Y11, Y10, Y9
+	VPADDD          Y9, Y1, Y1
+	VPADDD          Y1, Y5, Y5
+	VMOVDQA32       Y2, Y9
+	VPTERNLOGD      $0xe8, Y4, Y3, Y9
+	VPADDD          Y9, Y1, Y1
+	VPRORD          $0x02, Y2, Y9
+	VPRORD          $0x0d, Y2, Y10
+	VPRORD          $0x16, Y2, Y11
+	VPTERNLOGD      $0x96, Y11, Y10, Y9
+	VPADDD          Y9, Y1, Y1
+	VPADDD          (AX), Y1, Y1
+	VMOVDQU32       Y1, (AX)
+	PREFETCHT0      256(BX)(CX*1)
+	VPADDD          32(AX), Y2, Y2
+	VMOVDQU32       Y2, 32(AX)
+	PREFETCHT0      256(SI)(CX*1)
+	VPADDD          64(AX), Y3, Y3
+	VMOVDQU32       Y3, 64(AX)
+	PREFETCHT0      256(DI)(CX*1)
+	VPADDD          96(AX), Y4, Y4
+	VMOVDQU32       Y4, 96(AX)
+	PREFETCHT0      256(R8)(CX*1)
+	VPADDD          128(AX), Y5, Y5
+	VMOVDQU32       Y5, 128(AX)
+	PREFETCHT0      256(R9)(CX*1)
+	VPADDD          160(AX), Y6, Y6
+	VMOVDQU32       Y6, 160(AX)
+	PREFETCHT0      256(R10)(CX*1)
+	VPADDD          192(AX), Y7, Y7
+	VMOVDQU32       Y7, 192(AX)
+	PREFETCHT0      256(R11)(CX*1)
+	VPADDD          224(AX), Y8, Y8
+	VMOVDQU32       Y8, 224(AX)
+	PREFETCHT0      256(R12)(CX*1)
+	ADDQ            $0x40, CX
+	DECQ            DX
+	JNZ             block
+	VZEROUPPER
 	RET

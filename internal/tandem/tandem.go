@@ -1,15 +1,57 @@
-// Package tandem runs two SHA-256 hashes on one core. Each round of a hash waits
-// for the one before, so a processor can fit another hash's rounds in between:
-// on AMD's Zen, nearly for free.
+// Package tandem runs several SHA-256 hashes on one core. Each round of a hash
+// waits for the one before, which leaves room for the rounds of others: of one
+// more with the SHA extensions, and of seven more with AVX-512 alone.
 package tandem
 
 import "hash"
 
 //go:generate go run ./gen -out kernel_amd64.s -stubs kernel_amd64.go -pkg tandem
 
-// Write writes p to a and q to b. They are two running SHA-256 hashes, and p is as long as q.
-func Write(a, b hash.Hash, p, q []byte) {
-	p, q = writeBlocks(a, b, p, q)
-	a.Write(p)
-	b.Write(q)
+const (
+	blockLen = 64
+	minLen   = 64 * blockLen // any less does not pay for moving the states
+)
+
+// A Lane is a running SHA-256 hash, and the bytes that it has yet to take.
+type Lane struct {
+	Hash hash.Hash
+	Rest []byte
+}
+
+// A kernel takes each of up to width states through the next n blocks of its data.
+type kernel struct {
+	width int
+	run   func(states []state, n int)
+}
+
+// kernels are those that this processor can run, the best first. The last does one hash at a time.
+var kernels = append(vectorKernels(), kernel{width: 1})
+
+// Width returns how many lanes advance in about the time of one.
+func Width() int { return kernels[0].width }
+
+// Advance hashes as many bytes of every lane as the shortest has left.
+func Advance(lanes ...*Lane) { kernels[0].advance(lanes) }
+
+func (k kernel) advance(lanes []*Lane) {
+	n := len(lanes[0].Rest)
+	for _, l := range lanes {
+		n = min(n, len(l.Rest))
+	}
+	if len(lanes) == 1 || len(lanes) > k.width || n < minLen {
+		for _, l := range lanes {
+			l.Hash.Write(l.Rest[:n])
+			l.Rest = l.Rest[n:]
+		}
+		return
+	}
+	states, blocks := make([]state, len(lanes)), n/blockLen
+	for i, l := range lanes {
+		states[i], l.Rest = borrow(l.Hash, l.Rest[:n]), l.Rest[n:]
+		blocks = min(blocks, len(states[i].data)/blockLen)
+	}
+	k.run(states, blocks)
+	for i, l := range lanes {
+		states[i].giveBack(l.Hash, blocks)
+	}
 }

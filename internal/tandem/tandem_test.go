@@ -2,54 +2,62 @@ package tandem
 
 import (
 	"crypto/sha256"
-	"hash"
+	"fmt"
 	"math/rand/v2"
 	"testing"
 
 	"mstore/merkle"
 )
 
-func TestWriteGivesThePlainSums(t *testing.T) {
+func TestEveryKernelGivesThePlainSums(t *testing.T) {
 	const seed = 1
-	source := rand.NewChaCha8([32]byte{seed})
-	random := rand.New(source)
-	for trial := range 500 {
-		hashes := [2]hash.Hash{merkle.NewHash(), sha256.New()}
-		var all [2][]byte
-		for range 1 + trial%4 {
-			var parts [2][]byte
-			n := random.IntN(3 << 12)
-			for i := range parts {
-				lead := random.IntN(2) * random.IntN(130) // so that the two stand anywhere in their blocks
-				data := make([]byte, lead+n)
-				_, _ = source.Read(data)
-				hashes[i].Write(data[:lead])
-				parts[i], all[i] = data[lead:], append(all[i], data...)
+	for _, k := range kernels {
+		t.Run(fmt.Sprint("width=", k.width), func(t *testing.T) {
+			source := rand.NewChaCha8([32]byte{seed})
+			random := rand.New(source)
+			for trial := range 300 {
+				lanes, want := make([]*Lane, 1+trial%(k.width+1)), map[*Lane]merkle.ID{}
+				for i := range lanes {
+					lead := random.IntN(2) * random.IntN(130) // so that they stand anywhere in their blocks
+					data := make([]byte, lead+random.IntN(6)*minLen+random.IntN(2)*random.IntN(200))
+					_, _ = source.Read(data)
+					lanes[i] = &Lane{merkle.NewHash(), data[lead:]}
+					lanes[i].Hash.Write(data[:lead])
+					want[lanes[i]] = sha256.Sum256(data)
+				}
+				for len(lanes) > 0 {
+					k.advance(lanes)
+					var unfinished []*Lane
+					for _, l := range lanes {
+						if len(l.Rest) > 0 {
+							unfinished = append(unfinished, l)
+						} else if got := merkle.ID(l.Hash.Sum(nil)); got != want[l] {
+							t.Fatalf("seed %d, trial %d: a sum is %s, want %s", seed, trial, got, want[l])
+						}
+					}
+					if len(unfinished) == len(lanes) {
+						t.Fatalf("seed %d, trial %d: no lane finished", seed, trial)
+					}
+					lanes = unfinished
+				}
 			}
-			Write(hashes[0], hashes[1], parts[0], parts[1])
-		}
-		for i, h := range hashes {
-			if got, want := merkle.ID(h.Sum(nil)), sha256.Sum256(all[i]); got != want {
-				t.Fatalf("seed %d, trial %d: hash %d is %s, want %x", seed, trial, i, got, want)
-			}
-		}
+		})
 	}
 }
 
-func BenchmarkWrite(b *testing.B) {
-	p, q := make([]byte, 1<<20), make([]byte, 1<<20)
-	x, y := merkle.NewHash(), merkle.NewHash()
-	b.Run("apart", func(b *testing.B) {
-		b.SetBytes(int64(len(p) + len(q)))
-		for b.Loop() {
-			x.Write(p)
-			y.Write(q)
-		}
-	})
-	b.Run("tandem", func(b *testing.B) {
-		b.SetBytes(int64(len(p) + len(q)))
-		for b.Loop() {
-			Write(x, y, p, q)
-		}
-	})
+func BenchmarkAdvance(b *testing.B) {
+	for _, k := range kernels {
+		b.Run(fmt.Sprint("width=", k.width), func(b *testing.B) {
+			const each = 1 << 20
+			data, lanes := make([]byte, k.width*each), make([]*Lane, k.width)
+			_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+			b.SetBytes(int64(len(data)))
+			for b.Loop() {
+				for i := range lanes {
+					lanes[i] = &Lane{merkle.NewHash(), data[i*each:][:each]}
+				}
+				k.advance(lanes)
+			}
+		})
+	}
 }

@@ -1,11 +1,6 @@
-// Command gen writes the kernel of package tandem: SHA-256's block function, by
-// the SHA extensions, for two messages at once.
 package main
 
 import (
-	"math"
-	"math/big"
-
 	"github.com/mmcloughlin/avo/attr"
 	asm "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
@@ -20,11 +15,9 @@ type lane struct {
 	words      [4]reg.VecVirtual // the last sixteen of the schedule
 }
 
-func main() {
-	asm.ConstraintExpr("!noasm")
-	constants, bigEndian := roundConstants(), byteSwap()
-
-	asm.TEXT("blocks", attr.NOSPLIT, "func(a, b *[8]uint32, p, q *byte, n int)")
+// pair writes the block function for two messages, by the SHA extensions.
+func pair(constants, bigEndian operand.Mem) {
+	asm.TEXT("pairBlocks", attr.NOSPLIT, "func(a, b *[8]uint32, p, q *byte, n int)")
 	asm.Pragma("noescape")
 	lanes, n := []*lane{newLane("a", "p"), newLane("b", "q")}, param("n")
 	asm.Label("block")
@@ -40,10 +33,7 @@ func main() {
 	asm.DECQ(n)
 	asm.JNZ(operand.LabelRef("block"))
 	asm.RET()
-	asm.Generate()
 }
-
-func param(name string) reg.Register { return asm.Load(asm.Param(name), asm.GP64()) }
 
 func newLane(state, data string) *lane {
 	l := &lane{state: operand.Mem{Base: param(state)}, data: param(data), abef: asm.XMM(), cdgh: asm.XMM()}
@@ -84,24 +74,4 @@ func (l *lane) finishBlock() {
 	}
 	asm.PREFETCHT0(operand.Mem{Base: l.data, Disp: 1024})
 	asm.ADDQ(operand.U8(64), l.data)
-}
-
-// roundConstants are the first 32 bits of the fractions of the cube roots of the first 64 primes.
-func roundConstants() operand.Mem {
-	table := asm.GLOBL("roundConstants", attr.RODATA|attr.NOPTR)
-	for i, p := 0, int64(2); i < 64; p++ {
-		if big.NewInt(p).ProbablyPrime(0) {
-			asm.DATA(4*i, operand.U32(math.Ldexp(math.Mod(math.Cbrt(float64(p)), 1), 32)))
-			i++
-		}
-	}
-	return table
-}
-
-func byteSwap() operand.Mem {
-	table := asm.GLOBL("byteSwap", attr.RODATA|attr.NOPTR)
-	for i := range 4 {
-		asm.DATA(4*i, operand.U32(0x00010203+0x04040404*i))
-	}
-	return table
 }
