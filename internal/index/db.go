@@ -197,7 +197,7 @@ func (x *Index) write(fn func(*tx) error) error {
 	if err != nil {
 		return err
 	}
-	db.AllocSize = int(min(64<<10+file.Size()/16, 16<<20)) // a small store gets a small file
+	db.AllocSize = int(min(64<<10+file.Size()/16, 16<<20))                          // a small store gets a small file
 	for size, more := file.Size(), true; more && err == nil; size = math.MaxInt64 { // bbolt grows the file to fit
 		err = transact(db.Update, size, func(inner *bolt.Tx, m mapping) error {
 			t, err := begin(inner, m)
