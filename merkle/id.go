@@ -24,7 +24,12 @@ import (
 type ID [sha256.Size]byte
 
 // Sum returns the ID of a chunk.
-func Sum(data []byte) ID { return sha256.Sum256(data) }
+func Sum(data []byte) (id ID) {
+	h := NewHash() // without SHA extensions, sha256.Sum256 runs no assembly at all
+	h.Write(data)
+	h.Sum(id[:0])
+	return id
+}
 
 // NewHash returns a running SHA-256, for data that is not in memory at once.
 func NewHash() hash.Hash { return sha256.New() }

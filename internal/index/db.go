@@ -197,8 +197,9 @@ func (x *Index) write(fn func(*tx) error) error {
 	if err != nil {
 		return err
 	}
-	db.AllocSize = int(min(64<<10+file.Size()/16, 16<<20))                          // a small store gets a small file
-	for size, more := file.Size(), true; more && err == nil; size = math.MaxInt64 { // bbolt grows the file to fit
+	db.AllocSize = int(min(64<<10+file.Size()/16, 16<<20)) // a small store gets a small file
+	// Only the first transaction has a size to hold the file to: bbolt grows it to fit.
+	for size, more := file.Size(), true; more && err == nil; size = math.MaxInt64 {
 		err = transact(db.Update, size, func(inner *bolt.Tx, m mapping) error {
 			t, err := begin(inner, m)
 			if err != nil {
