@@ -42,6 +42,18 @@ func (f *faults) over(next backend.Interceptor) backend.Interceptor {
 	}
 }
 
+// killAt lets n of the steps that count go by, and dies at the next.
+func killAt(n int, counts func(backend.Step) bool) *faults {
+	return &faults{forGood: true, from: func(_ int, s backend.Step) bool {
+		if counts(s) {
+			n--
+		}
+		return n < 0
+	}}
+}
+
+func syncsFolder(s backend.Step) bool { return s.Kind == backend.StepSyncDir }
+
 // A trial is an operation, ready to be run many times.
 type trial struct {
 	operation
@@ -163,16 +175,10 @@ func (tr *trial) powerCuts(recoverToo bool) error {
 // and leaves behind things that can be seen but are not yet durable.
 func (tr *trial) failEverywhere(kill bool) error {
 	for n, done := 0, false; !done; n++ {
-		f := &faults{forGood: kill, from: func(number int, _ backend.Step) bool { return number == n }}
+		f := &faults{from: func(number int, _ backend.Step) bool { return number == n }}
 		if kill {
 			// Dying at a read leaves what dying at the next change does. What counts most is an unsynced folder.
-			left := n
-			f.from = func(_ int, s backend.Step) bool {
-				if s.Kind == backend.StepSyncDir || *thorough && changes(s) {
-					left--
-				}
-				return left < 0
-			}
+			f = killAt(n, func(s backend.Step) bool { return syncsFolder(s) || *thorough && changes(s) })
 		}
 		err := tr.onDisk(tr.start, func(d *disk) error {
 			touched := false

@@ -193,7 +193,7 @@ func repair(from string) action {
 func verify(ctx context.Context, s *store.Store) error {
 	v, err := s.Verify(ctx, "", store.VerifyOptions{ReadOnly: true})
 	if err == nil && !v.OK {
-		return fmt.Errorf("verify: %+v", v.Problems)
+		return fmt.Errorf("%w: verify: %+v", store.ErrCorrupt, v.Problems)
 	}
 	return err
 }
@@ -267,15 +267,16 @@ func holds(states ...state) action {
 		if !slices.ContainsFunc(states, func(want state) bool { return maps.Equal(got, want) }) {
 			return fmt.Errorf("the store has %v", slices.Sorted(maps.Keys(got)))
 		}
+		// A read marks the damage that it meets, which verify would then excuse.
+		if err := verify(ctx, s); err != nil && (len(got) > 0 || !errors.Is(err, store.ErrNotFound)) {
+			return err
+		}
 		for ref := range got {
 			if strings.Contains(ref, "@") {
 				if err := restores(ref)(ctx, s); err != nil {
 					return err
 				}
 			}
-		}
-		if err := verify(ctx, s); len(got) > 0 || !errors.Is(err, store.ErrNotFound) {
-			return err
 		}
 		return nil
 	}

@@ -71,9 +71,9 @@ func optimize(ctx context.Context, s *store.Store) error {
 func (img image) killed(a action, kind backend.StepKind, prefix string) image {
 	dir, remove := img.write()
 	defer remove()
-	f := &faults{from: func(_ int, s backend.Step) bool {
+	f := killAt(0, func(s backend.Step) bool {
 		return s.Kind == kind && (strings.HasPrefix(s.Name, prefix) || strings.HasPrefix(s.To, prefix))
-	}, forGood: true}
+	})
 	if err := a.on(dir, f.over(unsynced)); !errors.Is(err, syscall.EIO) {
 		panic(fmt.Sprintf("no %s of %s was reached: %v", kind, prefix, err))
 	}

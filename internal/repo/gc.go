@@ -238,7 +238,7 @@ func (r *Repo) fitIndex(ctx context.Context, due int64) error {
 	return r.Refresh(ctx)
 }
 
-// deleteFiles deletes files on the strength of the logs as they were last read.
+// deleteFiles deletes files on the strength of the logs and the packs as they were last read.
 func (inv *inventory) deleteFiles(names []string) error {
 	if len(names) == 0 {
 		return nil

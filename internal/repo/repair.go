@@ -40,12 +40,23 @@ func (r *Repo) Repair(ctx context.Context, donor Donor, progress work.Progress) 
 		return &p.Mended, err
 	}
 	rebuild := func() error { return r.Rebuild(ctx) }
-	for _, step := range []func() error{p.dropDamagedNotices, p.mendLogs, rebuild, p.mendPacks, p.mendRecords} {
+	for _, step := range []func() error{p.dropDamagedNotices, p.mendLogs, rebuild, p.mendPacks, p.mendRecords, p.settleAll} {
 		if err := step(); err != nil {
 			return nil, err
 		}
 	}
 	return &p.Mended, r.Refresh(ctx)
+}
+
+// settleAll makes durable what an earlier repair mended just before it was killed.
+// That looks sound, so this run has not touched it.
+func (p *repairer) settleAll() error {
+	for _, dir := range []string{".", catalog.RecordDir, claimDir, deleteDir, markDir} {
+		if err := backend.Settle(p.repo.backend, dir); err != nil {
+			return err
+		}
+	}
+	return p.settle()
 }
 
 // mendFormat writes the format file again, where the rest looks like a store.

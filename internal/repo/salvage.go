@@ -91,10 +91,12 @@ func (p *repairer) findDefects() ([]*shelf, error) {
 
 // retry clears marks, and restores the chunks that they were on, which marks those that fail again.
 func (p *repairer) retry(marks map[place]bool) error {
+	var files []string
 	for suspect := range marks {
-		if err := p.repo.backend.Delete(p.ctx, suspect.markPath()); err != nil {
-			return err
-		}
+		files = append(files, suspect.markPath())
+	}
+	if err := p.deleteFiles(files); err != nil {
+		return err
 	}
 	if err := p.update(); err != nil {
 		return err
