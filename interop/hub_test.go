@@ -153,9 +153,9 @@ func TestHubClientsReadFromServe(t *testing.T) {
 	}
 }
 
-// This is the one test that needs the network. It downloads 272 MB twice.
+// This is the one test that needs the network. It downloads 92 MB twice.
 func TestHubImportEqualsOfficialDownload(t *testing.T) {
-	const repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
+	const repo = "sentence-transformers/all-MiniLM-L6-v2"
 	patterns := []string{"model.safetensors", "*.json", "*.txt", "*.md"}
 	u, out := newHubUser(t), t.TempDir()
 	args := []string{"import", "hf://" + repo}
