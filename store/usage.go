@@ -29,11 +29,11 @@ type Sizes struct {
 
 func (s *Sizes) add(v *repo.VersionUsage) {
 	s.LogicalBytes += v.Logical
-	s.IdenticalBytes += v.Logical - v.Delta - v.Compressed
+	s.IdenticalBytes += v.Logical - v.Delta - v.New
 	s.DeltaBytes += v.Delta
-	s.NewBytes += v.Compressed
+	s.NewBytes += v.New
 	s.DeltaStoredBytes += v.DeltaStored
-	s.NewStoredBytes += v.CompStored
+	s.NewStoredBytes += v.NewStored
 	s.StoredBytes += v.Stored + v.Retained
 	s.RetainedBaseBytes += v.Retained
 }

@@ -21,12 +21,12 @@ type Usage struct {
 type VersionUsage struct {
 	Model *catalog.Model
 	catalog.Version
-	Logical                 int64
-	Delta, Compressed       int64 // of Logical, by how it is stored; earlier versions had the rest
-	DeltaStored, CompStored int64 // what those take
-	Stored                  int64 // those, and its tree, factors and spare copies
-	Exclusive               int64 // what no other version needs
-	Retained                int64 // the chunks of removed versions that it was first to need
+	Logical                int64
+	Delta, New             int64 // of Logical, by how it is stored; earlier versions had the rest
+	DeltaStored, NewStored int64 // what those take
+	Stored                 int64 // those, and its tree, factors and spare copies
+	Exclusive              int64 // what no other version needs
+	Retained               int64 // the chunks of removed versions that it was first to need
 	// Bases counts the logical bytes that are shared with, or deltas against,
 	// each other version. Removed versions are nil.
 	Bases map[*VersionUsage]int64
@@ -150,7 +150,7 @@ func (t tallier) count(u *Usage, o *object, s *share) {
 	case o.Kind != pack.Chunk || h == nil:
 		v.Stored += size
 	case h.depth == 0:
-		v.Stored, v.Compressed, v.CompStored = v.Stored+size, v.Compressed+o.size, v.CompStored+int64(h.footprint)
+		v.Stored, v.New, v.NewStored = v.Stored+size, v.New+o.size, v.NewStored+int64(h.footprint)
 	default:
 		v.Stored, v.Delta, v.DeltaStored = v.Stored+size, v.Delta+o.size, v.DeltaStored+int64(h.footprint)
 		if base := t.share(h.needs[0]).owner; base != v {
