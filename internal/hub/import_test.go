@@ -198,7 +198,7 @@ func TestImportResumes(t *testing.T) {
 		w.WriteHeader(http.StatusPartialContent)
 		_, _ = w.Write(s.files[weights][first : size-withheld])
 		_ = http.NewResponseController(w).Flush()
-		<-ctx.Done()
+		<-r.Context().Done() // not ctx, which ends before the client knows: it would ask for the rest
 		return true
 	})
 	var opts store.AddOptions
