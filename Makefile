@@ -30,7 +30,7 @@ noasm:
 
 # The frozen vectors on another processor. It needs qemu-user.
 arm64:
-	GOARCH=arm64 go test -exec qemu-aarch64 -run Frozen ./internal/codec ./internal/lowrank
+	GOARCH=arm64 go test -exec qemu-aarch64 -run Frozen ./internal/chunk/codec ./internal/chunk/predict/lowrank
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/lint/bin/ruff
 	@unformatted=$$(gofmt -l $$(go list -tags interop,soak -f '{{.Dir}}' ./...)); test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }

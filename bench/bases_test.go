@@ -6,10 +6,10 @@ import (
 	"runtime"
 	"testing"
 
-	"mstore/internal/modeltest"
+	"mstore/internal/chunk/sketch"
 	"mstore/internal/repo"
-	"mstore/internal/sketch"
 	"mstore/internal/source"
+	"mstore/internal/testkit/modeltest"
 	"mstore/store"
 )
 
@@ -26,7 +26,7 @@ func BenchmarkChoosingBases(b *testing.B) {
 		}
 	}
 	v := must(store.Hash(ctx, dir, store.ReadOptions{}))
-	view := (*repo.Repo)(s).View(ctx)
+	view := repo.Of(s).View(ctx)
 	choosing := seconds(func() {
 		for _, t := range must(v.Tree()).Sets[0].Tensors {
 			sketched := must(repo.Unwrap(v).Source.Sketch(t.ID))

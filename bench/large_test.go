@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"testing"
 
-	"mstore/internal/modeltest"
+	"mstore/internal/testkit/modeltest"
 )
 
 // writeLarge writes two BF16 tensors of that many MiB together. No two chunks are alike.

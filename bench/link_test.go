@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"mstore/internal/conformance"
-	"mstore/internal/modeltest"
+	"mstore/internal/testkit/conformance"
+	"mstore/internal/testkit/modeltest"
 	"mstore/store"
 	"mstore/sync"
 )

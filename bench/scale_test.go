@@ -11,10 +11,10 @@ import (
 	"slices"
 	"testing"
 
-	"mstore/internal/codec"
-	"mstore/internal/modeltest"
+	"mstore/internal/chunk/codec"
 	"mstore/internal/repo"
 	"mstore/internal/source"
+	"mstore/internal/testkit/modeltest"
 	"mstore/merkle"
 	"mstore/store"
 	"mstore/sync"
@@ -32,7 +32,7 @@ func median(times []float64) float64 { return slices.Sorted(slices.Values(times)
 // growth reports how much longer three small commands take once grow has made a store ten times as large.
 func growth(b *testing.B, size int, grow func(s *store.Store, from, to int)) {
 	s, files, here := newStore(b), b.TempDir(), filepath.Join(b.TempDir(), "here")
-	stores := [2]string{filepath.Join(b.TempDir(), "small"), (*repo.Repo)(s).Location()}
+	stores := [2]string{filepath.Join(b.TempDir(), "small"), repo.Of(s).Location()}
 	grow(s, 0, size/10)
 	must(0, os.CopyFS(stores[0], os.DirFS(stores[1])))
 	grow(s, size/10, size)
@@ -75,7 +75,7 @@ func BenchmarkChunks(b *testing.B) {
 	growth(b, 5_000_000, func(s *store.Store, from, to int) {
 		var scratch source.Scratch
 		for from < to {
-			w := must((*repo.Repo)(s).NewWriter(b.Context()))
+			w := must(repo.Of(s).NewWriter(b.Context()))
 			for end := from + 500_000; from < end; from++ {
 				data := binary.LittleEndian.AppendUint64(nil, uint64(from))
 				must(w.Put(&scratch, merkle.Sum(data), codec.Chunk{Data: data}, merkle.ID{}))

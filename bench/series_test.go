@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"mstore/internal/modeltest"
+	"mstore/internal/testkit/modeltest"
 	"mstore/store"
 	"mstore/sync"
 )

@@ -15,7 +15,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"mstore/internal/scripttest"
+	"mstore/internal/testkit/scripttest"
 )
 
 // The scripts run sha256sum, tar, model_signing and root.py on what mstore writes, and the other way round.

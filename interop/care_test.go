@@ -11,9 +11,9 @@ import (
 	"sync"
 	"testing"
 
-	"mstore/internal/backend"
-	"mstore/internal/link"
-	"mstore/internal/modeltest"
+	"mstore/internal/net/link"
+	"mstore/internal/repo/backend"
+	"mstore/internal/testkit/modeltest"
 	"mstore/store"
 )
 

@@ -21,7 +21,7 @@ import (
 	"strings"
 	"testing"
 
-	"mstore/internal/container"
+	"mstore/internal/scan/container"
 	"mstore/safetensors"
 )
 

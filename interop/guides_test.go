@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"mstore/internal/scripttest"
+	"mstore/internal/testkit/scripttest"
 )
 
 func TestTrainerGuide(t *testing.T) {

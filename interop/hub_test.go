@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"mstore/internal/modeltest"
+	"mstore/internal/testkit/modeltest"
 	"mstore/store"
 )
 

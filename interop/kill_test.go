@@ -11,8 +11,8 @@ import (
 	"sync"
 	"testing"
 
-	"mstore/internal/conformance"
-	"mstore/internal/modeltest"
+	"mstore/internal/testkit/conformance"
+	"mstore/internal/testkit/modeltest"
 	"mstore/store"
 )
 

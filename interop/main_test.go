@@ -6,7 +6,7 @@ package interop
 import (
 	"testing"
 
-	"mstore/internal/scripttest"
+	"mstore/internal/testkit/scripttest"
 )
 
 func TestMain(m *testing.M) { scripttest.Main(m) }

@@ -25,9 +25,9 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"mstore/internal/conformance"
-	"mstore/internal/modeltest"
-	"mstore/internal/scripttest"
+	"mstore/internal/testkit/conformance"
+	"mstore/internal/testkit/modeltest"
+	"mstore/internal/testkit/scripttest"
 )
 
 const bucket = "models"

@@ -14,9 +14,9 @@ import (
 	"github.com/kballard/go-shellquote"
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"mstore/internal/conformance"
-	"mstore/internal/modeltest"
-	"mstore/internal/scripttest"
+	"mstore/internal/testkit/conformance"
+	"mstore/internal/testkit/modeltest"
+	"mstore/internal/testkit/scripttest"
 	"mstore/sync"
 )
 

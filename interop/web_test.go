@@ -17,7 +17,7 @@ import (
 
 	"github.com/chromedp/chromedp"
 
-	"mstore/internal/modeltest"
+	"mstore/internal/testkit/modeltest"
 	"mstore/store"
 	"mstore/sync"
 )

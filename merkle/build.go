@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"mstore/internal/varbuf"
+	"mstore/internal/lib/varbuf"
 )
 
 // A long list is cut after an entry whose hash starts with a byte below

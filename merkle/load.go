@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"mstore/internal/varbuf"
+	"mstore/internal/lib/varbuf"
 )
 
 // maxExpansion bounds the entries of a tree once shared nodes are written out.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"mstore/internal/varbuf"
+	"mstore/internal/lib/varbuf"
 )
 
 // ErrInvalid is wrapped by every error about a tree that breaks the scheme.

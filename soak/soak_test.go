@@ -19,8 +19,8 @@ import (
 	"testing"
 	"time"
 
-	"mstore/internal/modeltest"
-	"mstore/internal/scripttest"
+	"mstore/internal/testkit/modeltest"
+	"mstore/internal/testkit/scripttest"
 	"mstore/merkle"
 )
 

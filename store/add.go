@@ -10,11 +10,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"mstore/internal/catalog"
-	"mstore/internal/folder"
+	"mstore/internal/lib/work"
 	"mstore/internal/repo"
+	"mstore/internal/repo/catalog"
+	"mstore/internal/scan"
 	"mstore/internal/source"
-	"mstore/internal/work"
 	"mstore/merkle"
 )
 
@@ -50,7 +50,7 @@ func (s *Store) Add(ctx context.Context, path, ref string, opts AddOptions) (*Ad
 		return nil, err
 	}
 	plan.list.Store = s.repo().Location()
-	listing, err := folder.List(ctx, path, plan.list)
+	listing, err := scan.List(ctx, path, plan.list)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func (s *Store) Add(ctx context.Context, path, ref string, opts AddOptions) (*Ad
 	// A commit finds chunks lacking only if gc, or damage, took them during the add.
 	for attempt := 1; ; attempt++ {
 		a := adder{Writer: w, hints: plan.hints}
-		scanned, report, err := plan.expect.scan(ctx, listing, folder.Visitor{Tensor: a.tensor, Piece: a.piece}, plan.progress.Start("adding", listing.Size()))
+		scanned, report, err := plan.expect.scan(ctx, listing, scan.Visitor{Tensor: a.tensor, Piece: a.piece}, plan.progress.Start("adding", listing.Size()))
 		if err = cmp.Or(err, refusal(listing, report.Problems)); err == nil {
 			err = w.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, plan.as)
 		}
@@ -86,7 +86,7 @@ const addAttempts = 3
 type addPlan struct {
 	as       repo.Naming
 	hints    []merkle.ID
-	list     folder.ListOptions
+	list     scan.ListOptions
 	expect   expectation
 	progress work.Progress
 }
@@ -110,7 +110,7 @@ func (s *Store) planAdd(ctx context.Context, ref string, opts AddOptions) (p add
 }
 
 // admit refuses whatever names and headers alone show to be wrong.
-func (p *addPlan) admit(ctx context.Context, l *folder.Listing) error {
+func (p *addPlan) admit(ctx context.Context, l *scan.Listing) error {
 	if err := l.CheckNotEmpty(); err != nil {
 		return err
 	}
@@ -158,13 +158,13 @@ func (a *adder) describe(sum *Added, v *merkle.Version, notes []string) {
 }
 
 // tensor arranges for a base to be sought when the first new chunk needs one.
-func (a *adder) tensor(t *folder.Tensor) {
+func (a *adder) tensor(t *scan.Tensor) {
 	t.Base = sync.OnceValues(func() (source.Base, error) {
 		return source.Find(a, a.hints, source.Want(t.Set, t.Name, t.Label, t.Sketch))
 	})
 }
 
-func (a *adder) piece(s *source.Scratch, p *folder.Piece) error {
+func (a *adder) piece(s *source.Scratch, p *scan.Piece) error {
 	fresh, err := a.Reserve(p.ID)
 	if !fresh {
 		return err

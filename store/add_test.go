@@ -11,12 +11,12 @@ import (
 	"testing"
 	"time"
 
-	"mstore/internal/catalog"
-	"mstore/internal/folder"
-	"mstore/internal/modeltest"
+	"mstore/internal/lib/work"
 	"mstore/internal/repo"
+	"mstore/internal/repo/catalog"
+	"mstore/internal/scan"
 	"mstore/internal/source"
-	"mstore/internal/work"
+	"mstore/internal/testkit/modeltest"
 	"mstore/merkle"
 	"mstore/store"
 )
@@ -167,12 +167,12 @@ func TestNothingVouchesForAFalseTree(t *testing.T) {
 		"tensor name": func(v *merkle.Version) { v.Sets[0].Tensors[0].Name = "other" },
 	} {
 		b := newAddBench(t)
-		l, err := folder.List(t.Context(), b.model, folder.ListOptions{})
+		l, err := scan.List(t.Context(), b.model, scan.ListOptions{})
 		b.check(err)
-		w, err := (*repo.Repo)(b.Store).NewWriter(t.Context())
+		w, err := repo.Of(b.Store).NewWriter(t.Context())
 		b.check(err)
 		defer w.Close()
-		tree, err := l.Scan(t.Context(), folder.Visitor{Piece: func(s *source.Scratch, p *folder.Piece) error {
+		tree, err := l.Scan(t.Context(), scan.Visitor{Piece: func(s *source.Scratch, p *scan.Piece) error {
 			fresh, err := w.Reserve(p.ID)
 			if fresh {
 				_, err = w.Put(s, p.ID, p.Chunk, source.Base{}.Chunk(0))

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"testing"
 
-	"mstore/internal/fault"
+	"mstore/internal/lib/fault"
 	"mstore/store"
 )
 

@@ -10,12 +10,12 @@ import (
 	"path/filepath"
 	"slices"
 
-	"mstore/internal/fault"
-	"mstore/internal/folder"
-	"mstore/internal/manifest"
-	"mstore/internal/signing"
-	"mstore/internal/text"
-	"mstore/internal/work"
+	"mstore/internal/attest/manifest"
+	"mstore/internal/attest/signing"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/text"
+	"mstore/internal/lib/work"
+	"mstore/internal/scan"
 	"mstore/merkle"
 )
 
@@ -59,7 +59,7 @@ func Attest(ctx context.Context, path string, opts AttestOptions) (*Attestation,
 	if opts.Output != nil {
 		listOpts.Beside = []fs.FileInfo{opts.Output}
 	}
-	listing, err := folder.List(ctx, path, listOpts)
+	listing, err := scan.List(ctx, path, listOpts)
 	if err == nil {
 		err = listing.CheckNotEmpty()
 	}
@@ -69,7 +69,7 @@ func Attest(ctx context.Context, path string, opts AttestOptions) (*Attestation,
 	if err != nil {
 		return nil, err
 	}
-	got, err := manifest.Scan(ctx, listing, a.needs, folder.Visitor{}, work.Progress(opts.Progress).Start("hashing", listing.Size()))
+	got, err := manifest.Scan(ctx, listing, a.needs, scan.Visitor{}, work.Progress(opts.Progress).Start("hashing", listing.Size()))
 	if err != nil {
 		return nil, err
 	}
@@ -102,13 +102,13 @@ func (v *Version) Attest(opts AttestOptions) (*Attestation, error) {
 }
 
 // listing parses the version's files afresh.
-func (v *Version) listing(ctx context.Context) (*merkle.Version, *folder.Listing, error) {
+func (v *Version) listing(ctx context.Context) (*merkle.Version, *scan.Listing, error) {
 	tree, err := v.Tree()
 	if err != nil {
 		return nil, nil, err
 	}
 	o := v.opened()
-	listing, err := folder.ListInputs(ctx, o.Called, folder.InputsOf(o.Source, tree, o.About.Executables), folder.ListOptions{AllowDamaged: true})
+	listing, err := scan.ListInputs(ctx, o.Called, scan.InputsOf(o.Source, tree, o.About.Executables), scan.ListOptions{AllowDamaged: true})
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", o.Called, err)
 	}
@@ -117,8 +117,8 @@ func (v *Version) listing(ctx context.Context) (*merkle.Version, *folder.Listing
 
 // derive builds the tree again from the bytes. A tree that came from another
 // host may misname its tensors or misstate a file's SHA-256, though every chunk is sound.
-func (v *Version) derive(l *folder.Listing, needs manifest.Needs, progress work.Progress) (*manifest.Reading, error) {
-	got, err := manifest.Scan(v.opened().Context, l, needs, folder.Visitor{}, progress.Start("hashing", l.Size()))
+func (v *Version) derive(l *scan.Listing, needs manifest.Needs, progress work.Progress) (*manifest.Reading, error) {
+	got, err := manifest.Scan(v.opened().Context, l, needs, scan.Visitor{}, progress.Start("hashing", l.Size()))
 	if err != nil {
 		return nil, err
 	}
@@ -156,13 +156,13 @@ func newAttester(opts AttestOptions) (a *attester, err error) {
 }
 
 // choose finds the file that a sidecar is for.
-func (a *attester) choose(l *folder.Listing) error {
+func (a *attester) choose(l *scan.Listing) error {
 	if a.Format != FormatMerkleJSON {
 		return nil
 	}
 	inputs := l.Inputs()
 	if a.File != "" || len(inputs) > 1 {
-		inputs = slices.DeleteFunc(inputs, func(in folder.Input) bool {
+		inputs = slices.DeleteFunc(inputs, func(in scan.Input) bool {
 			if a.File != "" {
 				return in.Name != path.Clean(filepath.ToSlash(a.File))
 			}

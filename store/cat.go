@@ -6,9 +6,9 @@ import (
 	"path"
 	"slices"
 
-	"mstore/internal/fault"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
 	"mstore/internal/source"
-	"mstore/internal/work"
 	"mstore/merkle"
 )
 

@@ -3,7 +3,8 @@ package store
 import (
 	"fmt"
 
-	"mstore/internal/folder"
+	"mstore/internal/checkout"
+	"mstore/internal/scan"
 )
 
 // CheckoutOptions adjust [Version.Checkout].
@@ -24,8 +25,8 @@ func (v *Version) Checkout(dir string, opts CheckoutOptions) (written int64, err
 	if err != nil {
 		return 0, err
 	}
-	target, err := folder.OpenTarget(v.opened().Context, dir, tree, folder.WriteOptions{
-		Filter: folder.Filter(opts.Filter), Force: opts.Force, Atomic: opts.Atomic,
+	target, err := checkout.OpenTarget(v.opened().Context, dir, tree, checkout.WriteOptions{
+		Filter: scan.Filter(opts.Filter), Force: opts.Force, Atomic: opts.Atomic,
 		Executables: v.opened().About.Executables, Restorable: v.opened().Restorable,
 	})
 	if err != nil {

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"mstore/internal/fault"
-	"mstore/internal/folder"
-	"mstore/internal/manifest"
-	"mstore/internal/signing"
-	"mstore/internal/work"
+	"mstore/internal/attest/manifest"
+	"mstore/internal/attest/signing"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/scan"
 	"mstore/merkle"
 )
 
@@ -45,7 +45,7 @@ func VerifyFiles(ctx context.Context, path string, want Expected, opts ReadOptio
 	listOpts.AllowDamaged = true
 	c.prepare(&listOpts)
 	focused := len(c.claims) == 1 && c.root == nil && !c.strict && c.claims[0].Focus(&listOpts)
-	listing, err := folder.List(ctx, path, listOpts)
+	listing, err := scan.List(ctx, path, listOpts)
 	if err == nil && len(c.claims) == 0 {
 		err = listing.CheckNotEmpty()
 	}
@@ -65,7 +65,7 @@ func VerifyFiles(ctx context.Context, path string, want Expected, opts ReadOptio
 	if c.root == nil && len(c.claims) == 0 {
 		return verdictOf(manifest.Report{Problems: c.flaws, Notes: notes}, 0), nil
 	}
-	_, report, err := c.scan(ctx, listing, folder.Visitor{}, work.Progress(opts.Progress).Start("checking", listing.Size()))
+	_, report, err := c.scan(ctx, listing, scan.Visitor{}, work.Progress(opts.Progress).Start("checking", listing.Size()))
 	if err != nil {
 		return nil, err
 	}
@@ -150,14 +150,14 @@ func (v *Version) claim(ctx context.Context) (*manifest.Claim, error) {
 	return &manifest.Claim{Manifest: *m, Called: v.opened().Called}, nil
 }
 
-func (e *expectation) prepare(opts *folder.ListOptions) {
+func (e *expectation) prepare(opts *scan.ListOptions) {
 	for _, c := range e.claims {
 		c.Prepare(opts)
 	}
 }
 
 // match does all that needs only names and headers.
-func (e *expectation) match(ctx context.Context, l *folder.Listing) error {
+func (e *expectation) match(ctx context.Context, l *scan.Listing) error {
 	for _, c := range e.claims {
 		m, err := c.Match(ctx, l)
 		if err != nil {
@@ -184,8 +184,8 @@ func (e *expectation) known() []manifest.Problem {
 	return problems
 }
 
-// scan is [folder.Listing.Scan], and also returns all that is not as expected.
-func (e *expectation) scan(ctx context.Context, l *folder.Listing, visit folder.Visitor, meter *work.Meter) (*folder.Scanned, manifest.Report, error) {
+// scan is [scan.Listing.Scan], and also returns all that is not as expected.
+func (e *expectation) scan(ctx context.Context, l *scan.Listing, visit scan.Visitor, meter *work.Meter) (*scan.Scanned, manifest.Report, error) {
 	var needs manifest.Needs
 	var report manifest.Report
 	if e.root == nil && len(e.matches) == 0 {
@@ -214,7 +214,7 @@ func (e *expectation) scan(ctx context.Context, l *folder.Listing, visit folder.
 	return got.Scanned, report, nil
 }
 
-func damageIn(l *folder.Listing) (problems []manifest.Problem) {
+func damageIn(l *scan.Listing) (problems []manifest.Problem) {
 	for _, in := range l.Inputs() {
 		if cause := l.Damage(in.Name); cause != "" {
 			problems = append(problems, manifest.Problem{File: in.Name, Reason: cause})
@@ -224,7 +224,7 @@ func damageIn(l *folder.Listing) (problems []manifest.Problem) {
 }
 
 // refusal is the error of an add whose input has these problems, or nil if it has none.
-func refusal(l *folder.Listing, problems []manifest.Problem) error {
+func refusal(l *scan.Listing, problems []manifest.Problem) error {
 	if len(problems) == 0 {
 		return nil
 	}

@@ -11,13 +11,13 @@ import (
 	"slices"
 	"time"
 
-	"mstore/internal/catalog"
-	"mstore/internal/folder"
-	"mstore/internal/hub"
-	"mstore/internal/link"
+	"mstore/internal/lib/userdir"
+	"mstore/internal/net/hub"
+	"mstore/internal/net/link"
 	"mstore/internal/repo"
+	"mstore/internal/repo/catalog"
+	"mstore/internal/scan"
 	"mstore/internal/source"
-	"mstore/internal/userdir"
 	"mstore/merkle"
 )
 
@@ -135,7 +135,7 @@ func (im *importer) attempt(ctx context.Context) error {
 		return err
 	}
 	a := adder{Writer: w, hints: plan.hints}
-	scanned, report, err := plan.expect.scan(ctx, listing, folder.Visitor{Tensor: a.tensor, Piece: func(s *source.Scratch, p *folder.Piece) error {
+	scanned, report, err := plan.expect.scan(ctx, listing, scan.Visitor{Tensor: a.tensor, Piece: func(s *source.Scratch, p *scan.Piece) error {
 		im.journal.Note(im.files[p.File].File, p.Offset, merkle.Chunk{ID: p.ID, Size: len(p.Data)})
 		return a.piece(s, p)
 	}}, plan.progress.Start("importing", listing.Size()))
@@ -156,11 +156,11 @@ func (im *importer) attempt(ctx context.Context) error {
 	return nil
 }
 
-func (im *importer) list(ctx context.Context, view *repo.View) (_ *folder.Listing, notes []string, err error) {
-	var inputs []folder.Input
+func (im *importer) list(ctx context.Context, view *repo.View) (_ *scan.Listing, notes []string, err error) {
+	var inputs []scan.Input
 	held := &holdings{view, im.journal, im.plan.hints}
 	for _, f := range im.snapshot.Files {
-		if why := folder.NeverTaken(f.Path); why != "" {
+		if why := scan.NeverTaken(f.Path); why != "" {
 			notes = append(notes, fmt.Sprintf("left out %q: %s", f.Path, why))
 			continue
 		}
@@ -169,7 +169,7 @@ func (im *importer) list(ctx context.Context, view *repo.View) (_ *folder.Listin
 		}
 		inputs = append(inputs, im.files[f.Path].input(held))
 	}
-	listing, err := folder.ListInputs(ctx, im.from, inputs, im.plan.list)
+	listing, err := scan.ListInputs(ctx, im.from, inputs, im.plan.list)
 	if errors.Is(err, ErrCorrupt) && listing != nil {
 		for _, f := range im.files {
 			if listing.Damage(f.Path) != "" {
@@ -182,7 +182,7 @@ func (im *importer) list(ctx context.Context, view *repo.View) (_ *folder.Listin
 
 // check holds the tree to the hub's hashes. Those cover the bytes that were
 // stored but not the headers, which were read apart, so it parses these again.
-func (im *importer) check(ctx context.Context, w *repo.Writer, listing *folder.Listing, tree *merkle.Version) error {
+func (im *importer) check(ctx context.Context, w *repo.Writer, listing *scan.Listing, tree *merkle.Version) error {
 	var wrong []error
 	for _, stored := range tree.Files {
 		if err := im.files[stored.Path].check(stored.SHA256); err != nil {
@@ -192,7 +192,7 @@ func (im *importer) check(ctx context.Context, w *repo.Writer, listing *folder.L
 	if len(wrong) > 0 {
 		return errors.Join(wrong...)
 	}
-	again, err := folder.ListInputs(ctx, im.from, folder.InputsOf(w, tree, nil), folder.ListOptions{AllowDamaged: true})
+	again, err := scan.ListInputs(ctx, im.from, scan.InputsOf(w, tree, nil), scan.ListOptions{AllowDamaged: true})
 	if errors.Is(err, ErrCorrupt) {
 		return doubt{err} // a chunk that the store claimed to have; now it knows better
 	} else if err != nil {

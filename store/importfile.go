@@ -9,10 +9,10 @@ import (
 	"io"
 	"sync"
 
-	"mstore/internal/container"
-	"mstore/internal/folder"
-	"mstore/internal/hub"
+	"mstore/internal/net/hub"
 	"mstore/internal/repo"
+	"mstore/internal/scan"
+	"mstore/internal/scan/container"
 	"mstore/internal/source"
 	"mstore/merkle"
 )
@@ -26,8 +26,8 @@ type hubFile struct {
 	git        hash.Hash // of the last reading, if the hub gives no SHA-256
 }
 
-func (f *hubFile) input(held *holdings) folder.Input {
-	start := sync.OnceValues(func() (folder.Input, error) {
+func (f *hubFile) input(held *holdings) scan.Input {
+	start := sync.OnceValues(func() (scan.Input, error) {
 		var chunks []merkle.Chunk
 		var err error
 		if !f.distrusted {
@@ -36,7 +36,7 @@ func (f *hubFile) input(held *holdings) folder.Input {
 		f.reused = len(chunks) > 0
 		return held.input(chunks), err
 	})
-	return folder.Input{
+	return scan.Input{
 		Name: f.Path, Size: f.Size,
 		OpenAt: func(ctx context.Context) (container.ReaderAtCloser, error) {
 			in, err := start()
@@ -185,10 +185,10 @@ func (h *holdings) whole(f *hub.File) ([]merkle.Chunk, error) {
 }
 
 // input returns the chunks, end to end.
-func (h *holdings) input(chunks []merkle.Chunk) folder.Input {
+func (h *holdings) input(chunks []merkle.Chunk) scan.Input {
 	var file merkle.File
 	for _, c := range chunks {
 		file.Layout, file.Size = append(file.Layout, merkle.Piece{Chunk: c}), file.Size+int64(c.Size)
 	}
-	return folder.InputsOf(h.view, &merkle.Version{Files: []merkle.File{file}}, nil)[0]
+	return scan.InputsOf(h.view, &merkle.Version{Files: []merkle.File{file}}, nil)[0]
 }

@@ -3,7 +3,7 @@ package store_test
 import (
 	"testing"
 
-	"mstore/internal/modeltest"
+	"mstore/internal/testkit/modeltest"
 )
 
 func TestMain(m *testing.M) { modeltest.Main(m) }

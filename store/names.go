@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"mstore/internal/catalog"
+	"mstore/internal/lib/work"
 	"mstore/internal/repo"
-	"mstore/internal/work"
+	"mstore/internal/repo/catalog"
 	"mstore/merkle"
 )
 

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"strings"
 
-	"mstore/internal/catalog"
-	"mstore/internal/fault"
-	"mstore/internal/optimize"
+	"mstore/internal/lib/fault"
+	"mstore/internal/repo/catalog"
+	"mstore/internal/upkeep/optimize"
 	"mstore/merkle"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"mstore/internal/modeltest"
 	"mstore/internal/repo"
+	"mstore/internal/testkit/modeltest"
 	"mstore/store"
 )
 
@@ -97,7 +97,7 @@ func (s *shelf) depth(name string) int {
 	s.check(err)
 	tree, err := v.Tree()
 	s.check(err)
-	chain, err := (*repo.Repo)(s.Store).View(s.t.Context()).Chain(tree.Sets[0].Tensors[0].Chunks[0].ID)
+	chain, err := repo.Of(s.Store).View(s.t.Context()).Chain(tree.Sets[0].Tensors[0].Chunks[0].ID)
 	s.check(err)
 	return len(chain) - 1
 }

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
-	"mstore/internal/fault"
-	"mstore/internal/text"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/text"
 	"mstore/merkle"
 )
 

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"mstore/internal/catalog"
-	"mstore/internal/fault"
+	"mstore/internal/lib/fault"
+	"mstore/internal/repo/catalog"
 	"mstore/merkle"
 )
 

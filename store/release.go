@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 
-	"mstore/internal/fault"
-	"mstore/internal/manifest"
-	"mstore/internal/release"
+	"mstore/internal/attest/manifest"
+	"mstore/internal/attest/release"
+	"mstore/internal/lib/fault"
 	"mstore/merkle"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"mstore/internal/catalog"
-	"mstore/internal/fault"
+	"mstore/internal/lib/fault"
+	"mstore/internal/repo/catalog"
 	"mstore/merkle"
 )
 

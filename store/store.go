@@ -11,10 +11,10 @@ package store
 import (
 	"context"
 
-	"mstore/internal/fault"
-	"mstore/internal/folder"
-	"mstore/internal/link"
+	"mstore/internal/lib/fault"
+	"mstore/internal/net/link"
 	"mstore/internal/repo"
+	"mstore/internal/scan"
 )
 
 // The kinds of error, for [errors.Is]. Package sync returns them too.
@@ -23,15 +23,19 @@ var (
 	ErrNotFound = fault.ErrNotFound // there is no such store, model, version, file or tensor
 	ErrCorrupt  = fault.ErrCorrupt  // data is damaged or missing, in a store or in what was given to it
 	ErrConflict = fault.ErrConflict // a tag or a file is in the way, and Force would replace it
+	ErrTooNew   = fault.ErrTooNew   // a later release wrote it, and this one leaves it alone
 
 	ErrUnreachable = fault.ErrUnreachable // a remote, bucket or hub did not answer, or the link kept failing
 	ErrDenied      = fault.ErrDenied      // it refused the login or the token
 )
 
 // A Store is safe for concurrent use, also beside other processes.
-type Store repo.Repo
+type Store struct{ holder }
 
-func (s *Store) repo() *repo.Repo { return (*repo.Repo)(s) }
+// holder lets package sync see inside a Store, and nobody else.
+type holder = repo.Holder
+
+func (s *Store) repo() *repo.Repo { return repo.Of(s) }
 
 // Open returns the store in a folder, or at s3://bucket/prefix. It writes nothing:
 // the first Add creates the store, and until then it is empty.
@@ -40,7 +44,7 @@ func Open(ctx context.Context, location string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (*Store)(r), nil
+	return repo.As[Store](r), nil
 }
 
 // CheckExists returns [ErrNotFound] if the store has not been created, and so tells
@@ -77,6 +81,6 @@ type ReadOptions struct {
 	Progress     Progress
 }
 
-func (o ReadOptions) list() folder.ListOptions {
-	return folder.ListOptions{Filter: folder.Filter(o.Filter), AllowDamaged: o.AllowDamaged}
+func (o ReadOptions) list() scan.ListOptions {
+	return scan.ListOptions{Filter: scan.Filter(o.Filter), AllowDamaged: o.AllowDamaged}
 }

@@ -5,8 +5,8 @@ import (
 	"context"
 	"slices"
 
-	"mstore/internal/catalog"
 	"mstore/internal/repo"
+	"mstore/internal/repo/catalog"
 	"mstore/merkle"
 )
 

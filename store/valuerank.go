@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"mstore/internal/text"
+	"mstore/internal/lib/text"
 )
 
 // Note says in a few words what the tensor's Stats do not, such as "BF16 → F32".

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"math"
 
+	"mstore/internal/lib/work"
 	"mstore/internal/source"
 	"mstore/internal/values"
-	"mstore/internal/work"
 	"mstore/merkle"
 )
 

@@ -7,10 +7,10 @@ import (
 	"maps"
 	"slices"
 
-	"mstore/internal/catalog"
-	"mstore/internal/folder"
+	"mstore/internal/lib/work"
 	"mstore/internal/repo"
-	"mstore/internal/work"
+	"mstore/internal/repo/catalog"
+	"mstore/internal/scan"
 	"mstore/merkle"
 )
 
@@ -60,7 +60,7 @@ type verifier struct {
 }
 
 func (v *verifier) one(ref string) error {
-	found, err := (*Store)(v.repo).resolve(v.ctx, ref)
+	found, err := repo.As[Store](v.repo).resolve(v.ctx, ref)
 	if err != nil {
 		return err
 	}
@@ -166,10 +166,10 @@ func (v *verifier) restore(view *repo.View, root merkle.ID) ([]Problem, error) {
 		return nil, err
 	}
 	v.CheckedBytes += tree.Size()
-	var scanned *folder.Scanned
-	listing, err := folder.ListInputs(v.ctx, root.Short(), folder.InputsOf(view, tree, nil), folder.ListOptions{AllowDamaged: true})
+	var scanned *scan.Scanned
+	listing, err := scan.ListInputs(v.ctx, root.Short(), scan.InputsOf(view, tree, nil), scan.ListOptions{AllowDamaged: true})
 	if err == nil {
-		scanned, err = listing.Scan(v.ctx, folder.Visitor{}, v.meter)
+		scanned, err = listing.Scan(v.ctx, scan.Visitor{}, v.meter)
 	}
 	if err == nil && scanned.Root == root {
 		return nil, nil

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"mstore/internal/catalog"
-	"mstore/internal/folder"
 	"mstore/internal/repo"
+	"mstore/internal/repo/catalog"
+	"mstore/internal/scan"
 	"mstore/merkle"
 )
 
@@ -61,14 +61,14 @@ func (s *Store) Version(ctx context.Context, ref string) (*Version, error) {
 // Hash reads a file or folder, and returns it as the version that adding it
 // would make. It needs no store and writes nothing.
 func Hash(ctx context.Context, path string, opts ReadOptions) (*Version, error) {
-	listing, err := folder.List(ctx, path, opts.list())
+	listing, err := scan.List(ctx, path, opts.list())
 	if err != nil {
 		return nil, err
 	}
 	if err := listing.CheckNotEmpty(); err != nil {
 		return nil, err
 	}
-	hashed := folder.NewHashed()
+	hashed := scan.NewHashed()
 	tree, err := hashed.Add(ctx, listing, opts.Progress)
 	if err != nil {
 		return nil, err

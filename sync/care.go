@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"mstore/internal/wire"
+	"mstore/internal/net/wire"
 	"mstore/store"
 )
 

@@ -7,11 +7,11 @@ import (
 	"io"
 	"slices"
 
-	"mstore/internal/codec"
-	"mstore/internal/sketch"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk/sketch"
+	"mstore/internal/lib/varbuf"
+	"mstore/internal/net/wire"
 	"mstore/internal/source"
-	"mstore/internal/varbuf"
-	"mstore/internal/wire"
 	"mstore/merkle"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
-	"mstore/internal/conformance"
-	"mstore/internal/modeltest"
+	"mstore/internal/testkit/conformance"
+	"mstore/internal/testkit/modeltest"
 	"mstore/store"
 	"mstore/sync"
 )

@@ -3,7 +3,7 @@ package sync
 import (
 	"slices"
 
-	"mstore/internal/codec"
+	"mstore/internal/chunk/codec"
 	"mstore/internal/repo"
 	"mstore/internal/source"
 )

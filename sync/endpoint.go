@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"mstore/internal/net/wire"
 	"mstore/internal/source"
-	"mstore/internal/wire"
 	"mstore/merkle"
 )
 

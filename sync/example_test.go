@@ -7,7 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"mstore/internal/modeltest"
+	"mstore/internal/testkit/modeltest"
 	"mstore/store"
 	"mstore/sync"
 )

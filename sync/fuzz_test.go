@@ -14,9 +14,9 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
-	"mstore/internal/modeltest"
+	"mstore/internal/net/wire"
 	"mstore/internal/source"
-	"mstore/internal/wire"
+	"mstore/internal/testkit/modeltest"
 	"mstore/merkle"
 	"mstore/store"
 )

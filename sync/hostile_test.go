@@ -14,11 +14,11 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"mstore/internal/modeltest"
+	"mstore/internal/net/transport"
+	"mstore/internal/net/wire"
 	"mstore/internal/repo"
 	"mstore/internal/source"
-	"mstore/internal/transport"
-	"mstore/internal/wire"
+	"mstore/internal/testkit/modeltest"
 	"mstore/merkle"
 	"mstore/store"
 )
@@ -45,7 +45,7 @@ func add(t testing.TB, s *store.Store, dir, ref string) *store.Version {
 }
 
 func peerOf(ctx context.Context, s *store.Store) *peer {
-	return storePeer(ctx, (*repo.Repo)(s), source.NewPool())
+	return storePeer(ctx, repo.Of(s), source.NewPool())
 }
 
 // A scene is a sender with a fine-tune, and a store and a folder that have its base.

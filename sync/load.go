@@ -10,14 +10,14 @@ import (
 	"slices"
 	"strings"
 
-	"mstore/internal/codec"
-	"mstore/internal/fault"
-	"mstore/internal/folder"
-	"mstore/internal/parts"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/parts"
+	"mstore/internal/lib/work"
+	"mstore/internal/net/wire"
 	"mstore/internal/repo"
+	"mstore/internal/scan"
 	"mstore/internal/source"
-	"mstore/internal/wire"
-	"mstore/internal/work"
 	"mstore/merkle"
 	"mstore/store"
 )
@@ -42,7 +42,7 @@ func Load(ctx context.Context, s *store.Store, dir string, opts LoadOptions) (*R
 			return nil, fault.WithHint(fault.Errorf(fault.ErrCorrupt, "the bundle in %s does not hold %s", dir, root), "check that it is the bundle that you meant")
 		}
 	}
-	l := &loader{bundle: b, dir: dir, opts: opts, to: storePeer(ctx, (*repo.Repo)(s), source.NewPool())}
+	l := &loader{bundle: b, dir: dir, opts: opts, to: storePeer(ctx, repo.Of(s), source.NewPool())}
 	l.nodes, l.coming = merkle.NodeMap{}, map[merkle.ID]bool{}
 	if l.seeds, _, err = hashSeeds(ctx, opts.Seeds, opts.Progress); err != nil {
 		return nil, err
@@ -68,7 +68,7 @@ type loader struct {
 	dir   string
 	opts  LoadOptions
 	to    *peer
-	seeds *folder.Hashed
+	seeds *scan.Hashed
 
 	nodes  merkle.NodeMap     // all that the bundle has
 	coming map[merkle.ID]bool // chunks that the store will have by this point in the bundle

@@ -7,8 +7,8 @@ import (
 	"math/bits"
 	"slices"
 
-	"mstore/internal/index"
-	"mstore/internal/work"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo/index"
 )
 
 // An estimate encodes chunks in rounds, until it is sure enough.

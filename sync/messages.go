@@ -1,8 +1,8 @@
 package sync
 
 import (
-	"mstore/internal/catalog"
-	"mstore/internal/codec"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/repo/catalog"
 	"mstore/merkle"
 )
 

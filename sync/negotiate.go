@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 
-	"mstore/internal/codec"
-	"mstore/internal/sketch"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk/sketch"
+	"mstore/internal/net/wire"
 	"mstore/internal/source"
-	"mstore/internal/wire"
 	"mstore/merkle"
 )
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"mstore/internal/fault"
-	"mstore/internal/wire"
+	"mstore/internal/lib/fault"
+	"mstore/internal/net/wire"
 	"mstore/store"
 )
 

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"mstore/internal/catalog"
-	"mstore/internal/codec"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/net/wire"
 	"mstore/internal/repo"
+	"mstore/internal/repo/catalog"
 	"mstore/internal/source"
-	"mstore/internal/wire"
 	"mstore/merkle"
 	"mstore/store"
 )
@@ -36,7 +36,7 @@ func storePeer(ctx context.Context, r *repo.Repo, pool source.Pool) *peer {
 	return &peer{src: view, view: view, repo: r, pool: pool}
 }
 
-func (p *peer) store() *store.Store { return (*store.Store)(p.repo) }
+func (p *peer) store() *store.Store { return repo.As[store.Store](p.repo) }
 
 // maxRoots bounds the versions that a receiver names as possible bases.
 const maxRoots = 32

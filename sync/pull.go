@@ -3,9 +3,9 @@ package sync
 import (
 	"context"
 
-	"mstore/internal/catalog"
+	"mstore/internal/net/wire"
 	"mstore/internal/repo"
-	"mstore/internal/wire"
+	"mstore/internal/repo/catalog"
 	"mstore/store"
 )
 
@@ -17,7 +17,7 @@ func (r *Remote) Pull(ctx context.Context, s *store.Store, ref string, opts Opti
 	if err != nil {
 		return nil, err
 	}
-	to := endpoint{local: storePeer(ctx, (*repo.Repo)(s), r.pool)}
+	to := endpoint{local: storePeer(ctx, repo.Of(s), r.pool)}
 	t := &transfer{from: r.endpoint(), to: to, sink: to, offer: o}
 	return t.report(ctx, r.usage, since, opts)
 }

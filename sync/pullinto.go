@@ -7,9 +7,10 @@ import (
 	"slices"
 	gosync "sync"
 
-	"mstore/internal/folder"
+	"mstore/internal/checkout"
+	"mstore/internal/lib/work"
+	"mstore/internal/scan"
 	"mstore/internal/source"
-	"mstore/internal/work"
 	"mstore/merkle"
 	"mstore/store"
 )
@@ -35,8 +36,8 @@ func (r *Remote) PullInto(ctx context.Context, ref, dir string, opts FolderOptio
 }
 
 func (r *Remote) pullInto(ctx context.Context, o offer, dir string, since usage, opts FolderOptions, keep int) (*Report, error) {
-	s := &folderSink{dir: dir, dry: opts.DryRun, progress: opts.Progress, write: folder.WriteOptions{
-		Filter: folder.Filter(opts.Filter), Force: opts.Force, Atomic: opts.Atomic, Keep: keep,
+	s := &folderSink{dir: dir, dry: opts.DryRun, progress: opts.Progress, write: checkout.WriteOptions{
+		Filter: scan.Filter(opts.Filter), Force: opts.Force, Atomic: opts.Atomic, Keep: keep,
 		Resumable: true, Executables: o.About.Executables, Known: map[string]merkle.ID{},
 	}}
 	defer s.close()
@@ -65,16 +66,16 @@ type folderSink struct {
 	transfer *transfer
 	dir      string
 	dry      bool
-	write    folder.WriteOptions
+	write    checkout.WriteOptions
 	progress work.Progress
-	target   *folder.Target
+	target   *checkout.Target
 }
 
 // hashSeeds returns what the paths hold, and the version that each is.
-func hashSeeds(ctx context.Context, paths []string, progress work.Progress) (*folder.Hashed, []*merkle.Version, error) {
-	hashed, versions := folder.NewHashed(), make([]*merkle.Version, len(paths))
+func hashSeeds(ctx context.Context, paths []string, progress work.Progress) (*scan.Hashed, []*merkle.Version, error) {
+	hashed, versions := scan.NewHashed(), make([]*merkle.Version, len(paths))
 	for i, path := range paths {
-		listing, err := folder.List(ctx, path, folder.ListOptions{Lenient: true})
+		listing, err := scan.List(ctx, path, scan.ListOptions{Lenient: true})
 		if err == nil {
 			versions[i], err = hashed.Add(ctx, listing, progress)
 		}
@@ -124,7 +125,7 @@ func (s *folderSink) prepare(ctx context.Context, tree *merkle.Version) (func(me
 		return func(id merkle.ID) bool { return needed[id] }, nil
 	}
 	if s.target == nil {
-		if s.target, err = folder.OpenTarget(ctx, s.dir, tree, s.write); err != nil {
+		if s.target, err = checkout.OpenTarget(ctx, s.dir, tree, s.write); err != nil {
 			return nil, err
 		}
 	}

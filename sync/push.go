@@ -3,11 +3,11 @@ package sync
 import (
 	"context"
 
-	"mstore/internal/catalog"
-	"mstore/internal/fault"
+	"mstore/internal/lib/fault"
+	"mstore/internal/net/transport"
 	"mstore/internal/repo"
+	"mstore/internal/repo/catalog"
 	"mstore/internal/source"
-	"mstore/internal/transport"
 	"mstore/merkle"
 	"mstore/store"
 )

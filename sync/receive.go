@@ -7,13 +7,13 @@ import (
 	"slices"
 	gosync "sync"
 
-	"mstore/internal/catalog"
-	"mstore/internal/fault"
+	"mstore/internal/chunk/sketch"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/net/wire"
 	"mstore/internal/repo"
-	"mstore/internal/sketch"
+	"mstore/internal/repo/catalog"
 	"mstore/internal/source"
-	"mstore/internal/wire"
-	"mstore/internal/work"
 	"mstore/merkle"
 )
 

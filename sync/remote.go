@@ -16,12 +16,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"mstore/internal/address"
-	"mstore/internal/link"
+	"mstore/internal/net/address"
+	"mstore/internal/net/link"
+	"mstore/internal/net/transport"
+	"mstore/internal/net/wire"
 	"mstore/internal/repo"
 	"mstore/internal/source"
-	"mstore/internal/transport"
-	"mstore/internal/wire"
 	"mstore/store"
 )
 

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"mstore/internal/codec"
+	"mstore/internal/chunk/codec"
 	"mstore/internal/repo"
 	"mstore/internal/source"
 	"mstore/merkle"
@@ -25,7 +25,7 @@ func (r *Remote) Repair(ctx context.Context, s *store.Store, opts RepairOptions)
 	if _, err := opHolds.insist(ctx, r, holdsRequest{Files: []merkle.ID{{}}}); err != nil {
 		return nil, err
 	}
-	mended, err := (*repo.Repo)(s).Repair(ctx, donor{r}, opts.Progress)
+	mended, err := repo.Of(s).Repair(ctx, donor{r}, opts.Progress)
 	if err != nil {
 		return nil, err
 	}

@@ -11,12 +11,12 @@ import (
 	"path/filepath"
 	"slices"
 
-	"mstore/internal/backend"
-	"mstore/internal/fault"
-	"mstore/internal/parts"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/parts"
+	"mstore/internal/net/wire"
 	"mstore/internal/repo"
+	"mstore/internal/repo/backend"
 	"mstore/internal/source"
-	"mstore/internal/wire"
 	"mstore/merkle"
 	"mstore/store"
 )

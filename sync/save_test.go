@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"mstore/internal/modeltest"
+	"mstore/internal/testkit/modeltest"
 	"mstore/store"
 )
 

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"slices"
 
-	"mstore/internal/codec"
-	"mstore/internal/fault"
-	"mstore/internal/index"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/net/wire"
 	"mstore/internal/repo"
+	"mstore/internal/repo/index"
 	"mstore/internal/source"
-	"mstore/internal/wire"
-	"mstore/internal/work"
 	"mstore/merkle"
 )
 

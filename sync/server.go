@@ -9,16 +9,16 @@ import (
 	"net"
 	"net/http"
 
-	"mstore/internal/fault"
-	"mstore/internal/httpd"
-	"mstore/internal/hubd"
-	"mstore/internal/link"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/net/link"
+	"mstore/internal/net/transport"
+	"mstore/internal/net/wire"
 	"mstore/internal/repo"
+	"mstore/internal/serve/httpd"
+	"mstore/internal/serve/hubapi"
+	"mstore/internal/serve/web"
 	"mstore/internal/source"
-	"mstore/internal/transport"
-	"mstore/internal/web"
-	"mstore/internal/wire"
-	"mstore/internal/work"
 	"mstore/store"
 )
 
@@ -57,7 +57,7 @@ func NewServer(ctx context.Context, s *store.Store, l net.Listener, opts ServerO
 		WriteToken: opts.WriteToken, ReadToken: opts.ReadToken, ReadOnly: opts.ReadOnly,
 		PublicRead: opts.AllowAnonymous && opts.ReadToken == "", LocalOnly: open,
 	}
-	return &Server{l, s, guard, cmp.Or(opts.Log, slog.New(slog.DiscardHandler))}, (*repo.Repo)(s).CheckIsStore(ctx)
+	return &Server{l, s, guard, cmp.Or(opts.Log, slog.New(slog.DiscardHandler))}, repo.Of(s).CheckIsStore(ctx)
 }
 
 // Serve answers requests until ctx ends, and then lets those in progress finish.
@@ -72,13 +72,13 @@ func (s *Server) Serve(ctx context.Context) error {
 		mux.Handle(pattern, s.guard.Read(page))
 	}
 	// The Hub's paths begin with a model's name, so it takes all that no other route does.
-	mux.Handle("/", s.guard.Read(hubd.Handler((*repo.Repo)(s.store))))
+	mux.Handle("/", s.guard.Read(hubapi.Handler(repo.Of(s.store))))
 	return httpd.Run(ctx, s.listener, observer.Observe(mux), s.log)
 }
 
 // health says whether the store can be reached, and to anyone.
 func (s *Server) health(w http.ResponseWriter, r *http.Request) {
-	if _, err := (*repo.Repo)(s.store).Catalog().Model(r.Context(), "healthz"); err != nil {
+	if _, err := repo.Of(s.store).Catalog().Model(r.Context(), "healthz"); err != nil {
 		httpd.Failed(r, err)
 		http.Error(w, "the store cannot be read", http.StatusServiceUnavailable)
 		return
@@ -89,7 +89,7 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 func (s *Server) routeSync(serving context.Context, mux *http.ServeMux) {
 	pool, turns := source.NewPool(), make(chan none, maxRequests)
 	answer := handler(func(ctx context.Context) (*peer, error) {
-		p := storePeer(ctx, (*repo.Repo)(s.store), pool)
+		p := storePeer(ctx, repo.Of(s.store), pool)
 		p.served = true
 		return p, nil
 	})

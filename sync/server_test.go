@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"mstore/internal/conformance"
-	"mstore/internal/modeltest"
+	"mstore/internal/testkit/conformance"
+	"mstore/internal/testkit/modeltest"
 	"mstore/store"
 	"mstore/sync"
 )

@@ -5,12 +5,12 @@ import (
 	"context"
 	"slices"
 
-	"mstore/internal/codec"
-	"mstore/internal/index"
-	"mstore/internal/sketch"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk/sketch"
+	"mstore/internal/lib/work"
+	"mstore/internal/net/wire"
+	"mstore/internal/repo/index"
 	"mstore/internal/source"
-	"mstore/internal/wire"
-	"mstore/internal/work"
 	"mstore/merkle"
 )
 

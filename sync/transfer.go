@@ -9,9 +9,9 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
-	"mstore/internal/fault"
-	"mstore/internal/wire"
-	"mstore/internal/work"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/net/wire"
 	"mstore/merkle"
 )
 

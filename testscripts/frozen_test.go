@@ -17,10 +17,10 @@ import (
 
 	"github.com/x448/float16"
 
-	"mstore/internal/backend"
-	"mstore/internal/codec"
-	"mstore/internal/modeltest"
-	"mstore/internal/pack"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/pack"
+	"mstore/internal/testkit/modeltest"
 )
 
 var freeze = flag.String("freeze", "", "write a store, a bundle and two exchanges into this new `folder`")

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"mstore/internal/modeltest"
-	"mstore/internal/scripttest"
+	"mstore/internal/testkit/modeltest"
+	"mstore/internal/testkit/scripttest"
 )
 
 // TestGuides runs each guide beside a base model and two fine-tunes. Those with Python run in package interop.

@@ -1,5 +1,5 @@
 // Package testscripts tests the command line from end to end. The commands that
-// scripts may use beyond testscript's own are in internal/scripttest.
+// scripts may use beyond testscript's own are in internal/testkit/scripttest.
 package testscripts
 
 import (
@@ -8,7 +8,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"mstore/internal/scripttest"
+	"mstore/internal/testkit/scripttest"
 )
 
 func TestMain(m *testing.M) { scripttest.Main(m) }

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"mstore/internal/fault"
-	"mstore/internal/text"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/text"
 	"mstore/store"
 )
 

@@ -14,11 +14,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"mstore/internal/address"
-	"mstore/internal/catalog"
-	"mstore/internal/fault"
-	"mstore/internal/progress"
-	"mstore/internal/userdir"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/progress"
+	"mstore/internal/lib/userdir"
+	"mstore/internal/net/address"
+	"mstore/internal/repo/catalog"
 	"mstore/store"
 )
 

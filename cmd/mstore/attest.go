@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mstore/internal/address"
-	"mstore/internal/fault"
-	"mstore/internal/manifest"
-	"mstore/internal/signing"
+	"mstore/internal/attest/manifest"
+	"mstore/internal/attest/signing"
+	"mstore/internal/lib/fault"
+	"mstore/internal/net/address"
 	"mstore/store"
 )
 

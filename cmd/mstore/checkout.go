@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"mstore/internal/text"
+	"mstore/internal/lib/text"
 	"mstore/merkle"
 	"mstore/store"
 )

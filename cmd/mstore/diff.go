@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mstore/internal/text"
-	"mstore/internal/web"
+	"mstore/internal/lib/text"
+	"mstore/internal/serve/web"
 	"mstore/merkle"
 	"mstore/store"
 )

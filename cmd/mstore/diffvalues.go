@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"mstore/internal/fault"
-	"mstore/internal/text"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/text"
 	"mstore/store"
 )
 

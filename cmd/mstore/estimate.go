@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mstore/internal/fault"
+	"mstore/internal/lib/fault"
 	"mstore/store"
 	"mstore/sync"
 )

@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"mstore/internal/address"
-	"mstore/internal/fault"
-	"mstore/internal/userdir"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/userdir"
+	"mstore/internal/net/address"
 	"mstore/store"
 	"mstore/sync"
 )

@@ -7,7 +7,7 @@ import (
 	"os/exec"
 	"runtime"
 
-	"mstore/internal/text"
+	"mstore/internal/lib/text"
 	"mstore/sync"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mstore/internal/text"
+	"mstore/internal/lib/text"
 	"mstore/store"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mstore/internal/fault"
-	"mstore/internal/hub"
-	"mstore/internal/link"
+	"mstore/internal/lib/fault"
+	"mstore/internal/net/hub"
+	"mstore/internal/net/link"
 	"mstore/store"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mstore/internal/fault"
+	"mstore/internal/lib/fault"
 	"mstore/merkle"
 	"mstore/store"
 	"mstore/sync"

@@ -16,8 +16,8 @@ import (
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/adrg/xdg"
 
-	"mstore/internal/fault"
-	"mstore/internal/text"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/text"
 	"mstore/merkle"
 	"mstore/store"
 )

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"mstore/internal/text"
+	"mstore/internal/lib/text"
 	"mstore/store"
 )
 

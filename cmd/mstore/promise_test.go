@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"go/ast"
 	"go/types"
+	"maps"
 	"os"
 	"reflect"
 	"slices"
@@ -60,13 +61,20 @@ func load(t *testing.T, mode packages.LoadMode, paths ...string) []*packages.Pac
 
 // keyLines lists the JSON keys of what commands and routes print, and of manifests, whose types are not public.
 func keyLines(t *testing.T) (lines []string) {
-	for _, p := range load(t, packages.NeedName|packages.NeedCompiledGoFiles|packages.NeedSyntax, ".", "mstore/internal/manifest", "mstore/internal/hubd", "mstore/internal/web") {
+	// The list calls each package what it was called when its first keys were released.
+	listedAs := map[string]string{
+		"mstore/cmd/mstore":               "mstore/cmd/mstore",
+		"mstore/internal/attest/manifest": "mstore/internal/manifest",
+		"mstore/internal/serve/hubapi":    "mstore/internal/hubd",
+		"mstore/internal/serve/web":       "mstore/internal/web",
+	}
+	for _, p := range load(t, packages.NeedName|packages.NeedCompiledGoFiles|packages.NeedSyntax, slices.Collect(maps.Keys(listedAs))...) {
 		for _, file := range p.Syntax {
 			for node := range ast.Preorder(file) {
 				if f, ok := node.(*ast.Field); ok && f.Tag != nil {
 					key, _, _ := strings.Cut(reflect.StructTag(strings.Trim(f.Tag.Value, "`")).Get("json"), ",")
 					if key != "" && key != "-" {
-						lines = append(lines, p.PkgPath+" key "+key)
+						lines = append(lines, listedAs[p.PkgPath]+" key "+key)
 					}
 				}
 			}

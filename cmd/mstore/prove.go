@@ -9,8 +9,8 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
 
-	"mstore/internal/fault"
-	"mstore/internal/manifest"
+	"mstore/internal/attest/manifest"
+	"mstore/internal/lib/fault"
 	"mstore/merkle"
 	"mstore/store"
 )

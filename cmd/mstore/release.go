@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mstore/internal/fault"
-	"mstore/internal/text"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/text"
 	"mstore/merkle"
 	"mstore/store"
 )

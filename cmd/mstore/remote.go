@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mstore/internal/address"
-	"mstore/internal/userdir"
+	"mstore/internal/lib/userdir"
+	"mstore/internal/net/address"
 )
 
 func (a *app) remote() *cobra.Command {

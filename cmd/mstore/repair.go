@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mstore/internal/address"
-	"mstore/internal/pack"
-	"mstore/internal/text"
+	"mstore/internal/lib/text"
+	"mstore/internal/net/address"
+	"mstore/internal/repo/pack"
 	"mstore/store"
 	"mstore/sync"
 )

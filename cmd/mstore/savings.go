@@ -1,7 +1,7 @@
 package main
 
 import (
-	"mstore/internal/text"
+	"mstore/internal/lib/text"
 	"mstore/sync"
 )
 

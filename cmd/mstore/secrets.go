@@ -9,7 +9,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"mstore/internal/fault"
+	"mstore/internal/lib/fault"
 )
 
 // readToken returns the token in a file, or "" for no file. No error shows its content.

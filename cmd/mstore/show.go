@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mstore/internal/manifest"
-	"mstore/internal/text"
+	"mstore/internal/attest/manifest"
+	"mstore/internal/lib/text"
 	"mstore/merkle"
 	"mstore/store"
 )

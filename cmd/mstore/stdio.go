@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mstore/internal/transport"
+	"mstore/internal/net/transport"
 	"mstore/sync"
 )
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"mstore/internal/text"
+	"mstore/internal/lib/text"
 	"mstore/store"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mstore/internal/address"
-	"mstore/internal/fault"
+	"mstore/internal/lib/fault"
+	"mstore/internal/net/address"
 	"mstore/store"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"mstore/internal/address"
-	"mstore/internal/fault"
+	"mstore/internal/lib/fault"
+	"mstore/internal/net/address"
 	"mstore/merkle"
 	"mstore/store"
 )

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"mstore/internal/net/wire"
 	"mstore/internal/repo"
-	"mstore/internal/wire"
 	"mstore/merkle"
 )
 

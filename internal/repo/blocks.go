@@ -8,9 +8,9 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"mstore/internal/backend"
-	"mstore/internal/index"
-	"mstore/internal/pack"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 )
 
 // On a distant backend every request costs time and money, so chunks are read a

@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"mstore/internal/pack"
+	"mstore/internal/repo/pack"
 )
 
 // This file decides which copies to keep: for every live object, the one that

@@ -9,11 +9,11 @@ import (
 	"sync"
 	"time"
 
-	"mstore/internal/backend"
-	"mstore/internal/fault"
-	"mstore/internal/pack"
-	"mstore/internal/stamp"
-	"mstore/internal/work"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/pack"
+	"mstore/internal/repo/stamp"
 	"mstore/merkle"
 )
 

@@ -7,13 +7,13 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"mstore/internal/backend"
-	"mstore/internal/catalog"
-	"mstore/internal/fault"
-	"mstore/internal/index"
-	"mstore/internal/pack"
-	"mstore/internal/sketch"
-	"mstore/internal/work"
+	"mstore/internal/chunk/sketch"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/catalog"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 	"mstore/merkle"
 )
 

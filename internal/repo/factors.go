@@ -3,9 +3,9 @@ package repo
 import (
 	"errors"
 
-	"mstore/internal/fault"
-	"mstore/internal/index"
-	"mstore/internal/pack"
+	"mstore/internal/lib/fault"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 	"mstore/internal/source"
 	"mstore/merkle"
 )

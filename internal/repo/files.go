@@ -5,7 +5,7 @@ import (
 	"iter"
 	"sort"
 
-	"mstore/internal/index"
+	"mstore/internal/repo/index"
 	"mstore/merkle"
 )
 

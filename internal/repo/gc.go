@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"mstore/internal/backend"
-	"mstore/internal/catalog"
-	"mstore/internal/fault"
-	"mstore/internal/pack"
-	"mstore/internal/text"
-	"mstore/internal/work"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/text"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/catalog"
+	"mstore/internal/repo/pack"
 )
 
 // GCOptions are those of store.GC.

@@ -10,10 +10,10 @@ import (
 	"strings"
 	"sync"
 
-	"mstore/internal/catalog"
-	"mstore/internal/fault"
-	"mstore/internal/pack"
-	"mstore/internal/work"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo/catalog"
+	"mstore/internal/repo/pack"
 	"mstore/merkle"
 )
 

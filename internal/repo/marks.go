@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"mstore/internal/backend"
-	"mstore/internal/pack"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/pack"
 )
 
 // markDir has an empty file for each place that has been found damaged. Writers

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"math"
 
-	"mstore/internal/codec"
-	"mstore/internal/fault"
-	"mstore/internal/index"
-	"mstore/internal/pack"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/lib/fault"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 	"mstore/internal/source"
 	"mstore/merkle"
 )

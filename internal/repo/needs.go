@@ -5,13 +5,13 @@ import (
 	"maps"
 	"slices"
 
-	"mstore/internal/codec"
-	"mstore/internal/fault"
-	"mstore/internal/index"
-	"mstore/internal/pack"
-	"mstore/internal/sketch"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk/sketch"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 	"mstore/internal/source"
-	"mstore/internal/work"
 	"mstore/merkle"
 )
 

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"slices"
 
-	"mstore/internal/codec"
-	"mstore/internal/index"
-	"mstore/internal/lowrank"
-	"mstore/internal/pack"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk/predict/lowrank"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 	"mstore/internal/source"
 	"mstore/merkle"
 )

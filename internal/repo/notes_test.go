@@ -3,12 +3,12 @@ package repo
 import (
 	"testing"
 
-	"mstore/internal/catalog"
-	"mstore/internal/folder"
-	"mstore/internal/link"
-	"mstore/internal/modeltest"
+	"mstore/internal/lib/work"
+	"mstore/internal/net/link"
+	"mstore/internal/repo/catalog"
+	"mstore/internal/scan"
 	"mstore/internal/source"
-	"mstore/internal/work"
+	"mstore/internal/testkit/modeltest"
 )
 
 // notesOn adds a model as store.Add does, and returns what the Writer has to say.
@@ -18,12 +18,12 @@ func notesOn(t *testing.T, r *Repo, m modeltest.Model) []string {
 			t.Fatal(err)
 		}
 	}
-	listing, err := folder.List(t.Context(), m.Dir(t), folder.ListOptions{})
+	listing, err := scan.List(t.Context(), m.Dir(t), scan.ListOptions{})
 	check(err)
 	w, err := r.NewWriter(t.Context())
 	check(err)
 	defer w.Close()
-	scanned, err := listing.Scan(t.Context(), folder.Visitor{Piece: func(s *source.Scratch, p *folder.Piece) error {
+	scanned, err := listing.Scan(t.Context(), scan.Visitor{Piece: func(s *source.Scratch, p *scan.Piece) error {
 		fresh, err := w.Reserve(p.ID)
 		var base source.Base
 		if fresh && p.Tensor != nil {

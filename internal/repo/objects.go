@@ -3,8 +3,8 @@ package repo
 import (
 	"hash/maphash"
 
-	"mstore/internal/catalog"
-	"mstore/internal/pack"
+	"mstore/internal/repo/catalog"
+	"mstore/internal/repo/pack"
 	"mstore/merkle"
 )
 

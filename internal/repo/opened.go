@@ -3,7 +3,7 @@ package repo
 import (
 	"context"
 
-	"mstore/internal/catalog"
+	"mstore/internal/repo/catalog"
 	"mstore/internal/source"
 	"mstore/merkle"
 )

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"mstore/internal/backend"
-	"mstore/internal/catalog"
-	"mstore/internal/fault"
-	"mstore/internal/work"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/catalog"
 )
 
 // staleRecords returns the records that no version has, and that no writer may yet give to one.

@@ -3,9 +3,9 @@ package repo
 import (
 	"math"
 
-	"mstore/internal/codec"
-	"mstore/internal/index"
-	"mstore/internal/pack"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 )
 
 // This file bounds the work of a restore, however long a series grows. It is

@@ -4,8 +4,8 @@ import (
 	"math"
 	"testing"
 
-	"mstore/internal/index"
-	"mstore/internal/pack"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 )
 
 // A drift gives the share of a chunk that a delta over k steps takes. The curves

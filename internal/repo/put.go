@@ -3,11 +3,11 @@ package repo
 import (
 	"errors"
 
-	"mstore/internal/codec"
-	"mstore/internal/fault"
-	"mstore/internal/index"
-	"mstore/internal/pack"
-	"mstore/internal/sketch"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk/sketch"
+	"mstore/internal/lib/fault"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 	"mstore/internal/source"
 	"mstore/merkle"
 )

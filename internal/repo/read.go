@@ -7,12 +7,12 @@ import (
 	"math"
 	"slices"
 
-	"mstore/internal/codec"
-	"mstore/internal/fault"
-	"mstore/internal/index"
-	"mstore/internal/pack"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 	"mstore/internal/source"
-	"mstore/internal/work"
 	"mstore/merkle"
 )
 

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"mstore/internal/codec"
-	"mstore/internal/fault"
-	"mstore/internal/pack"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo/pack"
 	"mstore/internal/source"
-	"mstore/internal/work"
 )
 
 // A removed version's chunks stay for as long as others are deltas against them.

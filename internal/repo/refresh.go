@@ -10,12 +10,12 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"mstore/internal/backend"
-	"mstore/internal/fault"
-	"mstore/internal/index"
-	"mstore/internal/pack"
-	"mstore/internal/userdir"
-	"mstore/internal/work"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/userdir"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 	"mstore/merkle"
 )
 

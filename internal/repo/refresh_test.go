@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"mstore/internal/backend"
-	"mstore/internal/pack"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/pack"
 	"mstore/merkle"
 )
 

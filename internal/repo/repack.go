@@ -8,7 +8,7 @@ import (
 	"slices"
 	"sync"
 
-	"mstore/internal/pack"
+	"mstore/internal/repo/pack"
 )
 
 // A pack is rewritten when this share of it is waste, and otherwise for as long

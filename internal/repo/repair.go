@@ -9,10 +9,10 @@ import (
 	"io/fs"
 	"slices"
 
-	"mstore/internal/backend"
-	"mstore/internal/catalog"
-	"mstore/internal/fault"
-	"mstore/internal/work"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/catalog"
 )
 
 // Mended is store.Mended.

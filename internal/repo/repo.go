@@ -21,13 +21,13 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"mstore/internal/backend"
-	"mstore/internal/catalog"
-	"mstore/internal/fault"
-	"mstore/internal/index"
-	"mstore/internal/link"
-	"mstore/internal/pack"
-	"mstore/internal/userdir"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/userdir"
+	"mstore/internal/net/link"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/catalog"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 )
 
 // FormatVersion numbers the layout of a store.

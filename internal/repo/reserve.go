@@ -6,8 +6,8 @@ import (
 	"errors"
 	"io/fs"
 
-	"mstore/internal/backend"
-	"mstore/internal/catalog"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/catalog"
 )
 
 // Freeing space starts with writing a little: a log entry, or a delete list. On

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"maps"
 
-	"mstore/internal/catalog"
-	"mstore/internal/fault"
+	"mstore/internal/lib/fault"
+	"mstore/internal/repo/catalog"
 )
 
 // Found is a version, as a ref resolves to it.

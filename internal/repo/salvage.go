@@ -6,9 +6,9 @@ import (
 	"io/fs"
 	"slices"
 
-	"mstore/internal/fault"
-	"mstore/internal/index"
-	"mstore/internal/pack"
+	"mstore/internal/lib/fault"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 	"mstore/internal/source"
 )
 

@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"mstore/internal/backend"
-	"mstore/internal/catalog"
-	"mstore/internal/codec"
-	"mstore/internal/pack"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/catalog"
+	"mstore/internal/repo/pack"
 	"mstore/merkle"
 )
 

@@ -10,11 +10,11 @@ import (
 	"slices"
 	"sync"
 
-	"mstore/internal/backend"
-	"mstore/internal/catalog"
-	"mstore/internal/fault"
-	"mstore/internal/pack"
-	"mstore/internal/work"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/catalog"
+	"mstore/internal/repo/pack"
 )
 
 // packsScannedAtOnce is below the usual number of requests, since each reads a whole pack.

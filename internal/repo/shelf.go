@@ -6,9 +6,9 @@ import (
 	"maps"
 	"slices"
 
-	"mstore/internal/codec"
-	"mstore/internal/index"
-	"mstore/internal/pack"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 	"mstore/merkle"
 )
 

@@ -4,11 +4,11 @@ import (
 	"context"
 	"slices"
 
-	"mstore/internal/codec"
-	"mstore/internal/index"
-	"mstore/internal/pack"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 	"mstore/internal/source"
-	"mstore/internal/work"
 	"mstore/merkle"
 )
 

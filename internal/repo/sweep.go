@@ -7,13 +7,13 @@ import (
 	"errors"
 	"slices"
 
-	"mstore/internal/backend"
-	"mstore/internal/codec"
-	"mstore/internal/fault"
-	"mstore/internal/index"
-	"mstore/internal/pack"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 	"mstore/internal/source"
-	"mstore/internal/work"
 	"mstore/merkle"
 )
 

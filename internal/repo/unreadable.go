@@ -6,11 +6,11 @@ import (
 	"maps"
 	"slices"
 
-	"mstore/internal/codec"
-	"mstore/internal/fault"
-	"mstore/internal/pack"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo/pack"
 	"mstore/internal/source"
-	"mstore/internal/work"
 	"mstore/merkle"
 )
 

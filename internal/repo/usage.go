@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"mstore/internal/catalog"
-	"mstore/internal/pack"
+	"mstore/internal/repo/catalog"
+	"mstore/internal/repo/pack"
 )
 
 // Usage says where a store's bytes are. Each object counts for the version that

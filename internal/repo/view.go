@@ -9,10 +9,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"mstore/internal/fault"
-	"mstore/internal/index"
-	"mstore/internal/pack"
-	"mstore/internal/sketch"
+	"mstore/internal/chunk/sketch"
+	"mstore/internal/lib/fault"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 	"mstore/internal/source"
 	"mstore/merkle"
 )

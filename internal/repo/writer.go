@@ -8,10 +8,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"mstore/internal/backend"
-	"mstore/internal/index"
-	"mstore/internal/pack"
-	"mstore/internal/sketch"
+	"mstore/internal/chunk/sketch"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
 	"mstore/merkle"
 )
 

@@ -1,8 +1,8 @@
 package source
 
 import (
-	"mstore/internal/codec"
-	"mstore/internal/sketch"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk/sketch"
 	"mstore/merkle"
 )
 

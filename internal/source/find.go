@@ -4,8 +4,8 @@ import (
 	"errors"
 	"math"
 
-	"mstore/internal/fault"
-	"mstore/internal/sketch"
+	"mstore/internal/chunk/sketch"
+	"mstore/internal/lib/fault"
 	"mstore/merkle"
 )
 

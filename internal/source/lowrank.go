@@ -1,9 +1,9 @@
 package source
 
 import (
-	"mstore/internal/codec"
-	"mstore/internal/fault"
-	"mstore/internal/lowrank"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk/predict/lowrank"
+	"mstore/internal/lib/fault"
 	"mstore/merkle"
 )
 

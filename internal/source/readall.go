@@ -6,9 +6,9 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"mstore/internal/fault"
-	"mstore/internal/tandem"
-	"mstore/internal/work"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/tandem"
+	"mstore/internal/lib/work"
 	"mstore/merkle"
 )
 

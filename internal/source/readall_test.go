@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"mstore/internal/codec"
-	"mstore/internal/fault"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/lib/fault"
 	"mstore/merkle"
 )
 

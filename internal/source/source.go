@@ -6,11 +6,11 @@ import (
 	"bytes"
 	"fmt"
 
-	"mstore/internal/codec"
-	"mstore/internal/fault"
-	"mstore/internal/lowrank"
-	"mstore/internal/sketch"
-	"mstore/internal/work"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk/predict/lowrank"
+	"mstore/internal/chunk/sketch"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
 	"mstore/merkle"
 )
 

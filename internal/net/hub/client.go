@@ -1,0 +1,175 @@
+// Package hub reads model repositories from a Hugging Face hub, and holds the
+// parts of the Hub API that a server shares with its clients.
+package hub
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"mstore/internal/lib/fault"
+	"mstore/internal/net/link"
+)
+
+// defaultEndpoint is the public Hub.
+const defaultEndpoint = "https://huggingface.co"
+
+const (
+	tries         = 8 // about 30 s in all
+	triesToReach  = 2 // until a hub has answered once, a failure is more likely a wrong address
+	maxPause      = 15 * time.Minute
+	firstBackoff  = 250 * time.Millisecond
+	idlePerServer = 2 * stripeBudget
+)
+
+// Options say which hub to use, and how.
+type Options struct {
+	Endpoint string // empty for the public Hub
+	Token    string
+	Via      link.Dialer
+	Waiting  func(why string) // if set, is told of each pause for a rate limit
+}
+
+// A Client is safe for concurrent use.
+type Client struct {
+	endpoint  string // with no password and no final slash
+	hasToken  bool
+	http      *http.Client
+	transport *http.Transport
+	waiting   func(string)
+	backoff   time.Duration
+	stripe    int64
+	buffers   chan []byte // for stripes; each is nil until first used
+
+	answered atomic.Bool
+	received atomic.Int64
+	kept     atomic.Int64 // the bytes of all Files' heads
+}
+
+// NewClient checks the endpoint's form, and contacts nobody.
+func NewClient(opts Options) (*Client, error) {
+	endpoint := cmp.Or(strings.TrimRight(strings.TrimSpace(opts.Endpoint), "/"), defaultEndpoint)
+	u, err := url.Parse(endpoint)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || strings.ContainsAny(endpoint, "?#") {
+		err := fault.Errorf(fault.ErrUsage, "the hub's address %q is not an http:// or https:// URL", withoutSecrets(endpoint))
+		return nil, fault.WithHint(err, "check HF_ENDPOINT")
+	}
+	transport := opts.Via.Transport(opts.Via.Watched, idlePerServer)
+	auth := authorizer{transport, originOf(u), opts.Token, u.User}
+	u.User = nil
+	buffers := make(chan []byte, stripeBudget)
+	for range stripeBudget {
+		buffers <- nil
+	}
+	return &Client{
+		endpoint: u.String(), hasToken: opts.Token != "", http: &http.Client{Transport: auth}, transport: transport,
+		waiting: opts.Waiting, backoff: firstBackoff, stripe: stripeSize, buffers: buffers,
+	}, nil
+}
+
+// Endpoint returns the hub's address, fit for showing.
+func (c *Client) Endpoint() string { return c.endpoint }
+
+// Received returns how many bytes of files have been downloaded.
+func (c *Client) Received() int64 { return c.received.Load() }
+
+// Close drops the idle connections.
+func (c *Client) Close() { c.transport.CloseIdleConnections() }
+
+// An authorizer decides on credentials hop by hop. Left to itself, net/http
+// would pass them on to a subdomain, or to another port.
+type authorizer struct {
+	next   http.RoundTripper
+	origin string
+	token  string
+	user   *url.Userinfo // from the endpoint's URL
+}
+
+func originOf(u *url.URL) string {
+	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
+	return u.Scheme + " " + strings.ToLower(u.Hostname()) + " " + port
+}
+
+func (a authorizer) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	req.Header.Del("Referer") // it could show one host's signed URL to the next
+	switch password, _ := a.user.Password(); {
+	case originOf(req.URL) != a.origin:
+	case a.user != nil:
+		req.SetBasicAuth(a.user.Username(), password)
+	case a.token != "":
+		req.Header.Set("Authorization", "Bearer "+a.token)
+	}
+	return a.next.RoundTrip(req)
+}
+
+// A passing error may not happen again.
+type passing struct{ error }
+
+func (p passing) Unwrap() error { return p.error }
+
+// broken marks a failure of the network. It drops the URL, whose query may be a signature.
+func broken(err error) error {
+	if urlErr := (*url.Error)(nil); errors.As(err, &urlErr) {
+		err = urlErr.Err
+	}
+	if link.FailedTLS(err) {
+		return fault.WithHint(fault.Errorf(fault.ErrUnreachable, "%w", err), "check HF_ENDPOINT; for a private CA, give its certificate with --ca-file")
+	}
+	return passing{fault.Errorf(fault.ErrUnreachable, "%w", err)}
+}
+
+// get makes one attempt. The response has the status 200 or 206.
+func (c *Client) get(ctx context.Context, repo, address, byteRange string) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	req.Header.Set("User-Agent", "mstore")
+	if byteRange != "" {
+		req.Header.Set("Range", byteRange)
+	}
+	response, err := c.http.Do(req)
+	if err != nil {
+		return nil, broken(err)
+	}
+	c.answered.Store(true)
+	if response.StatusCode == http.StatusOK || response.StatusCode == http.StatusPartialContent {
+		return response, nil
+	}
+	defer response.Body.Close()
+	return nil, c.refusal(repo, response)
+}
+
+// retry runs attempt until it succeeds, or fails for good.
+func (c *Client) retry(ctx context.Context, attempt func() error) error {
+	delays := backoff.NewExponentialBackOff()
+	delays.InitialInterval, delays.Multiplier = c.backoff, 2
+	var last error
+	tried := 0
+	_, _ = backoff.Retry(ctx, func() (none struct{}, _ error) {
+		last, tried = attempt(), tried+1
+		if !errors.As(last, new(passing)) || tried == tries || tried == triesToReach && !c.answered.Load() {
+			return none, nil
+		}
+		if limit := (*rateLimit)(nil); errors.As(last, &limit) && limit.pause > 0 {
+			if c.waiting != nil {
+				c.waiting(fmt.Sprintf("the hub's rate limit is reached; waiting %s", limit.pause))
+			}
+			return none, &backoff.RetryAfterError{Duration: limit.pause}
+		}
+		return none, last
+	}, backoff.WithBackOff(delays), backoff.WithMaxElapsedTime(0))
+	if last != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return last
+}

@@ -1,0 +1,166 @@
+package hub
+
+import (
+	"context"
+	"crypto/sha1"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"net/http"
+	"sync"
+	"sync/atomic"
+
+	"mstore/internal/lib/fault"
+	"mstore/merkle"
+)
+
+const (
+	gitHashSize = sha1.Size
+	sha256Size  = len(merkle.ID{})
+)
+
+// Some mirrors answer a request for a range with the whole file.
+const (
+	rangesWork = iota + 1
+	rangesIgnored
+)
+
+// A File is one file of a Snapshot. It is safe for concurrent use. What it reads
+// is unchecked: that takes the whole file, some of which the caller may have already.
+type File struct {
+	Path string
+	Size int64
+	Hash string // in hex: the SHA-256, or git's hash, or empty if the hub withholds it
+
+	client    *Client
+	repo, url string
+	ranges    atomic.Int32 // what the last response showed
+
+	mu       sync.Mutex
+	location string // where url last led, which spares the hub's rate limit until it expires
+	head     []byte // its first bytes, if they have been read
+}
+
+// SHA256 returns the file's SHA-256, if the hub gives that.
+func (f *File) SHA256() (merkle.ID, bool) {
+	id, err := merkle.ParseID(f.Hash)
+	return id, err == nil
+}
+
+// NewGitHash returns the running hash that git gives a file of this size.
+func NewGitHash(size int64) hash.Hash {
+	h := sha1.New()
+	_, _ = fmt.Fprintf(h, "blob %d\x00", size)
+	return h
+}
+
+// A stream is a range of a file, over one connection at a time.
+type stream struct {
+	ctx         context.Context
+	file        *File
+	offset, end int64
+	body        io.ReadCloser // at offset, or nil
+}
+
+func (s *stream) Read(p []byte) (n int, err error) {
+	if s.offset >= s.end {
+		return 0, io.EOF
+	}
+	p = p[:min(int64(len(p)), s.end-s.offset)]
+	if n = s.file.readHead(p, s.offset); n == 0 && len(p) > 0 {
+		// Tries are counted from the last progress, so a link may break any number of times.
+		if n, err = s.receive(p); n == 0 {
+			err = s.file.client.retry(s.ctx, func() (err error) {
+				if s.body, err = s.file.request(s.ctx, s.offset, s.end); err == nil {
+					n, err = s.receive(p)
+				}
+				return err
+			})
+		}
+	} else {
+		_ = s.Close()
+	}
+	s.offset += int64(n)
+	return n, err
+}
+
+// receive returns some bytes or an error, never both.
+func (s *stream) receive(p []byte) (int, error) {
+	if s.body == nil {
+		return 0, io.ErrClosedPipe
+	}
+	n, err := io.ReadAtLeast(s.body, p, 1)
+	s.file.client.received.Add(int64(n))
+	if err != nil {
+		_ = s.Close()
+		// Not wrapped, or a reader might take it for the end of the file.
+		return 0, broken(fmt.Errorf("the download broke off at byte %d: %s", s.offset, err.Error()))
+	}
+	return n, nil
+}
+
+func (s *stream) Close() error {
+	if s.body != nil {
+		_ = s.body.Close()
+		s.body = nil
+	}
+	return nil
+}
+
+// request makes one attempt to get the bytes from offset up to end.
+func (f *File) request(ctx context.Context, offset, end int64) (io.ReadCloser, error) {
+	byteRange := fmt.Sprintf("bytes=%d-%d", offset, end-1)
+	f.mu.Lock()
+	location := f.location
+	f.mu.Unlock()
+	var response *http.Response
+	var err error
+	if location != "" && location != f.url {
+		response, _ = f.client.get(ctx, f.repo, location, byteRange) // the hub can give a fresh one
+	}
+	if response == nil {
+		if response, err = f.client.get(ctx, f.repo, f.url, byteRange); err != nil {
+			return nil, err
+		}
+	}
+	if err := f.align(response, offset); err != nil {
+		_ = response.Body.Close()
+		return nil, err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.location = response.Request.URL.String()
+	return response.Body, nil
+}
+
+// align checks that a response is of this file, and brings its body to offset.
+func (f *File) align(r *http.Response, offset int64) error {
+	if f.Hash == "" {
+		return fault.WithHint(errors.New("the hub gives no hash to check it against"), "download it with `hf download`, then use `mstore add`")
+	}
+	first, last, size := int64(0), int64(0), r.ContentLength
+	if r.StatusCode != http.StatusPartialContent {
+		f.ranges.Store(rangesIgnored)
+	} else {
+		f.ranges.Store(rangesWork)
+		given := r.Header.Get("Content-Range")
+		size = -1 // it may be given as *
+		if n, _ := fmt.Sscanf(given, "bytes %d-%d/%d", &first, &last, &size); n < 2 || first < 0 || first > offset {
+			return notAHub(fmt.Errorf("asked for byte %d on, it sends %.60q", offset, given))
+		}
+	}
+	if size >= 0 && size != f.Size {
+		return Mismatch(fmt.Errorf("the hub lists %d bytes, and offers %d", f.Size, size))
+	}
+	skipped, err := io.CopyN(io.Discard, r.Body, offset-first)
+	if f.client.received.Add(skipped); err != nil {
+		return broken(fmt.Errorf("the download broke off before byte %d: %s", offset, err.Error()))
+	}
+	return nil
+}
+
+// Mismatch marks an error about a file that is not what the hub lists.
+func Mismatch(err error) error {
+	return fault.WithHint(fault.Errorf(fault.ErrCorrupt, "%w", err), "run the command again; if it fails again, the hub or a proxy has a damaged copy")
+}

@@ -1,0 +1,51 @@
+package wire
+
+import (
+	"errors"
+
+	"mstore/internal/lib/fault"
+)
+
+// A RemoteError is a failure that the peer reported. It keeps its kind and hint.
+type RemoteError struct {
+	Kind    string `cbor:"1,keyasint,omitempty"`
+	Message string `cbor:"2,keyasint"`
+	Hint    string `cbor:"3,keyasint,omitempty"`
+}
+
+const kindBroken = "broken"
+
+func (e *RemoteError) Error() string { return e.Message }
+
+// Is matches the kind that the error had on the other side.
+func (e *RemoteError) Is(target error) bool {
+	if e.Kind == kindBroken {
+		return target == ErrBroken || target == fault.ErrUnreachable
+	}
+	return target == fault.KindNamed(e.Kind)
+}
+
+// kindOf names the kind of err, or is empty.
+func kindOf(err error) string {
+	if errors.Is(err, ErrBroken) {
+		return kindBroken
+	}
+	return fault.KindName(err)
+}
+
+// Fail ends the run with an error.
+func (w *Writer) Fail(err error) error {
+	body, err := Encode(RemoteError{kindOf(err), err.Error(), fault.Hint(err)})
+	if err != nil {
+		return err
+	}
+	return w.frame(frameError, nil, body)
+}
+
+func decodeError(body []byte) error {
+	e, err := Decode[RemoteError](body)
+	if err != nil {
+		return err
+	}
+	return fault.WithHint(&e, e.Hint)
+}

@@ -1,0 +1,110 @@
+package catalog
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"time"
+
+	"mstore/internal/lib/varbuf"
+	"mstore/internal/repo/backend"
+	"mstore/merkle"
+)
+
+// CacheIn keeps snapshots of the logs in a local folder, so that a later process
+// reads only their ends. A snapshot is renewed once it is that many entries behind.
+func (c *Catalog) CacheIn(dir string, behind int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.cacheDir, c.cacheLag = dir, behind
+}
+
+// recall returns the model as it was last read, or an empty one, and whether others have it too.
+func (c *Catalog) recall(ctx context.Context, name string) (_ *Model, shared bool, _ error) {
+	c.mu.Lock()
+	m, dir := c.seen[name], c.cacheDir
+	c.mu.Unlock()
+	if shared = m != nil; !shared && dir != "" {
+		data, _ := os.ReadFile(filepath.Join(dir, escape(name))) // only speed is at stake
+		m = decodeSnapshot(name, data)
+	}
+	if m != nil {
+		// The store may have been put back from a backup, with a shorter log or another one.
+		last, err := backend.ReadSealed[Entry](ctx, c.backend, entryPath(name, m.Entries))
+		if err == nil && last.Time.Equal(m.Changed) {
+			return m, shared, nil
+		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, false, err
+		}
+	}
+	return emptyModel(name), false, nil
+}
+
+// remember takes a model that nobody else has seen yet.
+func (c *Catalog) remember(m *Model) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cacheDir != "" && m.Entries >= m.cached+c.cacheLag && os.MkdirAll(c.cacheDir, 0o700) == nil {
+		m.cached = m.Entries
+		_ = os.WriteFile(filepath.Join(c.cacheDir, escape(m.Name)), m.snapshot(), 0o600) // a torn one fails its checksum
+	}
+	c.seen[m.Name] = m
+}
+
+// snapshotLayout starts a snapshot. Any other is passed over.
+const snapshotLayout = 1
+
+func (m *Model) snapshot() []byte {
+	b := []byte{snapshotLayout}
+	for _, n := range []int{m.Entries, m.Numbered, len(m.Versions), len(m.Tags), len(m.Fenced)} {
+		b = binary.AppendUvarint(b, uint64(n))
+	}
+	appendTime := func(t time.Time) { b = binary.LittleEndian.AppendUint64(b, uint64(t.UnixNano())) }
+	appendTime(m.Changed)
+	for _, v := range m.Versions {
+		b = binary.AppendUvarint(varbuf.AppendString(append(b, v.Root[:]...), v.Record), uint64(v.Number))
+		appendTime(v.Added)
+	}
+	for tag, root := range m.Tags {
+		b = varbuf.AppendString(append(b, root[:]...), tag)
+	}
+	for _, claim := range m.Fenced {
+		b = varbuf.AppendString(b, claim)
+	}
+	return binary.LittleEndian.AppendUint32(b, crc32.ChecksumIEEE(b))
+}
+
+// decodeSnapshot returns nil for anything but a whole snapshot.
+func decodeSnapshot(name string, data []byte) *Model {
+	end := len(data) - 4
+	if end < 1 || data[0] != snapshotLayout || binary.LittleEndian.Uint32(data[end:]) != crc32.ChecksumIEEE(data[:end]) {
+		return nil
+	}
+	r := varbuf.NewReader(data[1:end])
+	number, count := func() int { return int(r.Uint(math.MaxInt32)) }, func() int { return int(r.Uint(uint64(end))) }
+	id, text := func() merkle.ID { return merkle.ID(r.Fixed(len(merkle.ID{}))) }, func() string { return string(r.String(end)) }
+	moment := func() time.Time { return time.Unix(0, int64(binary.LittleEndian.Uint64(r.Fixed(8)))).UTC() }
+	m := &Model{Name: name, Entries: number(), Numbered: number()}
+	versions, tags, fenced := count(), count(), count()
+	m.Versions = make([]Version, versions, versions+versions/8) // with room for the rest of the log
+	m.Tags, m.Changed, m.cached = make(map[string]merkle.ID, tags), moment(), m.Entries
+	for i := range m.Versions {
+		m.Versions[i] = Version{Root: id(), Record: text(), Number: number(), Added: moment()}
+	}
+	for range tags {
+		root := id()
+		m.Tags[text()] = root
+	}
+	for range fenced {
+		m.Fenced = append(m.Fenced, text())
+	}
+	if r.End() != nil {
+		return nil
+	}
+	return m
+}

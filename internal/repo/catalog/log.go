@@ -1,0 +1,202 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo/backend"
+)
+
+// logDir is the backend folder that holds a folder of log entries for each name.
+const logDir = "names"
+
+// A Catalog reads and appends to the logs in a backend. It is safe for
+// concurrent use, and never modifies a Model that it has returned.
+type Catalog struct {
+	backend backend.Backend
+
+	mu       sync.Mutex
+	seen     map[string]*Model // only a repair changes entries, so only newer ones are read again
+	cacheDir string
+	cacheLag int
+}
+
+// New returns the catalog in b.
+func New(b backend.Backend) *Catalog { return &Catalog{backend: b, seen: map[string]*Model{}} }
+
+func logPath(name string) string { return logDir + "/" + escape(name) }
+
+func entryPath(name string, number int) string { return fmt.Sprintf("%s/%08d", logPath(name), number) }
+
+// Names returns every name that has a log, sorted. Some may have no versions left.
+func (c *Catalog) Names(ctx context.Context) (names []string, err error) {
+	infos, err := c.backend.List(ctx, logDir)
+	for _, info := range infos {
+		if name, ok := unescape(info.Name); ok {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names, err
+}
+
+// Models returns every model that has versions, by name.
+func (c *Catalog) Models(ctx context.Context) ([]*Model, error) {
+	names, err := c.Names(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.read(ctx, names, false)
+}
+
+// Sample returns up to limit readable models, the most recently updated first.
+// Of more than that it takes those whose names sort around near, which are
+// likeliest to be its relatives.
+func (c *Catalog) Sample(ctx context.Context, near string, limit int) ([]*Model, error) {
+	names, err := c.Names(ctx)
+	if err != nil {
+		return nil, err
+	}
+	at, _ := slices.BinarySearch(names, near)
+	names = names[max(0, min(at-limit/2, len(names)-limit)):]
+	models, err := c.read(ctx, names[:min(limit, len(names))], true)
+	slices.SortStableFunc(models, func(a, b *Model) int { return b.Updated().Compare(a.Updated()) })
+	return models, err
+}
+
+func (c *Catalog) read(ctx context.Context, names []string, skipDamaged bool) ([]*Model, error) {
+	models := make([]*Model, len(names))
+	err := work.Requests(ctx, len(names), func(i int) (err error) {
+		if models[i], err = c.Model(ctx, names[i]); skipDamaged && errors.Is(err, fault.ErrCorrupt) {
+			return nil
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(models, func(m *Model) bool { return m == nil || len(m.Versions) == 0 }), nil
+}
+
+// Model reads the log of a name as it is now.
+func (c *Catalog) Model(ctx context.Context, name string) (*Model, error) {
+	if err := CheckName(name); err != nil {
+		return nil, err
+	}
+	m, shared, err := c.recall(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := c.entriesAfter(ctx, m)
+	// A repair has been at work, and what is known may rest on entries that it replaced.
+	if err == nil && m.Entries > 0 && slices.ContainsFunc(entries, func(e Entry) bool { return e.Op == OpLost }) {
+		m = emptyModel(name)
+		entries, err = c.entriesAfter(ctx, m)
+	}
+	if err != nil || len(entries)+m.Entries == 0 {
+		return m, err
+	}
+	if shared {
+		m, err = m.after(entries)
+	} else {
+		err = m.replay(entries)
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.remember(m)
+	return m, nil
+}
+
+// entriesAfter returns the entries that m has not seen.
+func (c *Catalog) entriesAfter(ctx context.Context, m *Model) (entries []Entry, err error) {
+	// A known log has usually grown by little, and may be long to list.
+	const probes = 12
+	for next := m.Entries + 1; m.Entries > 0 && len(entries) < probes; next++ {
+		e, err := backend.ReadSealed[Entry](ctx, c.backend, entryPath(m.Name, next))
+		if errors.Is(err, fs.ErrNotExist) {
+			if _, err := c.backend.ReadAll(ctx, entryPath(m.Name, next+1)); errors.Is(err, fs.ErrNotExist) {
+				return entries, nil
+			}
+			break // a gap, or a writer at work: the listing tells
+		} else if err != nil {
+			return nil, err
+		}
+		entries = append(entries, e)
+	}
+	last, err := c.length(ctx, m.Name)
+	if err != nil {
+		return nil, err
+	}
+	seen := m.Entries + len(entries)
+	rest := make([]Entry, max(0, last-seen))
+	err = work.Requests(ctx, len(rest), func(i int) (err error) {
+		rest[i], err = c.entry(ctx, m.Name, seen+1+i)
+		return err
+	})
+	return append(entries, rest...), err
+}
+
+// length returns the number of a log's last entry.
+func (c *Catalog) length(ctx context.Context, name string) (last int, err error) {
+	infos, err := c.backend.List(ctx, logPath(name))
+	for _, info := range infos {
+		if n, err := strconv.Atoi(info.Name); err == nil && entryPath(name, n) == logPath(name)+"/"+info.Name {
+			last = max(last, n)
+		}
+	}
+	// A listing may miss entries that appear during it, but hardly this many.
+	if last > len(infos)+1000 {
+		return 0, fault.Errorf(fault.ErrCorrupt, "the log of %s ends at entry %d but has only %d", name, last, len(infos))
+	}
+	return last, err
+}
+
+// entry reads an entry that must exist.
+func (c *Catalog) entry(ctx context.Context, name string, number int) (Entry, error) {
+	e, err := backend.ReadSealed[Entry](ctx, c.backend, entryPath(name, number))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fault.Repairable("the store's file %s is missing", entryPath(name, number))
+	}
+	return e, err
+}
+
+// Settle makes all of a log that has been read so far durable.
+func (c *Catalog) Settle(m *Model) error {
+	if m.Entries == 0 {
+		return nil
+	}
+	return backend.Settle(c.backend, logPath(m.Name))
+}
+
+// Append adds the entry that decide makes from the model's present state, or
+// nothing if it returns nil. When another writer gets in first, decide is asked again.
+func (c *Catalog) Append(ctx context.Context, name string, decide func(*Model) (*Entry, error)) error {
+	for ctx.Err() == nil {
+		m, err := c.Model(ctx, name)
+		if err != nil {
+			return err
+		}
+		// A power cut must neither leave a hole before the new entry, nor undo what made it needless.
+		if err := c.Settle(m); err != nil {
+			return err
+		}
+		e, err := decide(m)
+		if err != nil || e == nil {
+			return err
+		}
+		e.Time = time.Now().UTC()
+		if err := backend.PutSealed(ctx, c.backend, entryPath(name, m.Entries+1), e); !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+	}
+	return context.Cause(ctx)
+}

@@ -1,0 +1,157 @@
+// Package pack reads and writes packs: immutable files of encoded chunks, nodes
+// and sketches that end in a table of their own contents. docs/format.md
+// specifies them byte by byte.
+package pack
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"fmt"
+	"hash/crc32"
+
+	"mstore/internal/chunk/codec"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/varbuf"
+	"mstore/merkle"
+)
+
+// Dir is the backend folder that holds packs.
+const Dir = "packs"
+
+const (
+	header     = "MSPACK\x00\x01" // ends in the format version
+	footerSize = 8                // the table's length and checksum
+	maxTable   = 64 << 20
+	maxStored  = 2 * merkle.MaxChunkSize
+	maxNeeds   = 4
+)
+
+// An Owner is the random number of one writer. It begins the names of its packs.
+type Owner [8]byte
+
+func (o Owner) String() string { return hex.EncodeToString(o[:]) }
+
+// A Name is an Owner followed by eight random bytes. It is never reused.
+type Name [16]byte
+
+// ParseName reads a pack's file name, and reports whether it is one.
+func ParseName(s string) (Name, bool) {
+	b, err := hex.DecodeString(s)
+	if err != nil || len(b) != len(Name{}) {
+		return Name{}, false
+	}
+	return Name(b), Name(b).String() == s
+}
+
+func (n Name) String() string { return hex.EncodeToString(n[:]) }
+
+// Path returns the pack's name in its backend.
+func (n Name) Path() string { return Dir + "/" + n.String() }
+
+// Owner returns the writer that made the pack.
+func (n Name) Owner() Owner { return Owner(n[:len(Owner{})]) }
+
+// MarshalText implements [encoding.TextMarshaler].
+func (n Name) MarshalText() ([]byte, error) { return []byte(n.String()), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (n *Name) UnmarshalText(text []byte) error {
+	var ok bool
+	if *n, ok = ParseName(string(text)); !ok {
+		return fmt.Errorf("%q is not the name of a pack", text)
+	}
+	return nil
+}
+
+// A Kind says what an object is. Each kind has its own space of IDs.
+type Kind uint8
+
+// The kinds of object.
+const (
+	Chunk  Kind = iota // a codec payload, under the ID of the plain bytes
+	Node               // a Merkle node
+	Sketch             // a tensor's sketch, under the tensor's ID
+)
+
+func (k Kind) String() string { return [...]string{"chunk", "node", "sketch"}[k] }
+
+// A Key names an object.
+type Key struct {
+	Kind Kind
+	ID   merkle.ID
+}
+
+// An Entry describes one stored copy of an object.
+type Entry struct {
+	Key
+	Offset int64 // follows from the entries before it, and is not stored
+	Stored int   // bytes in the pack
+	CRC    uint32
+
+	// The rest is for chunks only.
+	Size   int // plain bytes
+	Type   codec.Type
+	Method codec.Method
+	Depth  uint8 // 0 alone; a delta decodes only from a shallower copy of its base
+	Skip   uint8 // 0 against the nearest relative, more the further back its base lies
+	Needs  []Key // what decoding needs; the base chunk comes first
+}
+
+// Base returns the chunk that a delta is made against, or the zero ID.
+func (e *Entry) Base() merkle.ID {
+	if len(e.Needs) == 0 {
+		return merkle.ID{}
+	}
+	return e.Needs[0].ID
+}
+
+// Checksum returns the CRC-32C of data.
+func Checksum(data []byte) uint32 { return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)) }
+
+// AppendFields encodes what follows the key in a table entry.
+func (e *Entry) AppendFields(b []byte) []byte {
+	b = binary.LittleEndian.AppendUint32(binary.AppendUvarint(b, uint64(e.Stored)), e.CRC)
+	if e.Kind == Chunk {
+		b = binary.AppendUvarint(b, uint64(e.Size))
+		b = append(b, byte(e.Type), byte(e.Method), e.Depth, e.Skip, byte(len(e.Needs)))
+		for _, need := range e.Needs {
+			b = need.appendTo(b)
+		}
+	}
+	return b
+}
+
+// ReadFields decodes the result of AppendFields. e.Key must be set.
+func (e *Entry) ReadFields(r *varbuf.Reader) {
+	e.Stored, e.CRC = int(r.Uint(maxStored)), binary.LittleEndian.Uint32(r.Fixed(4))
+	if e.Kind == Chunk {
+		e.Size = int(r.Uint(merkle.MaxChunkSize))
+		e.Type, e.Method, e.Depth, e.Skip = codec.Type(r.Byte()), codec.Method(r.Byte()), r.Byte(), r.Byte()
+		for range r.Uint(maxNeeds) {
+			e.Needs = append(e.Needs, readKey(r))
+		}
+	}
+}
+
+func (k Key) appendTo(b []byte) []byte { return append(append(b, byte(k.Kind)), k.ID[:]...) }
+
+func readKey(r *varbuf.Reader) Key {
+	return Key{Kind(r.Uint(uint64(Sketch))), merkle.ID(r.Fixed(len(merkle.ID{})))}
+}
+
+// tableChecksum also covers the pack's name, so a pack under another's name is damage.
+func tableChecksum(name Name, table []byte) uint32 {
+	return crc32.Update(Checksum(name[:]), crc32.MakeTable(crc32.Castagnoli), table)
+}
+
+func corrupt(name Name, why string) error {
+	return fault.Errorf(fault.ErrCorrupt, "pack %s %s", name, why)
+}
+
+// Footprint returns what the copy adds to a pack, with its entry in the table.
+func (e *Entry) Footprint() int64 {
+	return int64(e.Stored + len(e.AppendFields(e.appendTo(make([]byte, 0, 128)))))
+}
+
+// Overhead is the size of a pack with nothing in it.
+const Overhead = int64(len(header) + footerSize)

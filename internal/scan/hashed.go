@@ -1,0 +1,90 @@
+package scan
+
+import (
+	"context"
+	"maps"
+	"os"
+	"sync"
+
+	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk/sketch"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/source"
+	"mstore/merkle"
+)
+
+// Hashed is a source.Source whose chunks stay in the plain files that they were
+// found in. It holds every Listing that has been added to it.
+type Hashed struct {
+	*sketch.Table
+	merkle.NodeMap
+	chunks map[merkle.ID]extent
+}
+
+type extent struct {
+	path   string
+	offset int64
+	size   int
+	dtype  codec.Type
+}
+
+// NewHashed returns an empty source.
+func NewHashed() *Hashed {
+	return &Hashed{sketch.NewTable(), merkle.NodeMap{}, map[merkle.ID]extent{}}
+}
+
+// Add hashes the files of l, which must be on disk. It must not run beside any other method.
+func (h *Hashed) Add(ctx context.Context, l *Listing, progress work.Progress) (*merkle.Version, error) {
+	var mu sync.Mutex
+	scanned, err := l.Scan(ctx, Visitor{Piece: func(_ *source.Scratch, p *Piece) error {
+		mu.Lock()
+		defer mu.Unlock()
+		h.chunks[p.ID] = extent{p.path, p.Offset, len(p.Data), p.Type}
+		return nil
+	}}, progress.Start("hashing", l.Size()))
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(h.NodeMap, scanned.Nodes)
+	for id, s := range scanned.Sketches {
+		h.Insert(id, s)
+	}
+	return scanned.Version, nil
+}
+
+// Holds implements source.Source.
+func (h *Hashed) Holds(kind merkle.Kind, id merkle.ID) (bool, error) {
+	if kind == merkle.KindChunk {
+		_, ok := h.chunks[id]
+		return ok, nil
+	}
+	return h.NodeMap[id] != nil, nil
+}
+
+// Read implements source.Source.
+func (h *Hashed) Read(s *source.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
+	c, err := h.ReadUnchecked(s, id, buf)
+	if err == nil && merkle.Sum(c.Data) != id {
+		err = changed(h.chunks[id].path)
+	}
+	return c, err
+}
+
+// ReadUnchecked implements source.Source.
+func (h *Hashed) ReadUnchecked(_ *source.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
+	e, ok := h.chunks[id]
+	c := codec.Chunk{Type: e.dtype, Data: work.Sized(buf, e.size)}
+	if !ok {
+		return c, fault.Errorf(fault.ErrCorrupt, "chunk %s is in none of the files", id.Short())
+	}
+	file, err := os.Open(e.path)
+	if err != nil {
+		return c, unreadable(e.path, err)
+	}
+	defer file.Close()
+	if _, err := file.ReadAt(c.Data, e.offset); err != nil {
+		return c, changed(e.path)
+	}
+	return c, nil
+}

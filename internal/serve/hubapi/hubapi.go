@@ -1,0 +1,173 @@
+// Package hubapi answers the read side of the Hugging Face Hub API from a store.
+//
+// A model is a repository, a tag is a revision, and the first 40 digits of a
+// root are a commit. It never redirects and never pages, so it need not know the
+// address that its clients use.
+package hubapi
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"mstore/internal/lib/fault"
+	"mstore/internal/net/hub"
+	"mstore/internal/repo"
+	"mstore/internal/repo/catalog"
+	"mstore/internal/serve/httpd"
+	"mstore/internal/source"
+)
+
+// maxDownloads bounds the files that are being sent at once, and so their buffers. Others wait their turn.
+const maxDownloads = 64
+
+type server struct {
+	repo  *repo.Repo
+	pool  source.Pool
+	turns chan struct{}
+}
+
+// Handler returns the handler for every path that has no other use. It checks no token.
+func Handler(r *repo.Repo) http.Handler {
+	return &server{r, source.NewPool(), make(chan struct{}, maxDownloads)}
+}
+
+// A call is a request, taken apart.
+type call struct {
+	*server
+	w        http.ResponseWriter
+	r        *http.Request
+	model    *catalog.Model
+	revision string
+	path     string
+}
+
+// A route is one reading of a URL's path.
+type route struct {
+	pattern              string // for metrics
+	answer               func(*call) error
+	name, revision, path string
+}
+
+// routesOf returns the readings of an escaped path, ORG/NAME before NAME. There
+// can be several, since a model may be called "tree" or "resolve".
+func routesOf(escaped string) (routes []route) {
+	parts := strings.Split(strings.TrimPrefix(escaped, "/"), "/")
+	for i := range parts {
+		parts[i], _ = url.PathUnescape(parts[i]) // net/http has refused bad escapes
+	}
+	for _, words := range []int{2, 1} {
+		if len(parts) >= 2+words && parts[0] == "api" && parts[1] == "models" {
+			if r, ok := apiRoute(parts[2+words:]); ok {
+				r.name = strings.Join(parts[2:2+words], "/")
+				routes = append(routes, r)
+			}
+		}
+		if len(parts) >= words+3 && parts[words] == "resolve" {
+			name, path := strings.Join(parts[:words], "/"), strings.Join(parts[words+2:], "/")
+			routes = append(routes, route{"GET /{repo}/resolve/{rev}/{path}", (*call).download, name, parts[words+1], path})
+		}
+	}
+	return slices.DeleteFunc(routes, func(r route) bool { return catalog.CheckName(r.name) != nil })
+}
+
+// apiRoute reads what follows a repository's name.
+func apiRoute(parts []string) (route, bool) {
+	const base = "/api/models/{repo}"
+	n := len(parts)
+	switch {
+	case n == 0:
+		return route{pattern: "GET " + base, answer: (*call).info, revision: hub.DefaultRevision}, true
+	case n == 1 && parts[0] == "refs":
+		return route{pattern: "GET " + base + "/refs", answer: (*call).refs}, true
+	case n == 1 && parts[0] == "auth-check":
+		return route{pattern: "GET " + base + "/auth-check", answer: func(*call) error { return nil }}, true
+	case n == 2 && parts[0] == "revision":
+		return route{pattern: "GET " + base + "/revision/{rev}", answer: (*call).info, revision: parts[1]}, true
+	case n == 2 && parts[0] == "commits":
+		return route{pattern: "GET " + base + "/commits/{rev}", answer: (*call).commits, revision: parts[1]}, true
+	case n == 2 && parts[0] == "paths-info":
+		return route{pattern: "POST " + base + "/paths-info/{rev}", answer: (*call).pathsInfo, revision: parts[1]}, true
+	case n >= 2 && parts[0] == "tree":
+		return route{pattern: "GET " + base + "/tree/{rev}/{path}", answer: (*call).tree, revision: parts[1], path: strings.Join(parts[2:], "/")}, true
+	}
+	return route{}, false
+}
+
+func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// A stored page must not run with the rights of the server's own.
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
+	w.Header().Set("Cache-Control", "private, no-cache")
+	if err := s.dispatch(w, r); err != nil {
+		fail(w, r, err)
+	}
+}
+
+func (s *server) dispatch(w http.ResponseWriter, r *http.Request) error {
+	method := strings.Replace(r.Method, http.MethodHead, http.MethodGet, 1)
+	routes := slices.DeleteFunc(routesOf(r.URL.EscapedPath()), func(ro route) bool { return !strings.HasPrefix(ro.pattern, method+" ") })
+	for _, ro := range routes {
+		r.Pattern = ro.pattern
+		m, err := s.repo.Model(r.Context(), ro.name)
+		if err == nil {
+			return ro.answer(&call{s, w, r, m, ro.revision, ro.path})
+		} else if !errors.Is(err, fault.ErrNotFound) {
+			return err
+		}
+	}
+	switch {
+	case len(routes) > 0:
+		return notFound(hub.RepoNotFound, "there is no model called %s", routes[0].name)
+	case method != http.MethodGet:
+		w.Header().Set("Allow", "GET, HEAD")
+		return &refusal{http.StatusMethodNotAllowed, "", "mstore answers only the read side of the Hub API; upload with `mstore push`"}
+	}
+	return notFound("", "mstore has nothing at this address")
+}
+
+// A refusal is an error that is the client's to mend.
+type refusal struct {
+	status        int
+	code, message string
+}
+
+func (r *refusal) Error() string { return r.message }
+
+func notFound(code, format string, args ...any) error {
+	return &refusal{http.StatusNotFound, code, fmt.Sprintf(format, args...)}
+}
+
+// fail answers with an error. Clients remember an absence for good, so a store
+// that cannot be read is never reported as one.
+func fail(w http.ResponseWriter, r *http.Request, err error) {
+	no := &refusal{http.StatusInternalServerError, "", "the store cannot be read; the server's log says why"}
+	if !errors.As(err, &no) {
+		if httpd.Failed(r, err); errors.Is(err, fault.ErrCorrupt) {
+			no.message = "the stored data is damaged; run `mstore verify` on the server"
+		}
+	}
+	if no.code != "" {
+		w.Header().Set(hub.CodeHeader, no.code)
+	}
+	quoted := strconv.QuoteToASCII(no.message)
+	w.Header().Set(hub.MessageHeader, quoted[1:len(quoted)-1])
+	_ = reply(w, no.status, map[string]string{"error": no.message})
+}
+
+func reply[T any](w http.ResponseWriter, status int, value T) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(data)))
+	w.WriteHeader(status)
+	_ = send(w, data) // the client has gone
+	return nil
+}

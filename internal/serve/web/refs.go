@@ -1,0 +1,44 @@
+package web
+
+import (
+	"context"
+	"slices"
+
+	"mstore/internal/repo/catalog"
+	"mstore/merkle"
+	"mstore/store"
+)
+
+// A named is a version, as a ref found it.
+type named struct {
+	store.Info
+	Model string
+}
+
+// pinned returns a ref that no moving tag can change.
+func (v named) pinned() string { return v.Model + "@" + v.Root.String() }
+
+// Ref returns the most telling lasting ref.
+func (v named) Ref() string { return refTo(v.Model, v.Root, v.Tags) }
+
+func (s *Site) resolve(ctx context.Context, ref string) (named, error) {
+	v, err := s.store.Version(ctx, ref)
+	if err != nil {
+		return named{}, err
+	}
+	return named{v.Info, modelOf(ref)}, nil
+}
+
+func modelOf(ref string) string {
+	parsed, _ := catalog.ParseRef(ref)
+	return parsed.Name
+}
+
+// refTo never uses latest, so that a link keeps its meaning.
+func refTo(model string, root merkle.ID, tags []string) string {
+	return catalog.RefAmong(model, root, lastingTags(tags)).String()
+}
+
+func lastingTags(all []string) []string {
+	return slices.DeleteFunc(slices.Clone(all), func(tag string) bool { return tag == catalog.Latest })
+}
