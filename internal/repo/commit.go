@@ -10,7 +10,6 @@ import (
 	"mstore/internal/chunk/sketch"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
-	"mstore/internal/repo/backend"
 	"mstore/internal/repo/catalog"
 	"mstore/internal/repo/index"
 	"mstore/internal/repo/pack"
@@ -66,7 +65,7 @@ func (c *commit) run() error {
 }
 
 // settle makes the packs of others durable: a killed writer may have left that undone.
-func (c *commit) settle() error { return backend.Settle(c.repo.backend, pack.Dir) }
+func (c *commit) settle() error { return c.repo.backend.Settle(pack.Dir) }
 
 type commit struct {
 	*Writer

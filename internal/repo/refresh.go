@@ -30,8 +30,8 @@ const (
 // indexPlaces lists where the index may live. bbolt is unsafe on network file
 // systems, and a store may be read-only or full.
 func (r *Repo) indexPlaces(storeID string) (places []string) {
-	if f, ok := r.backend.(*backend.Folder); ok && !f.Networked() {
-		places = append(places, filepath.Join(f.Dir(), "index.db"))
+	if dir := r.backend.LocalDir(); dir != "" {
+		places = append(places, filepath.Join(dir, "index.db"))
 	}
 	cached := userdir.Cache("indexes", r.cacheName(storeID))
 	return append(places, cached+hostSuffix(cached, (*backend.Folder).Networked)+".db", inTempDir)
@@ -122,7 +122,7 @@ func (r *Repo) Catchup(ctx context.Context) error {
 	if _, err := r.Exists(ctx); err != nil {
 		return err
 	}
-	now, ok := backend.Changed(r.backend, pack.Dir)
+	now, ok := r.backend.Changed(pack.Dir)
 	var known uint64
 	err := r.indexed(ctx, func(x *index.Index) (err error) {
 		known, err = x.Complete()

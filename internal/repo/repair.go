@@ -52,7 +52,7 @@ func (r *Repo) Repair(ctx context.Context, donor Donor, progress work.Progress) 
 // That looks sound, so this run has not touched it.
 func (p *repairer) settleAll() error {
 	for _, dir := range []string{".", catalog.RecordDir, claimDir, deleteDir, markDir} {
-		if err := backend.Settle(p.repo.backend, dir); err != nil {
+		if err := p.repo.backend.Settle(dir); err != nil {
 			return err
 		}
 	}

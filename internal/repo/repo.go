@@ -95,6 +95,17 @@ func OpenBackend(ctx context.Context, location string, b backend.Backend) (*Repo
 	return r, nil
 }
 
+// Unmarked returns the same store for one who must not write to it. Damage that it
+// meets is reported, and is not marked. The caller closes it.
+func (r *Repo) Unmarked(ctx context.Context) (*Repo, error) {
+	u, err := OpenBackend(ctx, r.location, r.backend)
+	if err != nil {
+		return nil, err
+	}
+	u.unmarked = true
+	return u, nil
+}
+
 // Uncached returns the same store with nothing remembered, and an index of its
 // own in a temporary folder. Unless mark is set it writes nothing to the store.
 func (r *Repo) Uncached(ctx context.Context, mark bool) (*Repo, error) {
@@ -134,10 +145,11 @@ func (r *Repo) Distant() bool { return r.blocks != nil }
 
 // Warnings returns what the user should know about the store after writing to it.
 func (r *Repo) Warnings() []string {
+	warnings := r.backend.Warnings()
 	if r.ignoresConditions.Load() {
-		return []string{r.location + " ignores conditional writes: two writers at once may lose a name or a tag, so write to it one at a time"}
+		warnings = append(warnings, r.location+" ignores conditional writes: two writers at once may lose a name or a tag, so write to it one at a time")
 	}
-	return nil
+	return warnings
 }
 
 // probeConditions writes one name twice. The second write must be refused.

@@ -73,7 +73,7 @@ func (inv *inventory) sweep(doomed []*shelf) (deleted []*shelf, err error) {
 // settle makes durable what a deletion rests on. Otherwise a power cut could bring
 // back a removed version, or take away a new pack, after the old one has gone.
 func (inv *inventory) settle() error {
-	return cmp.Or(backend.Settle(inv.repo.backend, pack.Dir), work.Requests(inv.ctx, len(inv.models), func(i int) error {
+	return cmp.Or(inv.repo.backend.Settle(pack.Dir), work.Requests(inv.ctx, len(inv.models), func(i int) error {
 		return inv.catalog.Settle(inv.models[i])
 	}))
 }

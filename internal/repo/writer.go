@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"mstore/internal/chunk/sketch"
-	"mstore/internal/repo/backend"
 	"mstore/internal/repo/index"
 	"mstore/internal/repo/pack"
 	"mstore/merkle"
@@ -220,7 +219,7 @@ func (w *Writer) Seal() error {
 		return err
 	}
 	var contents []index.Contents
-	before, _ := backend.Changed(w.repo.backend, pack.Dir)
+	before, _ := w.repo.backend.Changed(pack.Dir)
 	for _, p := range w.packs {
 		if !p.published {
 			if err := p.Upload.Publish(); err != nil {
@@ -235,7 +234,7 @@ func (w *Writer) Seal() error {
 	if len(contents) == 0 {
 		return nil
 	}
-	after, _ := backend.Changed(w.repo.backend, pack.Dir)
+	after, _ := w.repo.backend.Changed(pack.Dir)
 	return w.repo.indexed(w.ctx, func(x *index.Index) error { return x.Advance(contents, before, after) })
 }
 

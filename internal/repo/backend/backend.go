@@ -22,6 +22,17 @@ type Backend interface {
 	List(ctx context.Context, dir string) ([]Info, error)
 	// Delete removes a file for good. It is no error if there is none.
 	Delete(ctx context.Context, name string) error
+	// Settle makes the files that can be seen in dir durable. A process that was
+	// killed may have published one without syncing the folder, so whoever is about
+	// to build on another's files settles them first.
+	Settle(dir string) error
+	// Changed returns a number that changes when the entries of dir do, unless that is
+	// within one tick of the clock. It reports false if there is none to be trusted.
+	Changed(dir string) (uint64, bool)
+	// LocalDir returns the top folder if it is on a disk that only this host uses, or else "".
+	LocalDir() string
+	// Warnings returns what the calls so far have shown of the place, and its user should know.
+	Warnings() []string
 }
 
 // MaxSmallFile bounds what ReadAll returns.

@@ -35,6 +35,7 @@ type Folder struct {
 // NewFolder returns the backend in dir, which the first Create makes.
 func NewFolder(dir string) *Folder { return &Folder{dir: dir} }
 
+
 // Dir returns the top folder.
 func (f *Folder) Dir() string { return f.dir }
 
@@ -148,17 +149,6 @@ func (f *Folder) syncDir(dir string) error {
 	return f.step(Step{Kind: StepSyncDir, Name: dir}, func() error { return SyncDir(f.path(dir)) })
 }
 
-// Settle makes the files that can be seen in dir durable. A process that was
-// killed may have published one without syncing the folder, so whoever is about
-// to build on another's files settles them first.
-func Settle(b Backend, dir string) error {
-	if f, ok := b.(*Folder); ok {
-		if err := f.syncDir(dir); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	return nil
-}
 
 // SyncDir makes the entries of a folder durable.
 func SyncDir(dir string) error {
@@ -284,19 +274,6 @@ func (f *Folder) readAll(name string) ([]byte, error) {
 	return data, err
 }
 
-// Changed returns a number that changes when the entries of dir do, unless that is
-// within one tick of the clock. It reports false if there is none to be trusted.
-func Changed(b Backend, dir string) (uint64, bool) {
-	f, ok := b.(*Folder)
-	if !ok || f.Networked() {
-		return 0, false
-	}
-	info, err := os.Stat(f.path(dir))
-	if err != nil {
-		return 0, errors.Is(err, fs.ErrNotExist)
-	}
-	return uint64(info.ModTime().UnixNano()), true
-}
 
 // List implements [Backend].
 func (f *Folder) List(_ context.Context, dir string) ([]Info, error) {
@@ -332,3 +309,34 @@ func (f *Folder) Delete(_ context.Context, name string) error {
 	}
 	return f.syncDir(path.Dir(name))
 }
+
+// Settle implements [Backend].
+func (f *Folder) Settle(dir string) error {
+	if err := f.syncDir(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Changed implements [Backend].
+func (f *Folder) Changed(dir string) (uint64, bool) {
+	if f.Networked() {
+		return 0, false
+	}
+	info, err := os.Stat(f.path(dir))
+	if err != nil {
+		return 0, errors.Is(err, fs.ErrNotExist)
+	}
+	return uint64(info.ModTime().UnixNano()), true
+}
+
+// LocalDir implements [Backend].
+func (f *Folder) LocalDir() string {
+	if f.Networked() {
+		return ""
+	}
+	return f.dir
+}
+
+// Warnings implements [Backend].
+func (f *Folder) Warnings() []string { return nil }

@@ -268,3 +268,15 @@ func contentMD5(data []byte) *string {
 	sum := md5.Sum(data)
 	return aws.String(base64.StdEncoding.EncodeToString(sum[:]))
 }
+
+// Settle implements [Backend]. An object is durable before it can be seen.
+func (b *S3) Settle(string) error { return nil }
+
+// Changed implements [Backend]. A bucket has no such number.
+func (b *S3) Changed(string) (uint64, bool) { return 0, false }
+
+// LocalDir implements [Backend].
+func (b *S3) LocalDir() string { return "" }
+
+// Warnings implements [Backend].
+func (b *S3) Warnings() []string { return nil }

@@ -174,7 +174,7 @@ func (c *Catalog) Settle(m *Model) error {
 	if m.Entries == 0 {
 		return nil
 	}
-	return backend.Settle(c.backend, logPath(m.Name))
+	return c.backend.Settle(logPath(m.Name))
 }
 
 // Append adds the entry that decide makes from the model's present state, or
