@@ -21,6 +21,7 @@ type Backend interface {
 	// does not exist is empty; any other failure is an error.
 	List(ctx context.Context, dir string) ([]Info, error)
 	// Delete removes a file for good. It is no error if there is none.
+	// A folder of that name keeps what it holds, which is no error either.
 	Delete(ctx context.Context, name string) error
 	// Settle makes the files that can be seen in dir durable. A process that was
 	// killed may have published one without syncing the folder, so whoever is about
@@ -54,6 +55,7 @@ type Upload interface {
 type Info struct {
 	Name string // within the folder
 	Size int64
+	Dir  bool // it is a folder, or in a bucket a common prefix
 }
 
 // Put publishes a small file.

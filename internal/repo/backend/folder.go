@@ -3,7 +3,6 @@ package backend
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
@@ -11,16 +10,10 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
-
-	"mstore/internal/repo/stamp"
 )
-
-// TempDir is where a Folder keeps files until they are published.
-const TempDir = "tmp"
 
 // A Folder is a [Backend] on a file system. What it creates gets the
 // permissions of the top folder, whatever the umask, so a store that a group
@@ -34,7 +27,6 @@ type Folder struct {
 
 // NewFolder returns the backend in dir, which the first Create makes.
 func NewFolder(dir string) *Folder { return &Folder{dir: dir} }
-
 
 // Dir returns the top folder.
 func (f *Folder) Dir() string { return f.dir }
@@ -76,18 +68,6 @@ func (f *Folder) Create(_ context.Context, name string) (Upload, error) {
 	}
 	Share(u.file.Name(), top, 0o666)
 	return u, nil
-}
-
-// TempName returns a fresh name in TempDir that says who made it.
-func TempName() string { return TempDir + "/" + rand.Text()[:12] + "." + stamp.Now().String() }
-
-// TempStamp returns who began a file in TempDir. It is zero, and so long past, for a name that does not say.
-func TempStamp(file string) stamp.Stamp {
-	_, text, _ := strings.Cut(file, ".")
-	if s, ok := stamp.Parse(text); ok {
-		return s
-	}
-	return stamp.Stamp{}
 }
 
 // Share gives something new the group of the folder top, and those of its
@@ -148,7 +128,6 @@ func (f *Folder) ensure(dir string, top fs.FileInfo) error {
 func (f *Folder) syncDir(dir string) error {
 	return f.step(Step{Kind: StepSyncDir, Name: dir}, func() error { return SyncDir(f.path(dir)) })
 }
-
 
 // SyncDir makes the entries of a folder durable.
 func SyncDir(dir string) error {
@@ -274,7 +253,6 @@ func (f *Folder) readAll(name string) ([]byte, error) {
 	return data, err
 }
 
-
 // List implements [Backend].
 func (f *Folder) List(_ context.Context, dir string) ([]Info, error) {
 	var entries []fs.DirEntry
@@ -289,25 +267,45 @@ func (f *Folder) List(_ context.Context, dir string) ([]Info, error) {
 	}
 	infos := make([]Info, 0, len(entries))
 	for _, e := range entries {
-		info, err := e.Info()
-		if errors.Is(err, fs.ErrNotExist) {
-			continue // deleted since the listing
-		} else if err != nil {
+		info, listed, err := f.describe(dir, e)
+		if err != nil {
 			return nil, err
+		} else if listed {
+			infos = append(infos, info)
 		}
-		infos = append(infos, Info{e.Name(), info.Size()})
 	}
 	return infos, nil
 }
 
+// describe follows a link, as reading does. An entry that is closed to us, or a link that
+// leads nowhere, is listed with no size: it may be the store's own, and must not seem deleted.
+func (f *Folder) describe(dir string, e fs.DirEntry) (info Info, listed bool, err error) {
+	stat, err := os.Stat(filepath.Join(f.path(dir), e.Name()))
+	switch {
+	case err == nil && stat.IsDir():
+		return Info{Name: e.Name(), Dir: true}, true, nil
+	case err == nil:
+		return Info{Name: e.Name(), Size: stat.Size()}, true, nil
+	case e.Type()&fs.ModeSymlink != 0 || errors.Is(err, fs.ErrPermission):
+		return Info{Name: e.Name(), Dir: e.IsDir()}, true, nil
+	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESTALE):
+		return Info{}, false, nil // deleted since the listing
+	}
+	return Info{}, false, err
+}
+
 // Delete implements [Backend].
 func (f *Folder) Delete(_ context.Context, name string) error {
-	if err := f.remove(name); errors.Is(err, fs.ErrNotExist) {
+	err := f.remove(name)
+	if err == nil {
+		return f.syncDir(path.Dir(name))
+	} else if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
-		return err
 	}
-	return f.syncDir(path.Dir(name))
+	if stat, statErr := os.Lstat(f.path(name)); statErr == nil && stat.IsDir() {
+		return nil
+	}
+	return err
 }
 
 // Settle implements [Backend].

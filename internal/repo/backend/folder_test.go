@@ -41,7 +41,7 @@ func TestFolderContract(t *testing.T) {
 	if err := b.ReadAt(ctx, "a/b/file", p, 3); !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Errorf("a read past the end gives %v", err)
 	}
-	if infos, _ := b.List(ctx, "a/b"); !slices.Equal(infos, []Info{{"file", 5}}) {
+	if infos, _ := b.List(ctx, "a/b"); !slices.Equal(infos, []Info{{Name: "file", Size: 5}}) {
 		t.Errorf("listed %v", infos)
 	}
 	if infos, _ := b.List(ctx, TempDir); len(infos) > 0 {

@@ -194,16 +194,16 @@ func (b *S3) List(ctx context.Context, dir string) (infos []Info, err error) {
 			}
 			return nil, err
 		}
-		add := func(key *string, size int64) {
+		add := func(key *string, size int64, isDir bool) {
 			if name := strings.TrimSuffix(strings.TrimPrefix(aws.ToString(key), prefix), "/"); name != "" {
-				infos = append(infos, Info{name, size})
+				infos = append(infos, Info{Name: name, Size: size, Dir: isDir})
 			}
 		}
 		for _, object := range page.Contents {
-			add(object.Key, aws.ToInt64(object.Size))
+			add(object.Key, aws.ToInt64(object.Size), false)
 		}
 		for _, folder := range page.CommonPrefixes {
-			add(folder.Prefix, 0)
+			add(folder.Prefix, 0, true)
 		}
 	}
 	return infos, nil
