@@ -71,4 +71,7 @@ func Put(ctx context.Context, b Backend, name string, data []byte) error {
 	return u.Publish()
 }
 
+// oneWriter ends the warning about a place that cannot refuse a taken name.
+const oneWriter = "two writers at once may lose a name or a tag, so write to it one at a time"
+
 var errTooLarge = errors.New("file is larger than any that mstore writes")

@@ -1,17 +1,14 @@
 package backend
 
 import (
-	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
 )
 
-func renameIfAbsent(from, to string) error {
+func renameNoReplace(from, to string) error {
 	err := unix.RenamexNp(from, to, unix.RENAME_EXCL)
-	if errors.Is(err, errors.ErrUnsupported) {
-		return linkIfAbsent(from, to)
-	} else if err != nil {
+	if err != nil {
 		return &os.LinkError{Op: "rename", Old: from, New: to, Err: err}
 	}
 	return nil

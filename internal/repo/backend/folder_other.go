@@ -1,14 +1,9 @@
-//go:build !linux && !darwin
+//go:build !linux && !darwin && !windows
 
 package backend
 
-import (
-	"path/filepath"
-	"strings"
-)
+import "errors"
 
-func renameIfAbsent(from, to string) error { return linkIfAbsent(from, to) }
+func renameNoReplace(string, string) error { return errors.ErrUnsupported }
 
-func isNetworked(dir string) (bool, error) {
-	return strings.HasPrefix(filepath.VolumeName(dir), `\\`), nil
-}
+func isNetworked(string) (bool, error) { return false, nil }

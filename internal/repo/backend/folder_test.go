@@ -15,7 +15,11 @@ import (
 )
 
 func TestFolderContract(t *testing.T) {
-	ctx, b := t.Context(), NewFolder(filepath.Join(t.TempDir(), "new", "store"))
+	testContract(t, NewFolder(filepath.Join(t.TempDir(), "new", "store")))
+}
+
+func testContract(t *testing.T, b Backend) {
+	ctx := t.Context()
 	if infos, err := b.List(ctx, "a"); err != nil || len(infos) > 0 {
 		t.Errorf("a missing folder lists as %v, %v", infos, err)
 	}
@@ -54,8 +58,9 @@ func TestFolderContract(t *testing.T) {
 
 func TestOneWriterWinsAName(t *testing.T) {
 	dir := t.TempDir()
-	// The second is the way of NFS.
-	for i, rename := range []func(from, to string) error{renameIfAbsent, linkIfAbsent} {
+	// The second is the way of NFS, and the third that of a disk with no links.
+	b := NewFolder(dir)
+	for i, rename := range []func(from, to string) error{b.renameIfAbsent, linkIfAbsent, b.checkThenRename} {
 		var wins atomic.Int32
 		var racing sync.WaitGroup
 		for j := range 8 {

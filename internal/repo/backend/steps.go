@@ -35,7 +35,7 @@ func NewInterceptedFolder(dir string, intercept Interceptor) *Folder {
 
 func (f *Folder) step(s Step, do func() error) error {
 	if f.intercept == nil {
-		return do()
+		return f.explainDenial(s, do())
 	}
-	return f.intercept(s, do)
+	return f.explainDenial(s, f.intercept(s, do))
 }

@@ -2,13 +2,9 @@ package backend
 
 import (
 	"errors"
-	"io/fs"
 
 	"golang.org/x/sys/windows"
 )
-
-// joinGroup has nothing to do where new files inherit their folder's access list.
-func joinGroup(string, fs.FileInfo) {}
 
 // IsFull reports whether a write failed for lack of space or quota.
 func IsFull(err error) bool {
