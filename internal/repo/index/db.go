@@ -14,14 +14,9 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
-	"github.com/gofrs/flock"
 	bolt "go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
-
-	"mstore/internal/repo/backend"
 )
 
 var (
@@ -61,7 +56,8 @@ type Index struct {
 // New returns the index in the file at path, which need not exist yet.
 func New(path string) *Index { return &Index{path: path} }
 
-// NewScratch is [New] for a file that need not outlive the process, and so is never synced.
+// NewScratch is [New] for a file that no other process opens and that need not outlive this one.
+// It is never synced.
 func NewScratch(path string) *Index { return &Index{path: path, scratch: true} }
 
 // Close lets go of the file. The index stays usable.
@@ -87,34 +83,6 @@ func (x *Index) Size() int64 {
 	return info.Size()
 }
 
-// Reset empties the index, whatever state its file is in.
-func (x *Index) Reset() error {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	x.endLease()
-	if err := os.Remove(x.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return failed(err)
-	}
-	return nil
-}
-
-// Replace builds a new index beside this one and then swaps it in, so that other
-// processes never see it half full.
-func (x *Index) Replace(fill func(*Index) error) error {
-	fresh := New(x.path + ".new")
-	defer os.Remove(fresh.path + ".lock")
-	defer os.Remove(fresh.path)
-	if err := fresh.Reset(); err != nil {
-		return err
-	}
-	err := fill(fresh)
-	if fresh.Close(); err != nil {
-		return err
-	}
-	x.Close()
-	return failed(os.Rename(fresh.path, x.path))
-}
-
 func (x *Index) view(fn func(*tx) error) error {
 	for {
 		x.mu.RLock()
@@ -136,7 +104,7 @@ func (x *Index) startLease() error {
 	if x.reader != nil {
 		return nil
 	}
-	if info, err := os.Stat(x.path); err != nil || info.Size() == 0 {
+	if x.Size() == 0 {
 		if err := x.write(func(*tx) error { return nil }); err != nil {
 			return err
 		}
@@ -154,20 +122,20 @@ func (x *Index) startLease() error {
 		return errors.Join(err, db.Close())
 	}
 	x.reader = db
-	go x.renew(db, file)
+	go x.renewLease(db, file)
 	return nil
 }
 
-// renew keeps db open while it is in use, which spares mapping its pages again.
-func (x *Index) renew(db *bolt.DB, opened fs.FileInfo) {
-	turnstile := flock.New(x.path+".lock", flock.SetFlag(os.O_RDONLY))
+// renewLease keeps db open while it is in use, which spares mapping its pages again.
+func (x *Index) renewLease(db *bolt.DB, opened fs.FileInfo) {
+	queue := x.queue()
 	for keep := true; keep; {
 		time.Sleep(lease)
-		free, _ := turnstile.TryRLock()
-		_ = turnstile.Close()
+		nobodyWaits, _ := queue.TryRLock()
+		_ = queue.Close()
 		now, _ := os.Stat(x.path)
 		x.mu.RLock()
-		keep = x.reader == db && x.used.Swap(false) && free && os.SameFile(opened, now)
+		keep = x.reader == db && x.used.Swap(false) && nobodyWaits && os.SameFile(opened, now)
 		x.mu.RUnlock()
 	}
 	x.mu.Lock()
@@ -234,68 +202,4 @@ func transact(kind func(func(*bolt.Tx) error) error, fileSize int64, fn func(*bo
 	return guard(func() error {
 		return kind(func(inner *bolt.Tx) error { return fn(inner, mappingOf(inner, fileSize)) })
 	})
-}
-
-// open takes bbolt's lock. That has no queue, so a waiting process holds a
-// second lock, which keeps newcomers from passing it.
-func (x *Index) open(readOnly bool) (db *bolt.DB, opened fs.FileInfo, err error) {
-	turnstile := flock.New(x.path + ".lock")
-	defer turnstile.Close()
-	if file, err := x.openFile(turnstile.Path(), os.O_RDONLY|os.O_CREATE); err == nil {
-		_ = file.Close()
-	}
-	for deadline := time.Now().Add(lockTimeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		if locked, err := turnstile.TryLock(); err == nil && !locked {
-			continue
-		}
-		var file *os.File
-		var openErr error
-		err = guard(func() (err error) {
-			db, err = bolt.Open(x.path, 0o666, &bolt.Options{
-				ReadOnly: readOnly, Timeout: time.Nanosecond, InitialMmapSize: initialMap, NoSync: x.scratch, NoGrowSync: x.scratch,
-				OpenFile: func(path string, flag int, _ fs.FileMode) (*os.File, error) {
-					file, openErr = x.openFile(path, flag)
-					return file, openErr
-				},
-			})
-			return err
-		})
-		switch {
-		case err == nil:
-			if opened, err = file.Stat(); err != nil {
-				return nil, nil, errors.Join(err, db.Close())
-			}
-			return db, opened, nil
-		case errors.Is(openErr, fs.ErrNotExist):
-			return nil, nil, fmt.Errorf("%w: %w", ErrDamaged, err) // another process has reset it
-		case openErr != nil || isSystemError(err):
-			return nil, nil, err
-		case !errors.Is(err, bolterrors.ErrTimeout):
-			unlock(file) // a panic inside Open leaves it locked
-			return nil, nil, fmt.Errorf("%w: %w", ErrDamaged, err)
-		}
-	}
-	return nil, nil, fmt.Errorf("%s: another process has held the index for %v", x.path, lockTimeout)
-}
-
-// openFile gives a new file the permissions of its folder, whatever the umask.
-func (x *Index) openFile(path string, flag int) (*os.File, error) {
-	file, err := os.OpenFile(path, flag&^os.O_CREATE, 0)
-	if flag&os.O_CREATE == 0 || !errors.Is(err, fs.ErrNotExist) {
-		return file, err
-	}
-	dir, err := os.Stat(filepath.Dir(path))
-	if err != nil {
-		return nil, err
-	}
-	if file, err = os.OpenFile(path, flag, 0o666); err == nil {
-		backend.Share(path, dir, 0o666)
-	}
-	return file, err
-}
-
-// isSystemError tells a full disk or a refused call from a file that bbolt cannot read.
-func isSystemError(err error) bool {
-	var errno syscall.Errno
-	return errors.As(err, &errno)
 }

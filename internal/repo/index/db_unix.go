@@ -11,6 +11,8 @@ import (
 // initialMap spares a growing index from being mapped again and again.
 const initialMap = 1 << 28
 
+const noFollow = unix.O_NOFOLLOW
+
 // unlock lets go of a file that may still be mapped, which closing alone does not.
 func unlock(file *os.File) {
 	_ = unix.Flock(int(file.Fd()), unix.LOCK_UN)

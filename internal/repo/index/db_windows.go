@@ -5,4 +5,6 @@ import "os"
 // On Windows a large map would make the file as large.
 const initialMap = 0
 
+const noFollow = 0
+
 func unlock(file *os.File) { _ = file.Close() }
