@@ -4,9 +4,8 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
-	"runtime"
 
+	"mstore/internal/lib/shell"
 	"mstore/internal/lib/text"
 	"mstore/sync"
 )
@@ -20,7 +19,8 @@ func (a *app) follow(ctx context.Context, r *sync.Remote, ref string, opts pullO
 			HookError string `json:"hook_error,omitempty"`
 		}{Update: u}
 		a.warn(u.Notes)
-		if err := runHook(ctx, opts.exec, u); err != nil && ctx.Err() == nil {
+		err := runHook(ctx, opts.exec, u)
+		if err != nil && ctx.Err() == nil {
 			line.HookError = err.Error()
 			fmt.Fprintf(os.Stderr, "mstore: the --exec command failed for %s: %v\n", text.Line(u.Ref), err)
 		}
@@ -40,10 +40,7 @@ func runHook(ctx context.Context, command string, u sync.Update) error {
 	if command == "" {
 		return nil
 	}
-	hook := exec.CommandContext(ctx, "sh", "-c", command)
-	if runtime.GOOS == "windows" {
-		hook = exec.CommandContext(ctx, "cmd", "/C", command)
-	}
+	hook := shell.Command(ctx, command)
 	hook.Env = append(os.Environ(), "MSTORE_PATH="+u.Path, "MSTORE_ROOT="+u.Root.String(), "MSTORE_REF="+u.Ref)
 	hook.Stdout, hook.Stderr = os.Stderr, os.Stderr
 	return hook.Run()
