@@ -4,7 +4,9 @@ import (
 	"fmt"
 
 	"mstore/internal/checkout"
+	"mstore/internal/repo"
 	"mstore/internal/scan"
+	"mstore/internal/source"
 )
 
 // CheckoutOptions adjust [Version.Checkout].
@@ -16,25 +18,55 @@ type CheckoutOptions struct {
 	// Atomic makes the path a symbolic link, switched once to a complete sibling folder.
 	Atomic   bool
 	Progress Progress
+	// Note, if set, hears after a successful checkout of each thing that the user
+	// should know, such as the files that Force replaced.
+	Note func(string)
 }
 
 // Checkout writes the version's files into dir, and returns the size of those
 // that were not there already. No file appears before all are complete and checked.
+//
+// Unless forced, it replaces or removes a file only if a listed version has it and
+// it can be read back, or if mstore wrote it from a version of the same model that
+// has since been removed. Otherwise the error is [ErrConflict].
 func (v *Version) Checkout(dir string, opts CheckoutOptions) (written int64, err error) {
 	tree, err := v.Tree()
 	if err != nil {
 		return 0, err
 	}
-	target, err := checkout.OpenTarget(v.opened().Context, dir, tree, checkout.WriteOptions{
-		Filter: scan.Filter(opts.Filter), Force: opts.Force, Atomic: opts.Atomic,
-		Executables: v.opened().About.Executables, Restorable: v.opened().Restorable,
+	opened := v.opened()
+	target, err := checkout.OpenTarget(opened.Context, dir, tree, checkout.WriteOptions{
+		Filter: scan.Filter(opts.Filter), Force: opts.Force, Atomic: opts.Atomic, Progress: opts.Progress,
+		Executables: opened.About.Executables, Model: opened.Model, CheckFiles: fileChecker(opened, opts.Progress),
 	})
 	if err != nil {
 		return 0, err
 	}
 	defer target.Close()
-	if err := target.Fill(v.opened().Source, target.Wanted(), opts.Progress); err != nil {
-		return 0, fmt.Errorf("%s: %w", v.opened().Called, err)
+	if err := target.Fill(opened.Source, target.Wanted()); err != nil {
+		return 0, fmt.Errorf("%s: %w", opened.Called, err)
 	}
-	return target.Finish()
+	if written, err = target.Finish(); err != nil {
+		return written, err
+	}
+	if opts.Note != nil {
+		for _, note := range target.Notes() {
+			opts.Note(note)
+		}
+	}
+	return written, nil
+}
+
+// fileChecker returns what asks the version's store about files, or nil if it has none.
+func fileChecker(opened *repo.Opened, progress Progress) func([]checkout.Query) ([]repo.FileStatus, error) {
+	if opened.View == nil {
+		return nil
+	}
+	return func(queries []checkout.Query) ([]repo.FileStatus, error) {
+		check := repo.FileCheck{Model: opened.Model, Pool: source.NewPool(), Progress: progress}
+		for _, q := range queries {
+			check.Files = append(check.Files, q.FileQuery)
+		}
+		return opened.View.Repo().CheckFiles(opened.Context, check)
+	}
 }

@@ -3,8 +3,12 @@ package sync
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -52,8 +56,12 @@ func (r *Remote) Follow(ctx context.Context, ref, dir string, opts FollowOptions
 			return err
 		}
 		if err == nil && !o.Root.IsZero() && o.Root != current {
+			if err := checkSeedsExist(opts.Seeds); err != nil {
+				return err
+			}
 			var u Update
-			if u, err = r.update(ctx, o, dir, opts); err == nil {
+			u, err = r.update(ctx, o, dir, opts)
+			if err == nil {
 				current = o.Root
 				if err := switched(u); err != nil {
 					return err
@@ -66,7 +74,7 @@ func (r *Remote) Follow(ctx context.Context, ref, dir string, opts FollowOptions
 		case err == nil:
 			pause.Reset()
 			continue
-		case errors.Is(err, fault.ErrDenied) || errors.Is(err, fault.ErrUsage) || errors.Is(err, fault.ErrConflict):
+		case !mayPass(err):
 			return err
 		case opts.Failed != nil:
 			opts.Failed(err)
@@ -77,9 +85,33 @@ func (r *Remote) Follow(ctx context.Context, ref, dir string, opts FollowOptions
 	}
 }
 
+// mayPass reports whether waiting might cure err. A link comes back, a store is
+// repaired and a full disk is cleared, but a folder that cannot be written stays so.
+func mayPass(err error) bool {
+	if errors.Is(err, fault.ErrUnreachable) {
+		return true
+	}
+	lasting := []error{
+		fault.ErrDenied, fault.ErrUsage, fault.ErrConflict, fault.ErrTooNew,
+		fs.ErrPermission, fs.ErrExist, errors.ErrUnsupported,
+		syscall.EROFS, syscall.ENOTDIR, syscall.ELOOP, syscall.ENAMETOOLONG, syscall.EFBIG, syscall.EINVAL, syscall.EXDEV,
+	}
+	return !slices.ContainsFunc(lasting, func(target error) bool { return errors.Is(err, target) })
+}
+
+func checkSeedsExist(seeds []string) error {
+	for _, seed := range seeds {
+		if _, err := os.Stat(seed); errors.Is(err, fs.ErrNotExist) {
+			return fault.WithHint(fmt.Errorf("the seed %s: %w", seed, fs.ErrNotExist), "check the path")
+		}
+	}
+	return nil
+}
+
 func (r *Remote) update(ctx context.Context, o offer, dir string, opts FollowOptions) (u Update, err error) {
 	ref := catalog.Ref{Name: o.Name, Root: o.Root.String()}
-	if i := slices.IndexFunc(o.Tags, func(tag string) bool { return tag != catalog.Latest }); i >= 0 {
+	i := slices.IndexFunc(o.Tags, func(tag string) bool { return tag != catalog.Latest })
+	if i >= 0 {
 		ref = catalog.Ref{Name: o.Name, Tag: o.Tags[i]}
 	}
 	u.Ref = ref.String()

@@ -2,6 +2,7 @@ package sync
 
 import (
 	"mstore/internal/chunk/codec"
+	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
 	"mstore/merkle"
 )
@@ -50,10 +51,22 @@ type holdsRequest struct {
 	Nodes  []merkle.ID `cbor:"1,keyasint,omitempty"`
 	Chunks []merkle.ID `cbor:"2,keyasint,omitempty"`
 	Files  []merkle.ID `cbor:"3,keyasint,omitempty"` // by the SHA-256 of their contents
+
+	Model   string       `cbor:"4,keyasint,omitempty"` // whose versions to search first for the files
+	Origins []fileOrigin `cbor:"5,keyasint,omitempty"` // none, or one for each file
+}
+
+// A fileOrigin is the version that a file is thought to come from, as in a [repo.FileQuery].
+type fileOrigin struct {
+	Model       string    `cbor:"1,keyasint,omitempty"`
+	Root        merkle.ID `cbor:"2,keyasint,omitzero"`
+	Replaceable bool      `cbor:"3,keyasint,omitempty"`
 }
 
 type holdsReply struct {
 	Held []bool `cbor:"1,keyasint,omitempty"` // for the nodes, then the chunks, then the files
+	// Statuses has one for each file. A server that leaves it out has read none of them back.
+	Statuses []repo.FileStatus `cbor:"2,keyasint,omitempty"`
 }
 
 type surveyRequest struct {

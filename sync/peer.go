@@ -71,7 +71,8 @@ func (p *peer) greet(ctx context.Context, req greetRequest) (reply greetReply, e
 			return reply, err
 		}
 	}
-	if reply.HasRoot, err = p.src.Holds(merkle.KindVersion, req.Root); err != nil || m == nil {
+	reply.HasRoot, err = p.src.Holds(merkle.KindVersion, req.Root)
+	if err != nil || m == nil {
 		return reply, err
 	}
 	if held, _ := p.src.Holds(merkle.KindVersion, req.Base); !held {
@@ -121,7 +122,8 @@ func blobsOf(ids []merkle.ID, encode func(merkle.ID) ([]byte, error)) (reply blo
 		if err != nil {
 			return reply, err
 		}
-		if size += len(blob); size > wire.MaxMessage {
+		size += len(blob)
+		if size > wire.MaxMessage {
 			return reply, wire.Violation("it asks for more than a message holds")
 		}
 		reply.Blobs = append(reply.Blobs, blob)
@@ -130,30 +132,27 @@ func blobsOf(ids []merkle.ID, encode func(merkle.ID) ([]byte, error)) (reply blo
 }
 
 func (p *peer) holds(ctx context.Context, req holdsRequest) (reply holdsReply, err error) {
-	if p.repo != nil && len(req.Files) > 0 {
-		if err := p.repo.Catchup(ctx); err != nil {
-			return reply, err
-		}
+	if reply.Statuses, err = p.checkFiles(ctx, req); err != nil {
+		return reply, err
 	}
 	if p.repo != nil && len(req.Chunks) > 0 {
 		if err := p.view.AvoidDoomed(); err != nil {
 			return reply, err
 		}
 	}
-	for i, id := range slices.Concat(req.Nodes, req.Chunks, req.Files) {
-		var held bool
-		switch {
-		case i < len(req.Nodes):
-			held, err = p.src.Holds(merkle.KindVersion, id)
-		case i < len(req.Nodes)+len(req.Chunks):
-			held, err = p.src.Holds(merkle.KindChunk, id)
-		case p.view != nil:
-			held, err = p.view.HoldsFile(id)
+	for i, id := range slices.Concat(req.Nodes, req.Chunks) {
+		kind := merkle.KindChunk
+		if i < len(req.Nodes) {
+			kind = merkle.KindVersion
 		}
+		held, err := p.src.Holds(kind, id)
 		if err != nil {
 			return reply, err
 		}
 		reply.Held = append(reply.Held, held)
+	}
+	for _, status := range reply.Statuses {
+		reply.Held = append(reply.Held, status == repo.FileSound)
 	}
 	return reply, nil
 }
@@ -169,20 +168,29 @@ func (p *peer) nameOf(ctx context.Context, set, name string, first merkle.ID) st
 	tried := 0
 	for _, m := range slices.Backward(models) {
 		for _, v := range m.Versions {
-			if tried++; tried > maxTried {
+			tried++
+			if tried > maxTried {
 				return ""
 			}
-			if held, _ := p.src.Holds(merkle.KindVersion, v.Root); !held {
-				continue
-			}
-			if id, err := merkle.Lookup(p.src, v.Root, set, name); err != nil || id.IsZero() {
-				continue
-			} else if t, err := merkle.LoadTensor(p.src, id); err == nil && (source.Base{Tensor: t}).Chunk(0) == first {
+			if p.startsTensorWith(v.Root, set, name, first) {
 				return m.RefTo(v.Root).String()
 			}
 		}
 	}
 	return ""
+}
+
+// startsTensorWith reports whether a version's tensor of this name has the given first chunk.
+func (p *peer) startsTensorWith(root merkle.ID, set, name string, first merkle.ID) bool {
+	if held, _ := p.src.Holds(merkle.KindVersion, root); !held {
+		return false
+	}
+	id, err := merkle.Lookup(p.src, root, set, name)
+	if err != nil || id.IsZero() {
+		return false
+	}
+	tensor, err := merkle.LoadTensor(p.src, id)
+	return err == nil && source.Base{Tensor: tensor}.Chunk(0) == first
 }
 
 func (p *peer) models(ctx context.Context, _ none) ([]store.Model, error) {

@@ -2,13 +2,12 @@ package sync
 
 import (
 	"context"
-	"maps"
+	"io/fs"
 	"os"
-	"slices"
-	gosync "sync"
 
 	"mstore/internal/checkout"
 	"mstore/internal/lib/work"
+	"mstore/internal/repo"
 	"mstore/internal/scan"
 	"mstore/internal/source"
 	"mstore/merkle"
@@ -36,28 +35,17 @@ func (r *Remote) PullInto(ctx context.Context, ref, dir string, opts FolderOptio
 }
 
 func (r *Remote) pullInto(ctx context.Context, o offer, dir string, since usage, opts FolderOptions, keep int) (*Report, error) {
-	s := &folderSink{dir: dir, dry: opts.DryRun, progress: opts.Progress, write: checkout.WriteOptions{
-		Filter: scan.Filter(opts.Filter), Force: opts.Force, Atomic: opts.Atomic, Keep: keep,
-		Resumable: true, Executables: o.About.Executables, Known: map[string]merkle.ID{},
+	s := &folderSink{dir: dir, dry: opts.DryRun, write: checkout.WriteOptions{
+		Filter: scan.Filter(opts.Filter), Force: opts.Force, Atomic: opts.Atomic, Keep: keep, Progress: opts.Progress,
+		Resumable: true, Executables: o.About.Executables, Model: o.Name, Remote: r.id(),
+		CheckFiles: func(queries []checkout.Query) ([]repo.FileStatus, error) { return r.checkFiles(ctx, o.Name, queries) },
 	}}
 	defer s.close()
 	if err := s.hash(ctx, opts.Seeds, r.pool); err != nil {
 		return nil, err
 	}
-	s.write.Restorable = r.restorable(ctx, s.write.Known)
 	s.transfer = &transfer{from: r.endpoint(), to: endpoint{local: s.peer}, sink: s, offer: o}
 	return s.transfer.report(ctx, r.usage, since, opts.Options)
-}
-
-// restorable asks the remote, at most once, which of the known files it could bring back.
-func (r *Remote) restorable(ctx context.Context, known map[string]merkle.ID) func(merkle.ID) (bool, error) {
-	sums := slices.Collect(maps.Values(known))
-	ask := gosync.OnceValues(func() ([]bool, error) { return r.endpoint().holds(ctx, holdsRequest{Files: sums}) })
-	return func(sum merkle.ID) (bool, error) {
-		held, err := ask()
-		i := slices.Index(sums, sum)
-		return err == nil && i >= 0 && held[i], err
-	}
 }
 
 // A folderSink writes chunks straight into the files that they are part of.
@@ -67,7 +55,6 @@ type folderSink struct {
 	dir      string
 	dry      bool
 	write    checkout.WriteOptions
-	progress work.Progress
 	target   *checkout.Target
 }
 
@@ -90,22 +77,39 @@ func hashSeeds(ctx context.Context, paths []string, progress work.Progress) (*sc
 func (s *folderSink) hash(ctx context.Context, seeds []string, pool source.Pool) error {
 	info, err := os.Stat(s.dir)
 	exists := err == nil && info.IsDir()
+	var before map[string]fs.FileInfo
 	if exists {
-		seeds = append([]string{s.dir}, seeds...)
+		seeds, before = append([]string{s.dir}, seeds...), statFiles(s.dir)
 	}
-	hashed, versions, err := hashSeeds(ctx, seeds, s.progress)
+	hashed, versions, err := hashSeeds(ctx, seeds, s.write.Progress)
+	if err != nil {
+		return err
+	}
 	s.peer = &peer{src: hashed, pool: pool}
-	for i, v := range versions {
+	for _, v := range versions {
 		if len(v.Files) > 0 {
 			s.roots = append(s.roots, v.Root)
 		}
-		for _, f := range v.Files {
-			if i == 0 && exists {
-				s.write.Known[f.Path] = f.SHA256
-			}
+	}
+	if exists {
+		s.write.Known = map[string]checkout.Hashed{}
+		for _, f := range versions[0].Files {
+			s.write.Known[f.Path] = checkout.Hashed{Before: before[f.Path], SHA256: f.SHA256}
 		}
 	}
-	return err
+	return nil
+}
+
+// statFiles describes the files under dir, by path. It leaves out those that it cannot reach.
+func statFiles(dir string) map[string]fs.FileInfo {
+	infos := map[string]fs.FileInfo{}
+	_ = fs.WalkDir(os.DirFS(dir), ".", func(name string, d fs.DirEntry, err error) error {
+		if err == nil && !d.IsDir() {
+			infos[name], _ = d.Info()
+		}
+		return nil
+	})
+	return infos
 }
 
 func (s *folderSink) prepare(ctx context.Context, tree *merkle.Version) (func(merkle.ID) bool, error) {
@@ -155,11 +159,13 @@ func (s *folderSink) commit(context.Context, commitRequest) (commitReply, error)
 			return commitReply{Incomplete: true}, err
 		}
 	}
-	if err := s.target.Fill(s.src, rest, s.progress); err != nil {
+	if err := s.target.Fill(s.src, rest); err != nil {
 		return commitReply{}, err
 	}
-	_, err := s.target.Finish()
-	return commitReply{}, err
+	if _, err := s.target.Finish(); err != nil {
+		return commitReply{}, err
+	}
+	return commitReply{Warnings: s.target.Notes()}, nil
 }
 
 func (s *folderSink) close() {

@@ -19,9 +19,13 @@ func (a *app) checkout() *cobra.Command {
 		Long: `Write a version's files into DIR. Every chunk is checked, and no file appears
 before all are complete.
 
-Files that mstore wrote there, or could restore, are replaced. Any other file
-that is in the way, or holds weights that a loader might pick instead, stops the
-command unless --force is given. All else in DIR stays.`,
+A file that is in the way, is left from another version, or holds weights that a
+loader might pick instead, goes only if a stored version has it and it can be read
+back. Otherwise the command stops, unless --force is given. The exception is what
+mstore wrote there from a version of the same model that has since been removed.
+All else in DIR stays.
+
+Files that are there already are hashed, so --force also mends those that have rotted.`,
 		Example: `  mstore checkout smol:instruct ./model
   mstore checkout run:step-500 ./weights --exclude optimizer.pt
   mstore checkout run /srv/current --atomic`,
@@ -33,14 +37,18 @@ command unless --force is given. All else in DIR stays.`,
 				return err
 			}
 			opts.Progress = a.report()
+			var notes []string
+			opts.Note = func(note string) { notes = append(notes, note) }
 			written, err := v.Checkout(args[1], opts)
 			if err != nil {
 				return err
 			}
+			a.warn(notes)
 			return result(a, struct {
 				Root    merkle.ID `json:"root"`
 				Written int64     `json:"written_bytes"`
-			}{v.Root, written}, []string{v.Root.String()}, func() {
+				Notes   []string  `json:"notes,omitempty"`
+			}{v.Root, written, notes}, []string{v.Root.String()}, func() {
 				a.printf("checked out %s (%s) into %s: wrote %s", args[0], v.Root.Short(), args[1], text.Bytes(written))
 			})
 		}),

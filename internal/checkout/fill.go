@@ -1,20 +1,133 @@
 package checkout
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"sync/atomic"
 
-	"mstore/internal/lib/work"
+	"mstore/internal/lib/fault"
+	"mstore/internal/scan"
 	"mstore/internal/source"
 	"mstore/merkle"
 )
 
+// A placement is everywhere that one chunk goes.
+type placement struct {
+	positions []position
+	done      atomic.Bool
+}
+
+// A position is a range of bytes in a partial file.
+type position struct {
+	*output
+	offset int64
+	size   int
+}
+
+// createPartials creates the partial files, taking over those of an interrupted run.
+// They stand at the top of the folder, whose subfolders may not exist yet.
+func (t *Target) createPartials() error {
+	earlier := map[merkle.ID]string{}
+	for name, sum := range t.record.Partials {
+		if _, err := t.root.Lstat(name); errors.Is(err, fs.ErrNotExist) {
+			delete(t.record.Partials, name) // a later run has taken it over
+		} else {
+			earlier[sum] = name
+		}
+	}
+	for _, out := range t.outputs {
+		if t.plan.kept[out.Path] == nil {
+			out.partial = scan.NewPartial()
+			t.record.Partials[out.partial] = out.SHA256
+		}
+	}
+	t.record.save()
+	for _, out := range t.outputs {
+		if out.partial == "" {
+			continue
+		}
+		resumed := scan.IsPartial(earlier[out.SHA256]) && t.root.Rename(earlier[out.SHA256], out.partial) == nil
+		if err := t.createPartial(out, resumed); err != nil {
+			return t.writeError(out, err)
+		}
+	}
+	return nil
+}
+
+func (t *Target) createPartial(out *output, resumed bool) error {
+	file, err := t.root.OpenFile(out.partial, os.O_RDWR|os.O_CREATE, 0o666)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	var buf []byte
+	for offset, c := range out.Chunks() {
+		if resumed {
+			buf = slices.Grow(buf[:0], c.Size)[:c.Size]
+			_, err := file.ReadAt(buf, offset)
+			if err == nil && merkle.Sum(buf) == c.ID {
+				continue
+			}
+		}
+		p := t.placements[c.ID]
+		if p == nil {
+			p = &placement{}
+			t.placements[c.ID], t.wanted = p, append(t.wanted, c)
+		}
+		p.positions = append(p.positions, position{out, offset, c.Size})
+	}
+	return context.Cause(t.ctx)
+}
+
+// Wanted returns the chunks that have not been put, each once, in the order of the files.
+func (t *Target) Wanted() []merkle.Chunk {
+	return slices.DeleteFunc(slices.Clone(t.wanted), func(c merkle.Chunk) bool { return !t.Wants(c.ID) })
+}
+
+// Wants reports whether the chunk is still to be put.
+func (t *Target) Wants(id merkle.ID) bool {
+	p := t.placements[id]
+	return p != nil && !p.done.Load()
+}
+
+// fileOf returns the path of a file that a wanted chunk is part of.
+func (t *Target) fileOf(id merkle.ID) string { return t.placements[id].positions[0].Path }
+
+// Put writes a chunk, which the caller has checked against its ID, wherever it
+// occurs. It is safe for concurrent use.
+func (t *Target) Put(id merkle.ID, data []byte) error {
+	if !t.Wants(id) {
+		return nil
+	}
+	p := t.placements[id]
+	for _, at := range p.positions {
+		if len(data) != at.size {
+			return fault.Errorf(fault.ErrCorrupt, "%q: the tree gives chunk %s %d bytes, and it has %d", at.Path, id.Short(), at.size, len(data))
+		}
+		file, err := t.root.OpenFile(at.partial, os.O_WRONLY, 0)
+		if err == nil {
+			_, err = file.WriteAt(data, at.offset)
+			err = errors.Join(err, file.Close())
+		}
+		if err != nil {
+			return t.writeError(at.output, err)
+		}
+	}
+	p.done.Store(true)
+	return nil
+}
+
 // Fill puts the given wanted chunks, reading them from src on every core.
-func (t *Target) Fill(src source.Source, chunks []merkle.Chunk, progress work.Progress) error {
+func (t *Target) Fill(src source.Source, chunks []merkle.Chunk) error {
 	var total int64
 	for _, c := range chunks {
 		total += int64(c.Size)
 	}
-	meter := progress.Start("writing", total)
+	meter := t.opts.Progress.Start("writing", total)
 	return source.ReadAll(t.ctx, src, chunks, func(id merkle.ID, data []byte, err error) error {
 		if err != nil {
 			return fmt.Errorf("%q: %w", t.fileOf(id), err)

@@ -5,7 +5,6 @@ import (
 
 	"mstore/internal/repo/catalog"
 	"mstore/internal/source"
-	"mstore/merkle"
 )
 
 // Opened is the inside of a store.Version.
@@ -16,14 +15,6 @@ type Opened struct {
 	About   catalog.About
 	Source  source.Source
 	View    *View // nil for plain files
-}
-
-// Restorable reports whether the version's store could bring back a file with this SHA-256.
-func (o *Opened) Restorable(sum merkle.ID) (bool, error) {
-	if o.View == nil {
-		return false, nil
-	}
-	return o.View.HoldsFile(sum)
 }
 
 // A Handle carries an Opened inside a public type without adding to its API.

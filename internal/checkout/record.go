@@ -1,0 +1,81 @@
+package checkout
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/userdir"
+	"mstore/merkle"
+)
+
+// A folderRecord is what mstore remembers of a folder that it has written into. It
+// lives in the user's cache, and losing it only makes mstore slower and more careful.
+type folderRecord struct {
+	Dir      string                  `json:"dir"`
+	Files    map[string]recordedFile `json:"files"`
+	Partials map[string]merkle.ID    `json:"partials"` // unfinished files, with the SHA-256 that each will have
+
+	path string
+	lock *flock.Flock
+}
+
+// A recordedFile is a version's file as mstore left it. Only hashing shows that it is still so.
+type recordedFile struct {
+	Size   int64     `json:"size"`
+	SHA256 merkle.ID `json:"sha256"`
+	Origin
+	Adopted bool `json:"adopted,omitempty"` // it was there already, and mstore did not write it
+}
+
+// An Origin is the version that a file was taken from. Any part may be unknown.
+type Origin struct {
+	Model  string    `json:"model,omitempty"`
+	Root   merkle.ID `json:"root,omitzero"`
+	Remote merkle.ID `json:"remote,omitzero"` // the hash of its address, which may hold a password
+}
+
+// openRecord reads the record of dir, an absolute path, and keeps this user's other
+// mstore processes out of dir until the record is closed.
+func openRecord(dir string) (*folderRecord, error) {
+	r := &folderRecord{path: userdir.Cache("folders", merkle.Sum([]byte(dir)).String()[:32]+".json")}
+	r.lock = flock.New(r.path + ".lock")
+	_ = os.MkdirAll(filepath.Dir(r.path), 0o700)
+	locked, err := r.lock.TryLock()
+	if err == nil && !locked { // with an error, the cache has no locks
+		return nil, fault.WithHint(fmt.Errorf("another mstore is writing into %s", dir), "wait for it to finish")
+	}
+	data, err := os.ReadFile(r.path)
+	if err == nil {
+		err = json.Unmarshal(data, r)
+	}
+	if err != nil || r.Files == nil || r.Partials == nil {
+		r.Files, r.Partials = map[string]recordedFile{}, map[string]merkle.ID{}
+	}
+	r.Dir = dir
+	return r, nil
+}
+
+// save does its best: a user with no writable cache can still check out.
+func (r *folderRecord) save() {
+	if len(r.Files)+len(r.Partials) == 0 {
+		_ = os.Remove(r.path)
+		return
+	}
+	data, err := json.Marshal(r)
+	if err == nil {
+		err = os.WriteFile(r.path+".new", data, 0o600)
+	}
+	if err == nil {
+		_ = os.Rename(r.path+".new", r.path)
+	}
+}
+
+func (r *folderRecord) close() {
+	r.save()
+	_ = r.lock.Close()
+}
