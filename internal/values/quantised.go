@@ -1,10 +1,14 @@
 package values
 
+import "mstore/internal/chunk/ggml"
+
 // quantised returns the format of one of GGUF's block types, or the zero Format.
 // Its values are worked out in float32, as llama.cpp does; the explicit
 // conversions keep a compiler from fusing a product into a sum.
 func quantised(dtype string) Format {
-	blocks := func(values, bytes int, block func(dst []float64, b []byte)) Format {
+	t := ggml.ByName(dtype)
+	values, bytes := t.Elements, t.Bytes
+	blocks := func(block func(dst []float64, b []byte)) Format {
 		return Format{values: values, bytes: bytes, decode: func(dst []float64, src []byte) {
 			for ; len(dst) > 0; dst, src = dst[values:], src[bytes:] {
 				block(dst[:values], src[:bytes])
@@ -13,25 +17,25 @@ func quantised(dtype string) Format {
 	}
 	switch dtype {
 	case "Q8_0":
-		return blocks(32, 34, q8)
+		return blocks(q8)
 	case "Q4_0":
-		return blocks(32, 18, func(dst []float64, b []byte) { nibbles(dst, b[2:], 0, 8, half(b), 0) })
+		return blocks(func(dst []float64, b []byte) { nibbles(dst, b[2:], 0, 8, half(b), 0) })
 	case "Q4_1":
-		return blocks(32, 20, func(dst []float64, b []byte) { nibbles(dst, b[4:], 0, 0, half(b), half(b[2:])) })
+		return blocks(func(dst []float64, b []byte) { nibbles(dst, b[4:], 0, 0, half(b), half(b[2:])) })
 	case "Q5_0":
-		return blocks(32, 22, func(dst []float64, b []byte) { nibbles(dst, b[6:], le.Uint32(b[2:]), 16, half(b), 0) })
+		return blocks(func(dst []float64, b []byte) { nibbles(dst, b[6:], le.Uint32(b[2:]), 16, half(b), 0) })
 	case "Q5_1":
-		return blocks(32, 24, func(dst []float64, b []byte) { nibbles(dst, b[8:], le.Uint32(b[4:]), 0, half(b), half(b[2:])) })
+		return blocks(func(dst []float64, b []byte) { nibbles(dst, b[8:], le.Uint32(b[4:]), 0, half(b), half(b[2:])) })
 	case "Q2_K":
-		return blocks(256, 84, q2K)
+		return blocks(q2K)
 	case "Q3_K":
-		return blocks(256, 110, q3K)
+		return blocks(q3K)
 	case "Q4_K":
-		return blocks(256, 144, func(dst []float64, b []byte) { q45K(dst, b, b[16:], new([32]byte)) })
+		return blocks(func(dst []float64, b []byte) { q45K(dst, b, b[16:], new([32]byte)) })
 	case "Q5_K":
-		return blocks(256, 176, func(dst []float64, b []byte) { q45K(dst, b, b[48:], (*[32]byte)(b[16:])) })
+		return blocks(func(dst []float64, b []byte) { q45K(dst, b, b[48:], (*[32]byte)(b[16:])) })
 	case "Q6_K":
-		return blocks(256, 210, q6K)
+		return blocks(q6K)
 	}
 	return Format{}
 }
@@ -58,24 +62,24 @@ func nibbles(dst []float64, low []byte, fifth uint32, zero int, scale, offset fl
 	}
 }
 
-// crumb returns value i of 256 that take two bits each, in runs of 32 bytes.
-func crumb(b []byte, i int) int { return int(b[i/128*32+i%32] >> (i % 128 / 32 * 2) & 3) }
+// twoBits returns value i of 256 that take two bits each, in runs of 32 bytes.
+func twoBits(b []byte, i int) int { return int(b[i/128*32+i%32] >> (i % 128 / 32 * 2) & 3) }
 
-// q2K reads a 4-bit scale and minimum for each 16 values, 64 bytes of crumbs, and the scales of those two.
+// q2K reads a 4-bit scale and minimum for each 16 values, 64 bytes of two-bit values, and the scales of those two.
 func q2K(dst []float64, b []byte) {
 	scale, least := half(b[80:]), half(b[82:])
 	for i := range dst {
-		dst[i] = affine(scale*float32(b[i/16]&15), crumb(b[16:], i), -float32(least*float32(b[i/16]>>4)))
+		dst[i] = affine(scale*float32(b[i/16]&15), twoBits(b[16:], i), -float32(least*float32(b[i/16]>>4)))
 	}
 }
 
-// q3K reads 32 bytes of third bits, 64 of crumbs, a 6-bit scale for each 16 values, and the scale of those.
+// q3K reads 32 bytes of third bits, 64 of two-bit values, a 6-bit scale for each 16 values, and the scale of those.
 func q3K(dst []float64, b []byte) {
 	scale := half(b[108:])
 	for group := range 16 {
 		own := int(b[96+group%8]>>(group/8*4)&15|b[104+group%4]>>(group/4*2)&3<<4) - 32
 		for i := 16 * group; i < 16*group+16; i++ {
-			dst[i] = affine(scale*float32(own), crumb(b[32:], i)+int(b[i%32]>>(i/32)&1)<<2-4, 0)
+			dst[i] = affine(scale*float32(own), twoBits(b[32:], i)+int(b[i%32]>>(i/32)&1)<<2-4, 0)
 		}
 	}
 }
@@ -95,11 +99,11 @@ func q45K(dst []float64, b, low []byte, fifth *[32]byte) {
 	}
 }
 
-// q6K reads 128 bytes of low nibbles, 64 of high crumbs, an 8-bit scale for each 16 values, and the scale of those.
+// q6K reads 128 bytes of low nibbles, 64 of two high bits each, an 8-bit scale for each 16 values, and the scale of those.
 func q6K(dst []float64, b []byte) {
 	scale := half(b[208:])
 	for i := range dst {
-		q := int(b[i/128*64+i%64]>>(i%128/64*4)&15) | crumb(b[128:], i)<<4
+		q := int(b[i/128*64+i%64]>>(i%128/64*4)&15) | twoBits(b[128:], i)<<4
 		dst[i] = affine(scale*float32(int8(b[192+i/16])), q-32, 0)
 	}
 }

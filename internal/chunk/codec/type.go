@@ -1,6 +1,10 @@
 package codec
 
-import "math"
+import (
+	"math"
+
+	"mstore/internal/chunk/ggml"
+)
 
 // Type says how a chunk's bytes are laid out. Its values are part of the
 // payload format and of the sync protocol: new ones go at the end.
@@ -53,10 +57,17 @@ const (
 // of a number, a block's scales); the others are alike.
 type record struct{ size, offset, count int }
 
-var layouts = [numTypes]struct {
+type typeLayout struct {
 	name string
 	record
-}{
+}
+
+// blockLayout describes a GGUF type whose scales take count bytes from offset on.
+func blockLayout(name string, offset, count int) typeLayout {
+	return typeLayout{name, record{ggml.ByName(name).Bytes, offset, count}}
+}
+
+var layouts = [numTypes]typeLayout{
 	Bytes:       {"bytes", record{1, 0, 0}},
 	BF16:        {"BF16", record{2, 0, 2}},
 	F16:         {"F16", record{2, 0, 2}},
@@ -67,30 +78,30 @@ var layouts = [numTypes]struct {
 	Int16:       {"I16", record{2, 0, 2}},
 	Int32:       {"I32", record{4, 0, 4}},
 	Int64:       {"I64", record{8, 0, 8}},
-	blockQ40:    {"Q4_0", record{18, 0, 2}},
-	blockQ41:    {"Q4_1", record{20, 0, 4}},
-	blockQ50:    {"Q5_0", record{22, 0, 2}},
-	blockQ51:    {"Q5_1", record{24, 0, 4}},
-	blockQ80:    {"Q8_0", record{34, 0, 2}},
-	blockQ81:    {"Q8_1", record{36, 0, 4}},
-	blockQ2K:    {"Q2_K", record{84, 80, 4}},
-	blockQ3K:    {"Q3_K", record{110, 108, 2}},
-	blockQ4K:    {"Q4_K", record{144, 0, 4}},
-	blockQ5K:    {"Q5_K", record{176, 0, 4}},
-	blockQ6K:    {"Q6_K", record{210, 208, 2}},
-	blockQ8K:    {"Q8_K", record{292, 0, 4}},
-	blockIQ2XXS: {"IQ2_XXS", record{66, 0, 2}},
-	blockIQ2XS:  {"IQ2_XS", record{74, 0, 2}},
-	blockIQ2S:   {"IQ2_S", record{82, 0, 2}},
-	blockIQ3XXS: {"IQ3_XXS", record{98, 0, 2}},
-	blockIQ3S:   {"IQ3_S", record{110, 0, 2}},
-	blockIQ1S:   {"IQ1_S", record{50, 0, 2}},
-	blockIQ1M:   {"IQ1_M", record{56, 48, 8}},
-	blockIQ4XS:  {"IQ4_XS", record{136, 0, 4}},
-	blockTQ1:    {"TQ1_0", record{54, 52, 2}},
-	blockTQ2:    {"TQ2_0", record{66, 64, 2}},
-	blockMXFP4:  {"MXFP4", record{17, 0, 1}},
-	blockNVFP4:  {"NVFP4", record{36, 0, 4}},
+	blockQ40:    blockLayout("Q4_0", 0, 2),
+	blockQ41:    blockLayout("Q4_1", 0, 4),
+	blockQ50:    blockLayout("Q5_0", 0, 2),
+	blockQ51:    blockLayout("Q5_1", 0, 4),
+	blockQ80:    blockLayout("Q8_0", 0, 2),
+	blockQ81:    blockLayout("Q8_1", 0, 4),
+	blockQ2K:    blockLayout("Q2_K", 80, 4),
+	blockQ3K:    blockLayout("Q3_K", 108, 2),
+	blockQ4K:    blockLayout("Q4_K", 0, 4),
+	blockQ5K:    blockLayout("Q5_K", 0, 4),
+	blockQ6K:    blockLayout("Q6_K", 208, 2),
+	blockQ8K:    blockLayout("Q8_K", 0, 4),
+	blockIQ2XXS: blockLayout("IQ2_XXS", 0, 2),
+	blockIQ2XS:  blockLayout("IQ2_XS", 0, 2),
+	blockIQ2S:   blockLayout("IQ2_S", 0, 2),
+	blockIQ3XXS: blockLayout("IQ3_XXS", 0, 2),
+	blockIQ3S:   blockLayout("IQ3_S", 0, 2),
+	blockIQ1S:   blockLayout("IQ1_S", 0, 2),
+	blockIQ1M:   blockLayout("IQ1_M", 48, 8),
+	blockIQ4XS:  blockLayout("IQ4_XS", 0, 4),
+	blockTQ1:    blockLayout("TQ1_0", 52, 2),
+	blockTQ2:    blockLayout("TQ2_0", 64, 2),
+	blockMXFP4:  blockLayout("MXFP4", 0, 1),
+	blockNVFP4:  blockLayout("NVFP4", 0, 4),
 }
 
 // TypeOf returns the layout of a safetensors or GGUF dtype, and Bytes for a

@@ -82,7 +82,10 @@ func (d *decoder) metadata(count uint64) uint64 {
 		kind := d.uint32()
 		if !isAlignment {
 			d.skipValues(kind, 1, 0)
-		} else if alignment = uint64(d.uint32()); kind != valueUint32 || alignment == 0 {
+			continue
+		}
+		alignment = uint64(d.uint32())
+		if kind != valueUint32 || alignment == 0 {
 			d.fail(ErrFormat, "%s is not a positive 32-bit integer", alignmentKey)
 		}
 	}

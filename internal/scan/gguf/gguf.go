@@ -13,6 +13,8 @@ import (
 	"math"
 	"math/bits"
 	"slices"
+
+	"mstore/internal/chunk/ggml"
 )
 
 const (
@@ -51,7 +53,8 @@ func HasMagic(head []byte) bool {
 func sniff(head []byte) (binary.ByteOrder, uint32) {
 	if len(head) >= 8 && bytes.HasPrefix(head, []byte("GGUF")) {
 		for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
-			if version := order.Uint32(head[4:]); 0 < version && version < 256 {
+			version := order.Uint32(head[4:])
+			if 0 < version && version < 256 {
 				return order, version
 			}
 		}
@@ -62,11 +65,15 @@ func sniff(head []byte) (binary.ByteOrder, uint32) {
 // Read returns the tensors of the file of the given size that r holds, ordered
 // by offset, size and name. They lie inside the file and do not overlap.
 func Read(r io.ReaderAt, size int64) ([]Tensor, error) {
-	records, data, _, err := readHeader(r, size)
+	records, data, alignment, err := readHeader(r, size)
 	if err != nil {
 		return nil, err
 	}
-	return place(records, data, uint64(max(size, 0)))
+	tensors, err := place(records, data, uint64(size))
+	if err != nil && usesOtherType42(records, data, alignment, uint64(size)) {
+		return nil, errOtherType42
+	}
+	return tensors, err
 }
 
 // Alignment returns where the file's data starts, and what its tensors are aligned to.
@@ -78,7 +85,8 @@ func Alignment(r io.ReaderAt, size int64) (data, alignment int64, err error) {
 func readHeader(r io.ReaderAt, size int64) (records []record, data, alignment uint64, err error) {
 	d := &decoder{r: bufio.NewReaderSize(io.NewSectionReader(r, 0, size), 64<<10), size: uint64(max(size, 0))}
 	var version uint32
-	switch d.order, version = sniff(d.take(8)); {
+	d.order, version = sniff(d.take(8))
+	switch {
 	case d.err != nil:
 		return nil, 0, 0, d.err
 	case d.order == nil:
@@ -88,7 +96,8 @@ func readHeader(r io.ReaderAt, size int64) (records []record, data, alignment ui
 	}
 	tensors := d.uint64()
 	alignment = d.metadata(d.uint64())
-	if records = d.records(tensors); d.err != nil {
+	records = d.records(tensors)
+	if d.err != nil {
 		return nil, 0, 0, d.err
 	}
 	return records, (d.pos + alignment - 1) / alignment * alignment, alignment, nil
@@ -105,7 +114,8 @@ const unknownLength = math.MaxUint64
 
 func (d *decoder) records(count uint64) []record {
 	const smallest = 8 + 4 + 4 + 8
-	if d.need(count, smallest); count > maxTensors {
+	d.need(count, smallest)
+	if count > maxTensors {
 		d.fail(ErrUnsupported, "over %d tensors", maxTensors)
 	}
 	var records []record
@@ -123,12 +133,14 @@ func (d *decoder) records(count uint64) []record {
 
 func (d *decoder) record() (rec record) {
 	n := d.uint64()
-	if d.need(n, 1); n > maxName {
+	d.need(n, 1)
+	if n > maxName {
 		d.fail(ErrUnsupported, "a tensor name of over %d bytes", maxName)
 	}
 	rec.Name = string(d.take(n))
 	rank := uint64(d.uint32())
-	if d.need(rank, 8); rank > maxRank {
+	d.need(rank, 8)
+	if rank > maxRank {
 		d.fail(ErrUnsupported, "tensor %.200q has over %d dimensions", rec.Name, maxRank)
 	}
 	if d.err != nil {
@@ -138,36 +150,39 @@ func (d *decoder) record() (rec record) {
 	for i := range slices.Backward(rec.Shape) {
 		rec.Shape[i] = d.uint64()
 	}
-	kind := typeOf(d.uint32())
+	kind := ggml.ByID(d.uint32())
 	rec.start = d.uint64()
-	if rec.DType = kind.name; d.order == binary.BigEndian && kind.bytes != 1 {
+	rec.DType = kind.Name
+	if d.order == binary.BigEndian && kind.Bytes != 1 {
 		rec.DType += "_BE"
 	}
 	var ok bool
-	if rec.length, ok = kind.length(rec.Shape); !ok {
-		d.fail(ErrFormat, "tensor %.200q has the shape %v, impossible for %s", rec.Name, rec.Shape, kind.name)
+	rec.length, ok = byteLength(kind, rec.Shape)
+	if !ok {
+		d.fail(ErrFormat, "tensor %.200q has the shape %v, impossible for %s", rec.Name, rec.Shape, kind.Name)
 	}
 	return rec
 }
 
-// length returns the bytes that a tensor takes, if its rows are whole blocks
+// byteLength returns the bytes that a tensor takes, if its rows are whole blocks
 // and neither its elements nor its bytes reach 2^63.
-func (t tensorType) length(shape []uint64) (uint64, bool) {
+func byteLength(t ggml.Type, shape []uint64) (uint64, bool) {
 	if slices.Contains(shape, 0) {
 		return 0, true
 	}
 	count, row := uint64(1), uint64(1)
 	for _, row = range shape {
 		var carry uint64
-		if carry, count = bits.Mul64(count, row); carry != 0 || count > math.MaxInt64 {
+		carry, count = bits.Mul64(count, row)
+		if carry != 0 || count > math.MaxInt64 {
 			return 0, false
 		}
 	}
-	if t.elements == 0 {
+	if t.Elements == 0 {
 		return unknownLength, true
 	}
-	carry, length := bits.Mul64(count/t.elements, t.bytes)
-	return length, row%t.elements == 0 && carry == 0 && length <= math.MaxInt64
+	carry, length := bits.Mul64(count/uint64(t.Elements), uint64(t.Bytes))
+	return length, row%uint64(t.Elements) == 0 && carry == 0 && length <= math.MaxInt64
 }
 
 // place turns records into ranges of the file, whose data starts at data. A
