@@ -1,29 +1,29 @@
 package safetensors
 
 import (
-	"bufio"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 )
 
 const (
-	metadataKey = "__metadata__"
-	readAhead   = 64 << 10
+	metadataKey   = "__metadata__"
+	maxLayoutRank = 64
+	readAhead     = 64 << 10
 )
 
 // decoder reads the header's JSON. The odd forms that it takes are the ones
 // that the reference reader's JSON library derives for any struct and enum.
 type decoder struct {
 	*scanner
-	lastDType string   // writers group tensors by dtype, so one entry is a good cache
-	dims      []uint64 // scratch for a shape
+	layoutOnly bool     // see ReadLayout
+	lastDType  string   // writers group tensors by dtype, so one entry is a good cache
+	dims       []uint64 // scratch for a shape
 }
 
 // decode fills in h, with offsets that are relative to the data and unchecked.
-func (h *Header) decode(r *io.SectionReader) error {
-	d := decoder{scanner: newScanner(bufio.NewReaderSize(r, int(min(r.Size(), readAhead))))}
+func (h *Header) decode(d decoder) error {
+	h.Tensors, h.Metadata = nil, nil
 	position, repeated := make(map[string]int), make(map[string]bool)
 	sawMetadata := false
 	for d.expect('{', "a JSON object"); d.more('}'); {
@@ -56,6 +56,11 @@ func (d *decoder) metadata() map[string]string {
 	}
 	metadata := make(map[string]string)
 	for d.expect('{', "an object"); d.more('}'); {
+		if d.layoutOnly {
+			d.text()
+			d.text()
+			continue
+		}
 		key := string(d.text())
 		metadata[key] = string(d.text())
 	}
@@ -115,7 +120,8 @@ func (d *decoder) once(field string, count int) {
 // dtype reads "F32" or {"F32": null}.
 func (d *decoder) dtype() string {
 	wrapped := d.accept('{')
-	if text := d.text(); string(text) != d.lastDType || len(text) == 0 {
+	text := d.text()
+	if string(text) != d.lastDType || len(text) == 0 {
 		d.lastDType = string(text)
 		d.fail(checkDType(d.lastDType))
 	}
@@ -129,9 +135,18 @@ func (d *decoder) dtype() string {
 func (d *decoder) shape() []uint64 {
 	d.dims = d.dims[:0]
 	for d.expect('[', "an array"); d.more(']'); {
-		d.dims = append(d.dims, d.uint())
+		dim := d.uint()
+		if !d.layoutOnly || affectsLayout(len(d.dims), dim) {
+			d.dims = append(d.dims, dim)
+		}
 	}
 	return append([]uint64{}, d.dims...)
+}
+
+// affectsLayout reports whether ReadLayout needs a dimension that follows so
+// many kept ones. After 65 more that are not 1, the product is 0 or has overflowed.
+func affectsLayout(kept int, dim uint64) bool {
+	return kept <= maxLayoutRank || dim != 1 && kept <= maxLayoutRank+65
 }
 
 func (d *decoder) offsets() (begin, end uint64) {

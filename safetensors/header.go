@@ -56,6 +56,17 @@ type Tensor struct {
 // holds. It streams the JSON, so memory follows what the header holds and not
 // the length that it claims.
 func ReadHeader(r io.ReaderAt, size int64) (*Header, error) {
+	return readHeader(r, size, false)
+}
+
+// ReadLayout accepts the same files as [ReadHeader], but keeps only what locates
+// the tensors. Metadata is left empty. A shape of over 64 dimensions may be
+// shortened, though never to 64 or fewer.
+func ReadLayout(r io.ReaderAt, size int64) (*Header, error) {
+	return readHeader(r, size, true)
+}
+
+func readHeader(r io.ReaderAt, size int64, layoutOnly bool) (*Header, error) {
 	var prefix [8]byte
 	if size < int64(len(prefix)) {
 		return nil, truncated("the file has %d bytes, too few for a header", size)
@@ -71,7 +82,10 @@ func ReadHeader(r io.ReaderAt, size int64) (*Header, error) {
 	if h.DataOffset > size {
 		return nil, truncated("the header claims %d bytes, but only %d follow", n, size-8)
 	}
-	if err := h.decode(io.NewSectionReader(r, 8, int64(n))); err != nil {
+	err := scanSection(io.NewSectionReader(r, 8, int64(n)), func(s *scanner) error {
+		return h.decode(decoder{scanner: s, layoutOnly: layoutOnly})
+	})
+	if err != nil {
 		return nil, err
 	}
 	if err := h.place(size); err != nil {

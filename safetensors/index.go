@@ -2,7 +2,6 @@ package safetensors
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -24,55 +23,105 @@ type Index struct {
 	Repeated []string
 }
 
+const byteOrderMark = "\xef\xbb\xbf"
+
 // ReadIndex parses a shard index of at most 256 MiB: a JSON object whose
 // weight_map is an object of strings. It allows a leading byte order mark and
-// ignores other keys. Of repeated keys the last wins.
+// ignores other keys. Of repeated keys the last wins. The result takes several
+// times the JSON's size; [WalkIndex] keeps nothing.
 func ReadIndex(r io.Reader) (*Index, error) {
 	limited := &io.LimitedReader{R: r, N: maxIndex + 1}
 	buffered := bufio.NewReaderSize(limited, readAhead)
-	const bom = "\xef\xbb\xbf"
-	start, err := buffered.Peek(len(bom))
-	if bytes.Equal(start, []byte(bom)) {
-		_, err = buffered.Discard(len(bom))
+	start, err := buffered.Peek(len(byteOrderMark))
+	if string(start) == byteOrderMark {
+		_, err = buffered.Discard(len(byteOrderMark))
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, fmt.Errorf("read index: %w", err)
 	}
-
-	var index Index
-	s := newScanner(buffered)
-	for s.expect('{', "a JSON object"); s.more('}'); {
-		if string(s.text()) == "weight_map" {
-			index = readWeightMap(s)
-		} else {
-			s.skip()
-		}
+	var all indexBuilder
+	err = walkIndex(newScanner(buffered), &all)
+	if limited.N == 0 {
+		return nil, errIndexTooLarge()
 	}
-	switch err := s.finish("index"); {
-	case limited.N == 0:
-		return nil, invalid("the index is over the limit of %d bytes", maxIndex)
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case index.WeightMap == nil:
-		return nil, invalid("the index has no weight_map")
 	}
-	return &index, nil
+	return &Index{all.weights, slices.Sorted(maps.Keys(all.repeated))}, nil
 }
 
-func readWeightMap(s *scanner) Index {
-	weights, repeated := make(map[string]string), make(map[string]bool)
-	var shard string // shared by neighbours, which mostly name the same file
-	for s.expect('{', "weight_map to be an object"); s.more('}'); {
-		name := string(s.text())
-		if text := s.text(); string(text) != shard {
-			shard = string(text)
-		}
-		if _, ok := weights[name]; ok {
-			repeated[name] = true
-		}
-		weights[name] = shard
+// An IndexVisitor is given the entries of an index, in the order written.
+type IndexVisitor interface {
+	// Reset is called before the first entry, and again whenever the entries so
+	// far have ceased to count, as when weight_map is given twice.
+	Reset()
+	// Entry must not keep or change its arguments. A later entry for the same
+	// tensor replaces this one.
+	Entry(tensor, shard []byte)
+}
+
+// WalkIndex streams the index of the given size that r holds. It accepts what
+// [ReadIndex] accepts, and refuses a larger file without reading it. It buffers
+// about 1 MiB, or one copy of the file if a string or a run of white space is longer.
+func WalkIndex(r io.ReaderAt, size int64, visit IndexVisitor) error {
+	if size > maxIndex {
+		return errIndexTooLarge()
 	}
-	return Index{weights, slices.Sorted(maps.Keys(repeated))}
+	start := make([]byte, len(byteOrderMark))
+	if _, err := io.NewSectionReader(r, 0, size).ReadAt(start, 0); err != nil && !errors.Is(err, io.EOF) {
+		return fmt.Errorf("read index: %w", err)
+	}
+	var offset int64
+	if string(start) == byteOrderMark {
+		offset = int64(len(start))
+	}
+	return scanSection(io.NewSectionReader(r, offset, size-offset), func(s *scanner) error { return walkIndex(s, visit) })
+}
+
+func errIndexTooLarge() error { return invalid("the index is over the limit of %d bytes", maxIndex) }
+
+func walkIndex(s *scanner, visit IndexVisitor) error {
+	var tensor []byte
+	found := false
+	for s.expect('{', "a JSON object"); s.more('}'); {
+		if string(s.text()) != "weight_map" {
+			s.skip()
+			continue
+		}
+		found = true
+		visit.Reset()
+		for s.expect('{', "weight_map to be an object"); s.more('}'); {
+			tensor = append(tensor[:0], s.text()...)
+			shard := s.text()
+			if s.err == nil {
+				visit.Entry(tensor, shard)
+			}
+		}
+	}
+	err := s.finish("index")
+	if err == nil && !found {
+		return invalid("the index has no weight_map")
+	}
+	return err
+}
+
+// indexBuilder keeps every entry.
+type indexBuilder struct {
+	weights  map[string]string
+	repeated map[string]bool
+	shard    string // shared by neighbours, which mostly name the same file
+}
+
+func (b *indexBuilder) Reset() { b.weights, b.repeated = map[string]string{}, map[string]bool{} }
+
+func (b *indexBuilder) Entry(tensor, shard []byte) {
+	if string(shard) != b.shard {
+		b.shard = string(shard)
+	}
+	if _, ok := b.weights[string(tensor)]; ok {
+		b.repeated[string(tensor)] = true
+	}
+	b.weights[string(tensor)] = b.shard
 }
 
 // Shards returns the distinct files that the index names, sorted.

@@ -1,6 +1,7 @@
 package safetensors
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -27,6 +28,46 @@ type scanner struct {
 type source struct {
 	r   io.Reader
 	err error
+}
+
+// errLongToken stops a streaming parse. The decoder doubles its buffer until a
+// token and the white space before it fit, which would take thrice their length.
+var errLongToken = errors.New("a token is too long to stream")
+
+// maxToken is the most that a streaming parse buffers.
+const maxToken = 1 << 20
+
+// tokenLimiter fails once the decoder that reads it is holding over maxToken bytes.
+type tokenLimiter struct {
+	r    io.Reader
+	dec  *jsontext.Decoder
+	read int64
+}
+
+func (l *tokenLimiter) Read(p []byte) (int, error) {
+	if l.read-l.dec.InputOffset() > maxToken {
+		return 0, errLongToken
+	}
+	n, err := l.r.Read(p)
+	l.read += int64(n)
+	return n, err
+}
+
+// scanSection streams the JSON in r through parse. If a token is too long for
+// that, it starts parse again on one copy of r in memory.
+func scanSection(r *io.SectionReader, parse func(*scanner) error) error {
+	limiter := &tokenLimiter{r: bufio.NewReaderSize(r, int(min(r.Size(), readAhead)))}
+	s := newScanner(limiter)
+	limiter.dec = s.dec
+	if err := parse(s); !errors.Is(err, errLongToken) {
+		return err
+	}
+	whole := make([]byte, r.Size())
+	if _, err := io.ReadFull(io.NewSectionReader(r, 0, r.Size()), whole); err != nil {
+		return fmt.Errorf("read JSON: %w", err)
+	}
+	// The decoder works inside a bytes.Buffer, without copying it.
+	return parse(&scanner{src: &source{}, dec: jsontext.NewDecoder(bytes.NewBuffer(whole), jsontext.AllowDuplicateNames(true))})
 }
 
 func (s *source) Read(p []byte) (int, error) {

@@ -12,12 +12,17 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 )
 
-// maxOpen bounds the files that are open, and the parsers in memory, at once.
-const maxOpen = 4
+// At most maxOpen files are parsed at once, and only one of them past its first
+// smallParse bytes. So many large headers take no more memory to parse than one.
+const (
+	maxOpen    = 4
+	smallParse = 1 << 20
+)
 
 // Input is one file of a version. Path is relative, with forward slashes.
 type Input struct {
@@ -75,7 +80,7 @@ type Report struct {
 // cancellation, never for content.
 //
 // excluded, which may be nil, says whether a path was left out on purpose, so
-// that an index that lists it is no damage. It is called from one goroutine.
+// that an index that lists it is no damage. Calls to it never overlap.
 func Inspect(ctx context.Context, inputs []Input, excluded func(path string) bool) (Report, error) {
 	entries, _, err := inspect(ctx, inputs, excluded)
 	if err != nil {
@@ -103,16 +108,26 @@ func inspect(ctx context.Context, inputs []Input, excluded func(string) bool) (e
 
 	// Indexes come first, since being listed in one raises what is expected of a file.
 	indexes := slices.DeleteFunc(slices.Clone(sorted), func(e *entry) bool { return !namedLikeIndex(e.Path) })
-	if err := readEach(ctx, indexes, (*entry).readIndex); err != nil {
+	in := lookup{entriesByPath(sorted), oneAtATime(excluded)}
+	if err := readEach(ctx, indexes, func(e *entry, r *reader) { e.readIndex(r, in) }); err != nil {
 		return nil, nil, err
 	}
-	linkShards(sorted)
+	linkShards(sorted, in.inputs)
 	if err := readEach(ctx, sorted, (*entry).readTensors); err != nil {
 		return nil, nil, err
 	}
 	assignSets(sorted)
-	reportMissingShards(sorted, excluded)
+	reportMissingShards(sorted)
 	return entries, sorted, nil
+}
+
+func oneAtATime(excluded func(string) bool) func(string) bool {
+	var mu sync.Mutex
+	return func(name string) bool {
+		mu.Lock()
+		defer mu.Unlock()
+		return excluded != nil && excluded(name)
+	}
 }
 
 // entry is an input and what is known of it so far.
@@ -146,6 +161,7 @@ func (e *entry) damaged(cause, advice string) {
 func readEach(ctx context.Context, entries []*entry, read func(*entry, *reader)) error {
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(maxOpen)
+	var largeParse sync.Mutex
 	for _, e := range entries {
 		if groupCtx.Err() != nil {
 			break
@@ -155,7 +171,8 @@ func readEach(ctx context.Context, entries []*entry, read func(*entry, *reader))
 			if err != nil {
 				return fmt.Errorf("open %q: %w", e.Path, err)
 			}
-			r := &reader{ctx: groupCtx, r: f, size: e.Size}
+			r := &reader{ctx: groupCtx, r: f, size: e.Size, largeParse: &largeParse}
+			defer r.release()
 			read(e, r)
 			if err := cmp.Or(r.err, f.Close()); err != nil {
 				return fmt.Errorf("read %q: %w", e.Path, err)

@@ -23,15 +23,25 @@ func (e *entry) expectsWeights() bool {
 	return e.listedBy != nil || LooksLikeWeights(e.Path)
 }
 
+// mustParse reports whether the file is damaged if it is in no known format.
+func (e *entry) mustParse() bool {
+	return claimsFormat(e.Path, ".safetensors") || claimsFormat(e.Path, ".gguf") || claimsFormat(e.Path, ".json")
+}
+
 // checkStandIn recognises what failed downloads leave in place of a file, and
 // reports whether it found one.
 func (e *entry) checkStandIn(r *reader, head []byte) bool {
 	const pointer = "a Git LFS pointer, not the file that it stands for"
+	otherPointer := pointerNote(head, e.Size)
 	switch {
 	case isLFSPointer(head, e.Size) && !e.expectsWeights():
 		e.plain(pointer)
 	case isLFSPointer(head, e.Size):
 		e.damaged(pointer, adviceLFS)
+	case otherPointer != "" && e.mustParse():
+		e.damaged(otherPointer, adviceFetch)
+	case otherPointer != "":
+		e.plain(otherPointer)
 	case !e.expectsWeights():
 		return false
 	case e.Size == 0 && e.listedBy == nil && e.isDistcp():
@@ -96,7 +106,8 @@ func (e *entry) shouldHoldValues() bool {
 			size += t.Size
 		}
 	}
-	if _, _, isShard := splitShard(e.Path); isShard || e.listedBy != nil {
+	_, _, isShard := splitShard(e.Path)
+	if isShard || e.listedBy != nil {
 		return size >= minZeroedShard
 	}
 	return count >= 2 && size >= minZeroedFile

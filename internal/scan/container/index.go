@@ -4,67 +4,90 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"maps"
 	"path"
 	"slices"
 	"strings"
 
 	"mstore/internal/scan/torch"
-	"mstore/safetensors"
 )
+
+// maxMissingKept bounds the names of missing shards that an index keeps for messages.
+const maxMissingKept = 100
 
 // index is a JSON shard index or a distributed checkpoint's .metadata.
 type index struct {
-	shards  []string                // paths in the version, sorted and distinct
+	shards  []string                // the inputs that it lists, sorted and distinct
 	items   map[string][]torch.Item // by shard; nil for a JSON index
-	missing []string                // the shards that are not among the inputs
+	entries int                     // in a JSON index's weight_map
+
+	missing     int      // how many of its shards are neither inputs nor left out on purpose
+	someMissing []string // the first of those
 }
 
-func (e *entry) readIndex(r *reader) {
-	dir, base := path.Split(e.Path)
-	content := io.NewSectionReader(r, 0, e.Size)
-	if metadataName.MatchString(base) {
-		// Other programs use this name too, so a file that does not parse is ordinary.
-		if files, err := torch.ReadMetadata(content, e.Size); err == nil {
-			e.index = &index{items: make(map[string][]torch.Item)}
-			for name, items := range files {
-				e.index.items[dir+name] = items
+// A lookup says what has become of a path that an index lists.
+type lookup struct {
+	inputs   map[string]*entry
+	excluded func(path string) bool
+}
+
+// addShards sorts the paths that x lists into those that are there and those that are missing.
+func (x *index) addShards(paths []string, in lookup) {
+	slices.Sort(paths)
+	for _, name := range slices.Compact(paths) {
+		switch {
+		case in.inputs[name] != nil:
+			x.shards = append(x.shards, in.inputs[name].Path)
+		case !in.excluded(name):
+			x.missing++
+			if x.missing <= maxMissingKept {
+				x.someMissing = append(x.someMissing, fmt.Sprintf("%.300s", name))
 			}
-			e.index.shards = slices.Sorted(maps.Keys(e.index.items))
 		}
+	}
+}
+
+func (e *entry) readIndex(r *reader, in lookup) {
+	dir, base := path.Split(e.Path)
+	if metadataName.MatchString(base) {
+		e.readMetadata(r, in)
 		return
 	}
-	parsed, err := safetensors.ReadIndex(content)
+	shards, entries, err := listShards(r, dir, in.inputs)
 	if err != nil {
 		if LooksLikeWeights(e.Path) && !e.checkStandIn(r, r.head()) {
 			e.damaged(err.Error(), adviceFetch)
 		}
 		return
 	}
-	shards := parsed.Shards()
-	for i, name := range shards {
-		if !path.IsAbs(name) {
-			shards[i] = path.Join(dir, name)
+	e.index = &index{entries: entries}
+	e.index.addShards(shards, in)
+}
+
+func (e *entry) readMetadata(r *reader, in lookup) {
+	files, err := torch.ReadMetadata(io.NewSectionReader(r, 0, e.Size), e.Size)
+	if err != nil {
+		return // other programs use this name too, so a file that does not parse is ordinary
+	}
+	dir, _ := path.Split(e.Path)
+	e.index = &index{items: make(map[string][]torch.Item)}
+	var shards []string
+	for name, items := range files {
+		shards = append(shards, dir+name)
+		if in.inputs[dir+name] != nil {
+			e.index.items[dir+name] = items
 		}
 	}
-	slices.Sort(shards)
-	e.index = &index{shards: slices.Compact(shards)}
+	e.index.addShards(shards, in)
 }
 
 // linkShards ties each file to the first index that lists it.
-func linkShards(entries []*entry) {
-	byPath := entriesByPath(entries)
+func linkShards(entries []*entry, byPath map[string]*entry) {
 	for _, e := range entries {
 		if e.index == nil {
 			continue
 		}
 		for _, name := range e.index.shards {
-			switch shard := byPath[name]; {
-			case shard == nil:
-				e.index.missing = append(e.index.missing, name)
-			case shard.listedBy == nil:
-				shard.listedBy = e
-			}
+			byPath[name].listedBy = cmp.Or(byPath[name].listedBy, e)
 		}
 	}
 }
@@ -82,7 +105,7 @@ func (e *entry) isDistcp() bool {
 	return e.items() != nil || claimsFormat(e.Path, ".distcp")
 }
 
-func reportMissingShards(entries []*entry, excluded func(string) bool) {
+func reportMissingShards(entries []*entry) {
 	if len(entries) == 1 {
 		return // an index added on its own makes no claim to be a model
 	}
@@ -93,19 +116,16 @@ func reportMissingShards(entries []*entry, excluded func(string) bool) {
 		}
 	}
 	for _, e := range entries {
-		if e.index == nil || e.isLeftOver(present) {
+		if e.index == nil || e.index.missing == 0 || e.isLeftOver(present) {
 			continue
 		}
-		missing := e.index.missing
-		if excluded != nil {
-			missing = slices.DeleteFunc(slices.Clone(missing), excluded)
-		}
-		if len(missing) == 0 {
-			continue
-		}
-		cause := fmt.Sprintf("lists the shard %.300q, which is missing", missing[0])
-		if len(missing) > 1 {
-			cause = fmt.Sprintf("lists %d shards that are missing, the first being %.300q", len(missing), missing[0])
+		first := e.index.someMissing[0]
+		cause := fmt.Sprintf("lists the shard %q, which is missing", first)
+		switch {
+		case e.index.missing >= maxAbsentShards:
+			cause = fmt.Sprintf("lists at least %d shards that are missing, such as %q", e.index.missing, first)
+		case e.index.missing > 1:
+			cause = fmt.Sprintf("lists %d shards that are missing, the first being %q", e.index.missing, first)
 		}
 		// The file's entry stays as it is, since that must not depend on excluded.
 		e.damage = &Damage{Path: e.Path, Cause: cause, Advice: "download or copy the missing shards into the folder"}
@@ -116,7 +136,7 @@ func reportMissingShards(entries []*entry, excluded func(string) bool) {
 // folder holds the model in another form. Downloading "*.json" and one of
 // several formats leaves such an index, and no loader needs it.
 func (e *entry) isLeftOver(present map[string]bool) bool {
-	return e.index.items == nil && len(e.index.missing) == len(e.index.shards) && present[modelPath(e.Path)]
+	return e.index.items == nil && len(e.index.shards) == 0 && present[modelPath(e.Path)]
 }
 
 // modelPath cuts a path at the first dot of its file name, and takes the

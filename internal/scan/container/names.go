@@ -66,7 +66,8 @@ func namedLikeIndex(name string) bool {
 // the file's name would be left. "llama-3.1" and "model.fp16" have no extension.
 func withoutExtension(name string) string {
 	dir, base := path.Split(name)
-	if at := extension.FindStringIndex(base); at != nil && at[0] > 0 {
+	at := extension.FindStringIndex(base)
+	if at != nil && at[0] > 0 {
 		base = base[:at[0]]
 	}
 	return dir + base
@@ -90,7 +91,8 @@ func indexSetName(name string) string {
 	dir, base := path.Split(name)
 	m := indexName.FindStringSubmatch(base)
 	stem := m[1]
-	if at := weightsExtension.FindStringSubmatchIndex(stem); at != nil && at[0] > 0 {
+	at := weightsExtension.FindStringSubmatchIndex(stem)
+	if at != nil && at[0] > 0 {
 		stem = stem[:at[0]] + stem[at[3]:]
 	}
 	return dir + stem + m[2]

@@ -69,7 +69,7 @@ func startsLikeSafetensors(head []byte) bool {
 }
 
 func (e *entry) readSafetensors(r *reader, head []byte) {
-	h, err := safetensors.ReadHeader(r, e.Size)
+	h, err := safetensors.ReadLayout(r, e.Size)
 	if err != nil {
 		// Any bytes may look like a length, but only safetensors go on with a
 		// complete header that asks for more data.
@@ -96,7 +96,7 @@ func (e *entry) readSafetensorsPayload(r *reader) bool {
 	if start == 0 || start >= e.Size {
 		return false
 	}
-	h, err := safetensors.ReadHeader(io.NewSectionReader(r, start, e.Size-start), e.Size-start)
+	h, err := safetensors.ReadLayout(io.NewSectionReader(r, start, e.Size-start), e.Size-start)
 	if err == nil {
 		e.setSafetensors(formatDistributed, h, start)
 	}
@@ -172,13 +172,13 @@ func (e *entry) readUnknown(r *reader, head []byte) {
 	switch {
 	case e.checkStandIn(r, head):
 	case claimsFormat(e.Path, ".safetensors"):
-		if _, err := safetensors.ReadHeader(r, e.Size); err != nil {
+		if _, err := safetensors.ReadLayout(r, e.Size); err != nil {
 			e.damaged("not a safetensors file: "+err.Error(), adviceFetch)
 		}
 	case claimsFormat(e.Path, ".gguf"):
 		e.damaged("not a GGUF file: it does not start with a GGUF header", adviceFetch)
-	case e.expectsWeights():
-		e.plain("not in a format whose tensors mstore can find")
+	default:
+		e.plain(e.plainNote(head))
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 )
 
 // reader is the first size bytes of an open input. It remembers its first
@@ -16,6 +17,25 @@ type reader struct {
 	r    io.ReaderAt
 	size int64
 	err  error
+
+	requested  int64       // bytes so far
+	largeParse *sync.Mutex // held from when requested passes smallParse
+}
+
+// count waits, if these n bytes make the parse a large one, until no other is running.
+func (r *reader) count(n int) {
+	wasSmall := r.requested <= smallParse
+	r.requested += int64(n)
+	if wasSmall && r.requested > smallParse {
+		r.largeParse.Lock()
+	}
+}
+
+// release ends the parse.
+func (r *reader) release() {
+	if r.requested > smallParse {
+		r.largeParse.Unlock()
+	}
 }
 
 func (r *reader) ReadAt(p []byte, off int64) (int, error) {
@@ -29,6 +49,7 @@ func (r *reader) ReadAt(p []byte, off int64) (int, error) {
 		return 0, io.EOF
 	}
 	want := int(min(int64(len(p)), r.size-off))
+	r.count(want)
 	n, err := r.r.ReadAt(p[:want], off)
 	switch {
 	case n == len(p):
@@ -58,7 +79,8 @@ func (r *reader) zeros(off, n int64) bool {
 		if int64(len(buf)) < step {
 			buf = make([]byte, step)
 		}
-		if _, err := r.ReadAt(buf[:step], off); err != nil || bytes.Count(buf[:step], []byte{0}) != int(step) {
+		_, err := r.ReadAt(buf[:step], off)
+		if err != nil || bytes.Count(buf[:step], []byte{0}) != int(step) {
 			return false
 		}
 		off, n = off+step, n-step

@@ -13,6 +13,12 @@ import (
 	"mstore/safetensors"
 )
 
+// Checking an index strictly holds all its entries in memory, so it has lower limits.
+const (
+	maxStrictIndex   = 128 << 20
+	maxStrictEntries = 1 << 20
+)
+
 // A Flaw is a breach of a format's strict rules. Loaders put up with some of
 // them, and then do not all see the same model.
 type Flaw struct {
@@ -35,7 +41,7 @@ func Strict(ctx context.Context, inputs []Input, excluded func(path string) bool
 		}
 		switch {
 		case e.index != nil && e.index.items == nil:
-			e.checkIndex(r, byPath, excluded)
+			e.checkIndex(r, byPath)
 		case e.file.Format == formatGGUF:
 			e.checkGGUF(r)
 		case e.damage == nil:
@@ -67,7 +73,7 @@ func (e *entry) checkFile(r *reader) {
 	}
 	if e.file.Format != formatSafetensors {
 		if e.expectsWeights() && startsLikeSafetensors(r.head()) {
-			if _, err := safetensors.ReadHeader(r, e.Size); err != nil {
+			if _, err := safetensors.ReadLayout(r, e.Size); err != nil {
 				e.flaw("", "%v", err)
 				return
 			}
@@ -77,7 +83,7 @@ func (e *entry) checkFile(r *reader) {
 		}
 		return
 	}
-	h, err := safetensors.ReadHeader(r, e.Size)
+	h, err := safetensors.ReadLayout(r, e.Size)
 	if err != nil {
 		e.flaw("", "%v", err)
 		return
@@ -117,7 +123,11 @@ func (e *entry) checkGGUF(r *reader) {
 }
 
 // checkIndex demands that a JSON index and its shards have the same tensors in the same files.
-func (e *entry) checkIndex(r *reader, byPath map[string]*entry, excluded func(string) bool) {
+func (e *entry) checkIndex(r *reader, byPath map[string]*entry) {
+	if e.Size > maxStrictIndex || e.index.entries > maxStrictEntries {
+		e.flaw("", "it cannot be checked: it has over %d bytes or over %d entries", maxStrictIndex, maxStrictEntries)
+		return
+	}
 	parsed, err := safetensors.ReadIndex(io.NewSectionReader(r, 0, e.Size))
 	if err != nil {
 		e.flaw("", "%v", err)
@@ -128,12 +138,13 @@ func (e *entry) checkIndex(r *reader, byPath map[string]*entry, excluded func(st
 	}
 	type place struct{ shard, tensor string }
 	held := make(map[place]bool)
-	for _, shard := range e.shardsAndSiblings(byPath) {
+	for _, shard := range e.shardsAndSiblings(parsed, byPath) {
 		for _, t := range shard.file.Tensors {
 			for _, name := range t.Names {
 				name = strings.TrimSuffix(name, "#storage")
 				held[place{shard.Path, name}] = true
-				if listed, ok := parsed.WeightMap[name]; !ok || path.Join(path.Dir(e.Path), listed) != shard.Path {
+				listed, ok := parsed.WeightMap[name]
+				if !ok || path.Join(path.Dir(e.Path), listed) != shard.Path {
 					e.flaw(name, "it is in %q, where the index does not place it", shard.Path)
 				}
 			}
@@ -145,25 +156,26 @@ func (e *entry) checkIndex(r *reader, byPath map[string]*entry, excluded func(st
 			e.flaw(name, "the index places it in %q, which lacks it", shard.Path)
 		}
 	}
-	for _, name := range e.index.missing {
-		if e.damage == nil && (excluded == nil || !excluded(name)) {
-			e.flaw("", "lists the shard %.300q, which is missing", name)
+	if e.damage == nil {
+		for _, name := range e.index.someMissing {
+			e.flaw("", "lists the shard %q, which is missing", name)
 		}
 	}
 }
 
 // shardsAndSiblings returns the files that an index lists, and those that it
 // ought to, since their names differ from a listed one's only in the shard's number.
-func (e *entry) shardsAndSiblings(byPath map[string]*entry) (shards []*entry) {
+func (e *entry) shardsAndSiblings(parsed *safetensors.Index, byPath map[string]*entry) (shards []*entry) {
 	patterns := make(map[string]bool)
-	for _, name := range e.index.shards {
-		if _, pattern, ok := splitShard(name); ok {
+	for _, name := range parsed.Shards() {
+		if _, pattern, ok := splitShard(shardPath(path.Dir(e.Path), name)); ok {
 			patterns[pattern] = true
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(byPath)) {
 		_, listed := slices.BinarySearch(e.index.shards, name)
-		if _, pattern, _ := splitShard(name); listed || patterns[pattern] {
+		_, pattern, _ := splitShard(name)
+		if listed || patterns[pattern] {
 			shards = append(shards, byPath[name])
 		}
 	}

@@ -78,7 +78,8 @@ func lastEndRecord(r io.ReaderAt, size int64) (start, end int64, err error) {
 		return 0, 0, errNoEnd()
 	}
 	// Padding may follow an archive, but the start of another one is a cut.
-	if next := tail[after:min(after+len(localMagic), len(tail))]; len(next) > 0 && bytes.HasPrefix([]byte(localMagic), next) {
+	next := tail[after:min(after+len(localMagic), len(tail))]
+	if len(next) > 0 && bytes.HasPrefix([]byte(localMagic), next) {
 		return 0, 0, errNoEnd()
 	}
 	return base + int64(at), base + int64(after), nil

@@ -31,11 +31,18 @@ func ReadLegacy(r io.ReaderAt, size int64) (*File, error) {
 	var pickles [5]pickle.Pickle
 	d := pickle.NewDecoder(io.NewSectionReader(r, 0, size), size)
 	for i := range pickles {
-		var err error
-		if pickles[i], err = d.Decode(); errors.Is(err, pickle.ErrTruncated) {
+		p, err := d.Decode()
+		if errors.Is(err, pickle.ErrTruncated) {
 			return nil, fmt.Errorf("%w: %w", ErrTruncated, err)
 		} else if err != nil {
 			return nil, err
+		}
+		// Of the first three only a number is needed, however large they are.
+		_, isNumber := p.Root.(pickle.Int)
+		if i >= 3 {
+			pickles[i] = p
+		} else if isNumber {
+			pickles[i].Root = p.Root
 		}
 	}
 	if pickles[1].Root != pickle.Int(1001) {
@@ -73,7 +80,8 @@ func legacyStorages(r io.ReaderAt, offset, size int64, keys []pickle.Value, ids 
 	for _, v := range keys {
 		key, isString := v.(pickle.String)
 		ref := refs[string(key)]
-		if _, repeated := storages[ref.key]; !isString || repeated || ref.dtype.size == 0 {
+		_, repeated := storages[ref.key]
+		if !isString || repeated || ref.dtype.size == 0 {
 			return nil, fmt.Errorf("storage %.60q is repeated or of an unknown type", key)
 		}
 		length, ok := multiply(uint64(ref.count), uint64(ref.dtype.size))

@@ -100,7 +100,8 @@ func (w *walker) object(o *pickle.Object, depth int) {
 	args := pickle.Items(o.Args)
 	if o.Func == (pickle.Global{Module: "collections", Name: "OrderedDict"}) && len(args) == 1 {
 		// Python 2 passes the entries as a list of pairs.
-		if list, ok := args[0].(*pickle.Seq); ok && w.enter(list, depth) {
+		list, ok := args[0].(*pickle.Seq)
+		if ok && w.enter(list, depth) {
 			w.entries(pairs(list.Items), depth)
 		}
 	} else {
@@ -149,7 +150,8 @@ func asTensor(o *pickle.Object) (view, bool) {
 }
 
 func (w *walker) add(v view) {
-	if v.name = "tensor"; len(w.path) > 0 {
+	v.name = "tensor"
+	if len(w.path) > 0 {
 		v.name = strings.Join(w.path, ".")
 	}
 	w.views = append(w.views, v)

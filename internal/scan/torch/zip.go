@@ -66,7 +66,8 @@ func openArchive(r io.ReaderAt, at bounds) (*archive, error) {
 	folder += "/"
 	repeated := false
 	for _, f := range z.File {
-		if name, ok := strings.CutPrefix(f.Name, folder); ok && !strings.HasSuffix(f.Name, "/") {
+		name, ok := strings.CutPrefix(f.Name, folder)
+		if ok && !strings.HasSuffix(f.Name, "/") {
 			repeated = repeated || a.entries[name] != nil
 			a.entries[name] = f
 		}
