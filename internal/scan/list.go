@@ -41,6 +41,7 @@ func List(ctx context.Context, top string, opts ListOptions) (*Listing, error) {
 	if err != nil {
 		return nil, err
 	}
+	w.realTop, _ = realPath(top) // failing that, every link counts as leading out
 	name := "."
 	if !info.IsDir() {
 		name, w.Lone = filepath.Base(top), true
@@ -55,10 +56,11 @@ func List(ctx context.Context, top string, opts ListOptions) (*Listing, error) {
 
 type walker struct {
 	Listing
-	ctx   context.Context
-	opts  ListOptions
-	store fs.FileInfo
-	seen  []string // also those that are excluded
+	ctx     context.Context
+	opts    ListOptions
+	store   fs.FileInfo
+	realTop string   // the folder that was asked for, without links
+	seen    []string // also those that are excluded
 }
 
 // stat follows links, and explains those that lead nowhere.
@@ -69,6 +71,9 @@ func stat(p string) (fs.FileInfo, error) {
 	}
 	if target, linkErr := os.Readlink(p); linkErr == nil {
 		err = fmt.Errorf("%s is a link to %q, which cannot be followed: %w", p, target, errors.Unwrap(err))
+		if strings.Contains(filepath.ToSlash(target), ".git/annex/objects/") {
+			return nil, fault.WithHint(err, "fetch it with `git annex get`, or leave it out with --exclude")
+		}
 		return nil, fault.WithHint(err, "restore what the link points to, or leave it out with --exclude")
 	}
 	return nil, unreadable(p, err)
@@ -87,7 +92,8 @@ func unreadable(p string, err error) error {
 
 func (w *walker) visit(name, p string, info fs.FileInfo, ancestors []fs.FileInfo) error {
 	if !info.IsDir() {
-		if w.seen = append(w.seen, name); !w.opts.Selects(name) {
+		w.seen = append(w.seen, name)
+		if !w.opts.Selects(name) {
 			return nil
 		}
 		if !info.Mode().IsRegular() {
@@ -111,15 +117,19 @@ func (w *walker) visit(name, p string, info fs.FileInfo, ancestors []fs.FileInfo
 	if err != nil {
 		return unreadable(p, err)
 	}
+	if len(entries) == 0 && name != "." && w.opts.Selects(name) {
+		w.note(noteEmpty, "left out %q: an empty folder", name)
+	}
 	for _, e := range entries {
-		if err := w.visitEntry(path.Join(name, e.Name()), filepath.Join(p, e.Name()), append(ancestors, info)); err != nil && !w.lenient {
+		err := w.visitEntry(path.Join(name, e.Name()), filepath.Join(p, e.Name()), e.Type(), append(ancestors, info))
+		if err != nil && !w.lenient {
 			return err
 		}
 	}
 	return context.Cause(w.ctx)
 }
 
-func (w *walker) visitEntry(name, p string, ancestors []fs.FileInfo) error {
+func (w *walker) visitEntry(name, p string, kind fs.FileMode, ancestors []fs.FileInfo) error {
 	info, err := stat(p)
 	why := NeverTaken(name)
 	if why == "" && w.opts.Skip != nil && (err != nil || !info.IsDir()) {
@@ -136,12 +146,16 @@ func (w *walker) visitEntry(name, p string, ancestors []fs.FileInfo) error {
 	case err != nil:
 		return err
 	default:
-		if err := w.visit(name, p, info, ancestors); !matchesAny(w.opts.Exclude, name) {
+		if kind&fs.ModeSymlink != 0 {
+			w.noteLink(name, p)
+		}
+		err := w.visit(name, p, info, ancestors)
+		if !matchesAny(w.opts.Exclude, name) {
 			return err
 		}
 		return nil // nothing in it was wanted; it was walked only for what --include matches
 	}
-	w.Notes = append(w.Notes, fmt.Sprintf("left out %q: %s", name, why))
+	w.note(noteLeftOut, "left out %q: %s", name, why)
 	return nil
 }
 

@@ -30,7 +30,7 @@ type Input struct {
 
 // A Listing is the files of a version to be, with the tensors that they hold.
 type Listing struct {
-	Notes []string // for the user: what was left out, or is taken as plain bytes
+	Notes []string // for the user: what was left out, is missing, or is taken as plain bytes
 	Lone  bool     // it is of a file, not of a folder
 
 	origin  string
@@ -38,6 +38,9 @@ type Listing struct {
 	files   []input
 	damage  []container.Damage
 	lenient bool
+
+	filtered   []string
+	noteCounts map[noteKind]int
 }
 
 type input struct {
@@ -52,7 +55,8 @@ func ListInputs(ctx context.Context, origin string, inputs []Input, opts ListOpt
 	l := &Listing{origin: origin, filter: opts.Filter, lenient: opts.Lenient}
 	var seen []string
 	for _, in := range inputs {
-		if seen = append(seen, in.Name); opts.Selects(in.Name) {
+		seen = append(seen, in.Name)
+		if opts.Selects(in.Name) {
 			in.Where = cmp.Or(in.Where, origin+"/"+in.Name)
 			l.files = append(l.files, input{Input: in})
 		}
@@ -76,14 +80,14 @@ func (l *Listing) inspect(ctx context.Context, seen []string, opts ListOptions) 
 			return err
 		}
 	}
-	for _, d := range l.damage {
-		l.Notes = append(l.Notes, fmt.Sprintf("%q is damaged, and taken byte for byte: %s", d.Path, d.Cause))
-	}
 	for i, f := range report.Files {
-		if l.files[i].File = f; f.Note != "" && l.Damage(l.files[i].Name) == "" {
-			l.Notes = append(l.Notes, fmt.Sprintf("%q is taken as plain bytes: %s", l.files[i].Name, f.Note))
-		}
+		l.files[i].File = f
 	}
+	l.filtered = slices.DeleteFunc(slices.Clone(seen), l.Selects)
+	if !l.lenient {
+		l.noteContents(ctx, seen)
+	}
+	l.finishNotes()
 	return nil
 }
 

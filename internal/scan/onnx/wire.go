@@ -1,0 +1,122 @@
+package onnx
+
+import (
+	"bufio"
+	"encoding/binary"
+	"fmt"
+	"io"
+)
+
+// Protobuf's wire types. The two for groups are obsolete, and ONNX has none.
+const (
+	wireVarint  = 0
+	wireFixed64 = 1
+	wireBytes   = 2
+	wireFixed32 = 5
+)
+
+// A decoder reads protobuf fields from a file, and seeks over what nobody asks for.
+type decoder struct {
+	file *io.SectionReader
+	r    *bufio.Reader
+	pos  int64
+}
+
+// A field is one field of a message. One of type wireBytes has not been read yet.
+type field struct {
+	number, wire uint64
+	value        uint64 // of a varint
+	end          int64  // in the file
+}
+
+func newDecoder(r io.ReaderAt, size int64) *decoder {
+	file := io.NewSectionReader(r, 0, size)
+	return &decoder{file: file, r: bufio.NewReaderSize(file, 16<<10)}
+}
+
+// eachField calls visit for each field from here to end. visit may read a part of the field, or none.
+func (d *decoder) eachField(end int64, visit func(field) error) error {
+	for d.pos < end {
+		f, err := d.field(end)
+		if err != nil {
+			return err
+		}
+		if err := visit(f); err != nil {
+			return err
+		}
+		if err := d.skipTo(f.end); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *decoder) field(end int64) (f field, err error) {
+	tag, err := d.varint(end)
+	if err != nil {
+		return f, err
+	}
+	f.number, f.wire = tag>>3, tag&7
+	var length uint64
+	switch {
+	case f.number == 0:
+		err = fmt.Errorf("%w: no field at byte %d", ErrFormat, d.pos)
+	case f.wire == wireVarint:
+		f.value, err = d.varint(end)
+	case f.wire == wireBytes:
+		length, err = d.varint(end)
+	case f.wire == wireFixed64:
+		length = 8
+	case f.wire == wireFixed32:
+		length = 4
+	default:
+		err = fmt.Errorf("%w: wire type %d at byte %d", ErrFormat, f.wire, d.pos)
+	}
+	if err == nil && length > uint64(end-d.pos) {
+		err = d.overrun(end)
+	}
+	f.end = d.pos + int64(length)
+	return f, err
+}
+
+// overrun is the error for a field that goes on beyond the end of its message.
+func (d *decoder) overrun(end int64) error {
+	if end == d.file.Size() {
+		return ErrTruncated
+	}
+	return fmt.Errorf("%w: the field at byte %d leaves its message", ErrFormat, d.pos)
+}
+
+func (d *decoder) varint(end int64) (uint64, error) {
+	buf, err := d.r.Peek(int(min(binary.MaxVarintLen64, end-d.pos)))
+	if err != nil {
+		return 0, err
+	}
+	value, n := binary.Uvarint(buf)
+	if n == 0 && len(buf) < binary.MaxVarintLen64 {
+		return 0, d.overrun(end)
+	} else if n <= 0 {
+		return 0, fmt.Errorf("%w: the number at byte %d is too long", ErrFormat, d.pos)
+	}
+	return value, d.skipTo(d.pos + int64(n))
+}
+
+// text returns the content of the field that has just been reached.
+func (d *decoder) text(f field) (string, error) {
+	if f.end-d.pos > maxText {
+		return "", fmt.Errorf("%w: a string of over %d bytes", ErrLimit, maxText)
+	}
+	buf, err := d.r.Peek(int(f.end - d.pos))
+	return string(buf), err
+}
+
+func (d *decoder) skipTo(pos int64) (err error) {
+	if n := pos - d.pos; n <= int64(d.r.Buffered()) {
+		_, err = d.r.Discard(int(n))
+	} else {
+		_, err = d.file.Seek(pos, io.SeekStart)
+		d.r.Reset(d.file)
+	}
+	d.pos = pos
+	return err
+}
