@@ -196,8 +196,10 @@ func (a *attester) encode(got *manifest.Reading, name string, lone bool, notes [
 	case FormatSignature:
 		var unsigned []string
 		out.Data, unsigned, err = signing.Sign(&got.Manifest, name, lone, a.key)
-		for _, file := range unsigned {
-			out.Notes = append(out.Notes, fmt.Sprintf("%q is not covered: model signatures leave git's files out", file))
+		if len(unsigned) == 1 {
+			out.Notes = append(out.Notes, fmt.Sprintf("%q is not covered: model signatures leave git's files out", unsigned[0]))
+		} else if len(unsigned) > 1 {
+			out.Notes = append(out.Notes, scan.Some(unsigned)+" are not covered: model signatures leave git's files out")
 		}
 	}
 	if err != nil {

@@ -30,7 +30,10 @@ type Expected struct {
 // VerifyFiles checks a file or folder, reading it once. It needs no store and
 // writes nothing. Differences are in the Verdict, and are no error. Files that
 // the filter leaves out are not looked for. Strict alone reads only headers, and
-// counts no bytes as checked.
+// counts no bytes as checked. The Verdict's notes say what was not checked.
+//
+// The data of a stored Version is not read, but it is a problem if its store lacks
+// some of it or has marked some as damaged.
 func VerifyFiles(ctx context.Context, path string, want Expected, opts ReadOptions) (*Verdict, error) {
 	if want == (Expected{}) {
 		return nil, fault.Errorf(ErrUsage, "there is nothing to check %s against", path)
@@ -62,7 +65,9 @@ func VerifyFiles(ctx context.Context, path string, want Expected, opts ReadOptio
 	if focused && !listing.Lone {
 		notes = []string{fmt.Sprintf("checked only %q, which the sidecar is about", c.claims[0].Files[0].Path)}
 	}
+	notes = append(notes, c.filterNote(listing)...)
 	if c.root == nil && len(c.claims) == 0 {
+		notes = append(notes, "only the headers were read; a root, a manifest or a stored version checks the data too")
 		return verdictOf(manifest.Report{Problems: c.flaws, Notes: notes}, 0), nil
 	}
 	_, report, err := c.scan(ctx, listing, scan.Visitor{}, work.Progress(opts.Progress).Start("checking", listing.Size()))
@@ -70,7 +75,13 @@ func VerifyFiles(ctx context.Context, path string, want Expected, opts ReadOptio
 		return nil, err
 	}
 	report.Notes = append(notes, report.Notes...)
-	return verdictOf(report, listing.Size()), nil
+	verdict := verdictOf(report, listing.Size())
+	if want.Version != nil {
+		if err := want.Version.addStoredCopy(ctx, verdict, path); err != nil {
+			return nil, err
+		}
+	}
+	return verdict, nil
 }
 
 func verdictOf(r manifest.Report, size int64) *Verdict {
@@ -121,7 +132,7 @@ func readSignature(path, keyPath string) (*manifest.Claim, error) {
 	if err != nil {
 		return nil, err
 	}
-	data, info, err := manifest.ReadText(path)
+	data, info, err := manifest.ReadText(path, manifest.MaxSize, "a signature")
 	if err != nil {
 		return nil, err
 	}
@@ -204,11 +215,14 @@ func (e *expectation) scan(ctx context.Context, l *scan.Listing, visit scan.Visi
 		report.Problems, report.Notes = append(report.Problems, r.Problems...), append(report.Notes, r.Notes...)
 	}
 	if e.root != nil && *e.root != got.Root {
-		if len(e.matches) == 0 && !e.strict {
+		reason := fmt.Sprintf("the root is %s instead of %s", got.Root, *e.root)
+		if how := manifest.RespelledAs(got.Scanned.Version, *e.root); how != "" {
+			reason += "; the files would match with their names " + how + ", so a disk or a copying tool has changed those"
+		} else if len(e.matches) == 0 && !e.strict {
 			report.Problems = damageIn(l)
 			report.Notes = []string{"a root alone cannot show what differs; a manifest or a stored version can"}
 		}
-		report.Problems = append(report.Problems, manifest.Problem{Reason: fmt.Sprintf("the root is %s instead of %s", got.Root, *e.root)})
+		report.Problems = append(report.Problems, manifest.Problem{Reason: reason})
 	}
 	report.Problems = append(report.Problems, e.flaws...)
 	return got.Scanned, report, nil

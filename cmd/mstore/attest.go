@@ -32,7 +32,8 @@ func (o *attestOptions) register(cmd *cobra.Command, output string) {
 
 // attest makes the document about a REF or PATH, and writes it to the file or to standard output.
 func (a *app) attest(ctx context.Context, arg string, o *attestOptions) (err error) {
-	if o.Output, err = o.checkOutput(); err != nil {
+	o.Output, err = o.checkOutput()
+	if err != nil {
 		return err
 	}
 	o.Progress = a.report()
@@ -49,7 +50,8 @@ func (a *app) attest(ctx context.Context, arg string, o *attestOptions) (err err
 	a.warn(doc.Notes)
 	if o.output == "" {
 		_, _ = a.out.Write(doc.Data) // errors surface in Flush
-		if err = a.out.Flush(); err == nil && !a.quiet {
+		err = a.out.Flush()
+		if err == nil && !a.quiet {
 			fmt.Fprintln(os.Stderr, "sha256", doc.SHA256)
 		}
 		return err
@@ -80,7 +82,7 @@ func (o *attestOptions) checkOutput() (fs.FileInfo, error) {
 	case err != nil || o.force || info.Size() == 0:
 		return info, err
 	}
-	data, _, _ := manifest.ReadText(o.output) // what cannot be read is neither sort
+	data, _, _ := manifest.ReadText(o.output, manifest.MaxSize, "a manifest") // what cannot be read is neither sort
 	if o.Format == store.FormatSignature {
 		if signing.IsBundle(data) {
 			return info, nil
@@ -97,7 +99,8 @@ func (a *app) unlessPath(ctx context.Context, arg string) (*store.Version, error
 		return nil, nil
 	}
 	if _, err := os.Lstat(arg); err == nil {
-		if _, err := a.stored(ctx, arg); errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrUsage) {
+		_, err := a.stored(ctx, arg)
+		if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrUsage) {
 			return nil, nil
 		}
 	}

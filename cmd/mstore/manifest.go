@@ -28,7 +28,8 @@ Every figure comes from the bytes, in one read. The manifest's own SHA-256 is pr
 		ValidArgsFunction: a.completeRefs,
 	}
 	cmd.RunE = a.run(func(ctx context.Context, args []string) (err error) {
-		switch opts.ChunkSize, err = parseSize("chunk-size", chunkSize); {
+		opts.ChunkSize, err = parseSize("chunk-size", chunkSize)
+		switch {
 		case err != nil:
 			return err
 		case opts.ChunkSize == 0 && cmd.Flags().Changed("chunk-size"):

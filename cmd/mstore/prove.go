@@ -91,12 +91,12 @@ with this root. DATA is a file, or - for standard input. No store is needed.`,
 }
 
 func (a *app) runVerifyProof(proofPath, dataPath string, root merkle.ID) error {
-	encoded, _, err := manifest.ReadText(proofPath)
+	encoded, _, err := manifest.ReadText(proofPath, manifest.MaxProofSize, "a proof")
 	if err != nil {
 		return err
 	}
 	var proof merkle.Proof
-	if err := json.Unmarshal(encoded, &proof, json.RejectUnknownMembers(true)); err != nil {
+	if err := manifest.Unmarshal(encoded, &proof, json.RejectUnknownMembers(true)); err != nil {
 		return fault.WithHint(fault.Errorf(store.ErrCorrupt, "%s is not a proof: %w", proofPath, err), "give what `mstore prove` printed first, and the data second")
 	}
 	data := os.Stdin
@@ -113,9 +113,12 @@ func (a *app) runVerifyProof(proofPath, dataPath string, root merkle.ID) error {
 		return err
 	}
 	what := fmt.Sprintf("%s:%s, %s %v", proof.Set, proof.Tensor, proof.DType, proof.Shape)
+	note := "only this tensor was checked, and not the version's other tensors or files"
 	if proof.Chunk != nil {
+		note = "only this chunk was checked, and not the rest of the tensor or of the version"
 		what = fmt.Sprintf("chunk %d of %s", *proof.Chunk, what)
 	}
-	verdict := store.Verdict{OK: true, Problems: []store.Problem{}, CheckedBytes: proof.Path[0].Size}
+	verdict := store.Verdict{OK: true, Problems: []store.Problem{}, CheckedBytes: proof.Path[0].Size, Notes: []string{note}}
+	a.warn(verdict.Notes)
 	return result(a, verdict, nil, func() { a.printf("ok: the data is %s", what) })
 }

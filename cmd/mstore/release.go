@@ -42,7 +42,8 @@ read back before it reports success. Whoever downloads them needs only:
 
 func (a *app) runRelease(ctx context.Context, ref, dir, split string) (err error) {
 	opts := store.ReleaseOptions{Progress: a.report()}
-	if opts.Split, err = parseSize("split", split); err != nil {
+	opts.Split, err = parseSize("split", split)
+	if err != nil {
 		return err
 	} else if opts.Split == 0 {
 		return fault.Errorf(store.ErrUsage, "--split must be more than 0")
@@ -86,6 +87,7 @@ That shows that the release is whole. Give --root to show that it is the one you
 			} else if !verdict.OK {
 				return a.printVerdict(verdict)
 			}
+			a.warn(verdict.Notes)
 			return result(a, checkedRelease{verdict, held}, []string{held.String()}, func() {
 				a.printf("ok: checked %s  %s", text.Bytes(verdict.CheckedBytes), held)
 			})

@@ -58,7 +58,8 @@ func (c *pathCheck) run(ctx context.Context, a *app, args []string) (err error) 
 	case len(args) == 2 && address.IsPath(args[0]):
 		return fault.WithHint(fault.Errorf(store.ErrUsage, "the stored version comes first: verify REF PATH"), "`mstore diff` compares two paths")
 	case len(args) == 2:
-		if c.want.Version, err = a.stored(ctx, args[0]); err != nil {
+		c.want.Version, err = a.stored(ctx, args[0])
+		if err != nil {
 			return err
 		}
 	case c.want == store.Expected{}:

@@ -2,8 +2,6 @@ package manifest
 
 import (
 	"io/fs"
-	"slices"
-	"strings"
 
 	"mstore/internal/scan"
 )
@@ -18,6 +16,9 @@ type Claim struct {
 	Called    string      // in messages, such as "the signature"
 	Origin    fs.FileInfo // the file that it was read from, if any
 	Uncovered []string    // files and folders that may be there without being listed
+	NoCodeIn  []string    // those of the Uncovered in which code and weights must be Optional files
+	Optional  []File      // uncovered files whose hashes are known, by path
+	Unchecked []string    // notes on what the document holds that mstore does not check
 
 	sidecar *Sidecar
 	loose   bool // it is a checksum list, made in who knows which folder
@@ -48,14 +49,10 @@ func (c *Claim) Focus(opts *scan.ListOptions) bool {
 
 func (c *Claim) skipUnlisted(opts *scan.ListOptions, why string, skip func(string) bool) {
 	opts.Skip = func(name string) string {
-		if _, listed := c.File(name); listed || !skip(name) {
+		_, listed := c.File(name)
+		if listed || !skip(name) {
 			return ""
 		}
 		return why
 	}
-}
-
-// LeavesOut reports whether a file is one of the Uncovered, or in one.
-func (c *Claim) LeavesOut(name string) bool {
-	return slices.ContainsFunc(c.Uncovered, func(p string) bool { return name == p || strings.HasPrefix(name, p+"/") })
 }

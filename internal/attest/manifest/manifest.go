@@ -15,9 +15,6 @@ import (
 	"mstore/merkle"
 )
 
-// MaxSize bounds a manifest or signature. It allows about 750,000 tensors.
-const MaxSize = 256 << 20
-
 // The names of a release's own two files.
 const (
 	ReleaseManifest = "RELEASE_MANIFEST.json"

@@ -20,7 +20,11 @@ type Match struct {
 	pairs   []pair
 	// Inventory is what is plain before the files are read: which are missing or extra.
 	Inventory Report
+	// Filtered are the claimed files that the filter leaves out.
+	Filtered []string
 }
+
+const reasonMissing = "missing"
 
 // A pair is a claimed file, and what the Listing calls it.
 type pair struct {
@@ -31,6 +35,7 @@ type pair struct {
 // Match finds the claimed files in l. Those that l's filter leaves out are not looked for.
 func (c *Claim) Match(ctx context.Context, l *scan.Listing) (*Match, error) {
 	m := &Match{Claim: c, listing: l}
+	m.Inventory.Notes = slices.Clone(c.Unchecked)
 	if l.Lone {
 		m.matchLone()
 		return m, nil
@@ -50,16 +55,28 @@ func (c *Claim) Match(ctx context.Context, l *scan.Listing) (*Match, error) {
 			if err := m.checkUnlisted(ctx, f, name); err != nil {
 				return nil, err
 			}
+		default:
+			m.Filtered = append(m.Filtered, name)
 		}
 	}
+	var extra, unchecked []string
 	for _, in := range l.Inputs() {
 		switch {
 		case claimed[in.Name]:
 		case c.LeavesOut(in.Name):
-			m.Inventory.note("%q is not covered by %s", in.Name, c.Called)
+			if m.admitUncovered(in.Name) {
+				unchecked = append(unchecked, in.Name)
+			}
 		default:
+			extra = append(extra, in.Name)
 			m.Inventory.problem(in.Name, "", "extra: %s does not list it", c.Called)
 		}
+	}
+	m.Inventory.explainSpelling(extra)
+	if len(unchecked) == 1 {
+		m.Inventory.note("%q is not covered by %s", unchecked[0], c.Called)
+	} else if len(unchecked) > 1 {
+		m.Inventory.note("%s are not covered by %s", scan.Some(unchecked), c.Called)
 	}
 	if len(m.pairs) == 0 && len(m.Inventory.Problems) == 0 {
 		m.Inventory.problem("", "", "nothing was checked: the filters leave none of the files that %s lists", c.Called)
@@ -70,7 +87,8 @@ func (c *Claim) Match(ctx context.Context, l *scan.Listing) (*Match, error) {
 // trimmed drops the blanks that copying leaves at the end of a checksum list's
 // lines, unless a file really has that name.
 func (m *Match) trimmed(name string) string {
-	if _, _, present := m.listing.Find(name); present || !m.loose {
+	_, _, present := m.listing.Find(name)
+	if present || !m.loose {
 		return name
 	}
 	return strings.TrimRight(name, " \t")
@@ -94,7 +112,7 @@ func (m *Match) matchLone() {
 	}
 	switch called := m.trimmed(best.Path); {
 	case best.Path == "":
-		m.Inventory.problem(name, "", "extra: %s does not list it", m.Called)
+		m.Inventory.problem(name, "", "extra: %s does not list it%s", m.Called, m.otherSpelling(name))
 		return
 	case len(m.Files) > 1:
 		m.Inventory.note("checked only %q, of the %s in %s", best.Path, text.Count(len(m.Files), "file"), m.Called)
@@ -137,7 +155,7 @@ func (m *Match) checkUnlisted(ctx context.Context, f File, name string) error {
 		}
 		return nil
 	}
-	m.Inventory.problem(name, "", "missing")
+	m.Inventory.problem(name, "", reasonMissing)
 	return nil
 }
 

@@ -4,44 +4,16 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"io"
-	"io/fs"
-	"os"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"mstore/internal/lib/fault"
-	"mstore/internal/lib/text"
 )
-
-// ReadText returns a file of at most [MaxSize] bytes in UTF-8, whatever byte order mark it has.
-func ReadText(path string) ([]byte, fs.FileInfo, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, nil, fault.WithHint(err, "check the path")
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, nil, err
-	} else if info.IsDir() {
-		return nil, nil, fault.Errorf(fault.ErrUsage, "%s is a folder: name a file", path)
-	}
-	if info.Size() <= MaxSize { // a pipe has no size, and UTF-16 may grow
-		data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), MaxSize+1))
-		if err != nil || len(data) <= MaxSize {
-			return data, info, err
-		}
-	}
-	return nil, nil, fault.Errorf(fault.ErrUsage, "%s is over %s, which is too large for a manifest, signature, key or proof", path, text.Bytes(MaxSize))
-}
 
 // Read reads a manifest in any of the formats.
 func Read(path string) (*Claim, error) {
-	data, info, err := ReadText(path)
+	data, info, err := ReadText(path, MaxSize, "a manifest")
 	if err != nil {
 		return nil, err
 	}
@@ -62,9 +34,9 @@ func Parse(data []byte) (*Claim, error) {
 	var keys struct {
 		Format     jsontext.Value `json:"format"`
 		MerkleRoot jsontext.Value `json:"merkle_root"`
-		Envelope   jsontext.Value `json:"dsseEnvelope"`
+		Envelope   *struct{}      `json:"dsseEnvelope"`
 	}
-	switch err := json.Unmarshal(data, &keys); {
+	switch err := Unmarshal(data, &keys); {
 	case err != nil:
 		return nil, err
 	case keys.MerkleRoot != nil:

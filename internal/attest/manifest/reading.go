@@ -56,7 +56,8 @@ func Scan(ctx context.Context, l *scan.Listing, needs Needs, visit scan.Visitor,
 		}
 	}
 	r := &Reading{Manifest: *m, Scanned: scanned, listing: l}
-	if f, ok := m.File(needs.Sidecar); ok && hashers[f.Path].block != nil {
+	f, ok := m.File(needs.Sidecar)
+	if ok && hashers[f.Path].block != nil {
 		blocks := hashers[f.Path].blocks
 		r.Sidecar = &Sidecar{
 			Artifact: path.Base(f.Path), Size: f.Size, SHA256: f.SHA256,
@@ -109,7 +110,8 @@ type hasher struct {
 
 func newHasher(l *scan.Listing, in scan.Input, needs Needs) *hasher {
 	h := &hasher{}
-	if _, parsed, _ := l.Find(in.Name); needs.Tensors && len(parsed.Tensors) > 0 {
+	_, parsed, _ := l.Find(in.Name)
+	if needs.Tensors && len(parsed.Tensors) > 0 {
 		h.rest, h.tensor, h.sums = parsed.Tensors, merkle.NewHash(), map[int64]merkle.ID{}
 	}
 	if in.Name == needs.Sidecar && CountChunks(in.Size, needs.ChunkSize) <= MaxChunks {

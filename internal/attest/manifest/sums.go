@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"bytes"
 	"fmt"
 	"path"
 	"regexp"
@@ -9,13 +10,14 @@ import (
 	"mstore/merkle"
 )
 
+const maxLine = 16 << 10
+
 var (
 	// sha256sum's own line, or a hash alone.
 	plainLine = regexp.MustCompile(`^([[:xdigit:]]{64})(?:[ \t][ *]?(.*))?$`)
 	// The line of sha256sum --tag, the BSDs and openssl dgst.
 	taggedLine = regexp.MustCompile(`^SHA(?:2-)?256 ?\((.*)\) ?= ?([[:xdigit:]]{64})\s*$`)
 
-	lineEnds  = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 	escaper   = strings.NewReplacer(`\`, `\\`, "\n", `\n`, "\r", `\r`)
 	unescaper = strings.NewReplacer(`\\`, `\`, `\n`, "\n", `\r`, "\r")
 )
@@ -36,10 +38,11 @@ func EncodeSums(files []File) (data []byte) {
 
 func parseSums(data []byte) (*Claim, error) {
 	c := &Claim{Called: "the checksum list", loose: true}
-	number := 0
-	for line := range strings.Lines(lineEnds.Replace(string(data))) {
-		number++
-		line = strings.TrimLeft(strings.TrimSuffix(line, "\n"), " \t")
+	for number := 1; len(data) > 0; number++ {
+		var raw []byte
+		raw, data = cutLine(data)
+		raw = bytes.TrimLeft(raw, " \t")
+		line := string(raw[:min(len(raw), maxLine+2)]) // enough to tell that it is too long
 		if line == "" || line[0] == '#' {
 			continue
 		}
@@ -58,8 +61,19 @@ func parseSums(data []byte) (*Claim, error) {
 	return c, err
 }
 
+// cutLine splits data after its first LF, CRLF or CR, and leaves that out.
+func cutLine(data []byte) (line, rest []byte) {
+	end := bytes.IndexAny(data, "\r\n")
+	switch {
+	case end < 0:
+		return data, nil
+	case bytes.HasPrefix(data[end:], []byte("\r\n")):
+		return data[:end], data[end+2:]
+	}
+	return data[:end], data[end+1:]
+}
+
 func parseSumsLine(line string) (File, bool) {
-	const maxLine = 16 << 10
 	line, escaped := strings.CutPrefix(line, `\`)
 	if len(line) > maxLine {
 		return File{}, false

@@ -16,6 +16,9 @@ import (
 	"mstore/internal/scan/container"
 )
 
+// maxTarProblems ends the reading of a tar of countless stray members.
+const maxTarProblems = 1000
+
 // joined reads parts as one file. It keeps none open, since there may be thousands.
 type joined struct {
 	paths  []string
@@ -54,6 +57,10 @@ func (c *Checked) readTar(archive *io.SectionReader, m *manifest.Manifest, descr
 	}
 	r, seen := tar.NewReader(archive), map[string]bool{}
 	for {
+		if len(c.Problems) == maxTarProblems {
+			c.problem("", "the rest of the tar was not checked")
+			return nil, nil
+		}
 		h, err := r.Next()
 		if errors.Is(err, io.EOF) {
 			break

@@ -62,14 +62,15 @@ func Verify(ctx context.Context, dir string, root *merkle.ID, progress work.Prog
 		c.problem(manifest.ReleaseManifest, "it is not a release's manifest")
 		return c, nil
 	}
-	if c.Root = claim.Root; root != nil && *root != c.Root {
+	c.Root = claim.Root
+	if root != nil && *root != c.Root {
 		c.problem("", "the release is of another root, %s", c.Root)
 	}
 	archive, err := c.join(dir, claim.Release.Name, sizes)
 	if err != nil || len(c.Problems) > 0 {
 		return c, err
 	}
-	described, _, err := manifest.ReadText(filepath.Join(dir, manifest.ReleaseManifest))
+	described, _, err := manifest.ReadText(filepath.Join(dir, manifest.ReleaseManifest), manifest.MaxSize, "a manifest")
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +78,29 @@ func Verify(ctx context.Context, dir string, root *merkle.ID, progress work.Prog
 	if err != nil || len(c.Problems) > 0 {
 		return c, err
 	}
-	return c, c.checkFiles(ctx, claim, inputs, progress)
+	if err := c.checkFiles(ctx, claim, inputs, progress); err != nil {
+		return c, err
+	}
+	if root == nil && len(c.Problems) == 0 {
+		c.Notes = append(c.Notes, "this shows that the release is whole, not that it is the one you want: --root checks that")
+	}
+	return c, c.noteOtherFiles(dir, sizes)
+}
+
+// noteOtherFiles names what lies beside the assets.
+func (c *Checked) noteOtherFiles(dir string, assets map[string]int64) error {
+	entries, err := os.ReadDir(dir)
+	var others []string
+	for _, e := range entries {
+		_, listed := assets[e.Name()]
+		if !listed && e.Name() != manifest.ReleaseSums {
+			others = append(others, e.Name())
+		}
+	}
+	if len(others) > 0 {
+		c.Notes = append(c.Notes, "what is no part of the release was not checked: "+scan.Some(others))
+	}
+	return err
 }
 
 func soundFolders(r *manifest.Release) bool {

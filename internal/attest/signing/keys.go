@@ -46,7 +46,7 @@ func ReadPublicKey(path string) (*ecdsa.PublicKey, error) {
 
 // readKey never quotes the file, which may be a secret whatever it was given as.
 func readKey[Key any](path, kind, hint string, parse func(*pem.Block) (*Key, error)) (*Key, error) {
-	data, _, err := manifest.ReadText(path)
+	data, _, err := manifest.ReadText(path, manifest.MaxKeySize, "a key")
 	if err != nil {
 		return nil, err
 	}

@@ -38,7 +38,7 @@ type bundle struct {
 		PublicKey struct {
 			Hint string `json:"hint"`
 		} `json:"publicKey"`
-		TlogEntries []jsontext.Value `json:"tlogEntries"`
+		TlogEntries []struct{} `json:"tlogEntries"`
 	} `json:"verificationMaterial"`
 	Envelope struct {
 		Payload     []byte      `json:"payload"`
@@ -143,13 +143,13 @@ func (b *bundle) digest(key *ecdsa.PublicKey) []byte {
 // IsBundle reports whether data has the form of a signature.
 func IsBundle(data []byte) bool {
 	var b bundle
-	return json.Unmarshal(data, &b) == nil && len(b.Envelope.Signatures) > 0
+	return manifest.Unmarshal(data, &b) == nil && len(b.Envelope.Signatures) > 0
 }
 
 // Open checks a bundle's signature, and only then reads what it claims.
 func Open(data []byte, key *ecdsa.PublicKey) (*manifest.Claim, error) {
 	var b bundle
-	if err := json.Unmarshal(data, &b); err != nil {
+	if err := manifest.Unmarshal(data, &b); err != nil {
 		return nil, err
 	}
 	if b.Envelope.PayloadType != payloadType || len(b.Envelope.Signatures) == 0 {
@@ -160,18 +160,23 @@ func Open(data []byte, key *ecdsa.PublicKey) (*manifest.Claim, error) {
 		return nil, err
 	}
 	if !ecdsa.VerifyASN1(key, b.digest(key), b.Envelope.Signatures[0].Sig) {
-		if named := b.Material.PublicKey.Hint; named != "" && named != hint {
+		named := b.Material.PublicKey.Hint
+		if named != "" && named != hint {
 			return nil, fmt.Errorf("%w: it was made with another key", ErrRejected)
 		}
 		return nil, fmt.Errorf("%w: this key did not sign it, or it has been altered since", ErrRejected)
 	}
-	return parseStatement(b.Envelope.Payload)
+	c, err := parseStatement(b.Envelope.Payload)
+	if err == nil && len(b.Material.TlogEntries) > 0 {
+		c.Unchecked = append(c.Unchecked, "the signature's entries in a transparency log were not checked")
+	}
+	return c, err
 }
 
 func parseStatement(payload []byte) (*manifest.Claim, error) {
 	var s statement
 	how := &s.Predicate.Serialization
-	switch err := json.Unmarshal(payload, &s); {
+	switch err := manifest.Unmarshal(payload, &s); {
 	case err != nil:
 		return nil, fmt.Errorf("its statement: %w", err)
 	case s.Type != statementType || s.PredicateType != predicateType || len(s.Subject) != 1:
@@ -179,7 +184,7 @@ func parseStatement(payload []byte) (*manifest.Claim, error) {
 	case how.Method != "files" || how.HashType != "sha256":
 		return nil, fmt.Errorf("it hashes %.20q with %.20q, and mstore checks only whole files with SHA-256", how.Method, how.HashType)
 	}
-	c, all := &manifest.Claim{Called: "the signature", Uncovered: gitPaths()}, merkle.NewHash()
+	c, all := &manifest.Claim{Called: "the signature", Uncovered: gitPaths(), NoCodeIn: gitPaths()}, merkle.NewHash()
 	for _, p := range how.IgnorePaths {
 		c.Uncovered = append(c.Uncovered, path.Clean(p))
 	}
@@ -216,6 +221,7 @@ func refine(c *manifest.Claim, data jsontext.Value) error {
 		return errors.New("its two lists of files disagree")
 	}
 	if len(signed) < len(m.Files) {
+		c.Optional = slices.DeleteFunc(m.Files, func(f manifest.File) bool { return !c.LeavesOut(f.Path) })
 		m.Root, m.Files = merkle.ID{}, signed // the root covers files that need not be there
 	}
 	c.Manifest = m
