@@ -41,7 +41,8 @@ func (s *Store) Models(ctx context.Context) ([]Model, error) {
 		}
 		err := read(logs[i])
 		if errors.Is(err, ErrCorrupt) {
-			if _, err = s.repo().WithModel(ctx, logs[i].Name, read); errors.Is(err, ErrNotFound) {
+			_, err = s.repo().WithModel(ctx, logs[i].Name, read)
+			if errors.Is(err, ErrNotFound) {
 				return nil // removed meanwhile
 			}
 		}
@@ -66,13 +67,17 @@ func (s *Store) Versions(ctx context.Context, name string) (infos []Info, err er
 	return infos, err
 }
 
+// Warnings returns what a user should know about the store after writing to it, such as that
+// it is not safe for two writers at once. Calls whose results have Notes include them there.
+func (s *Store) Warnings() []string { return s.repo().Warnings() }
+
 // TagOptions adjust [Store.Tag].
 type TagOptions struct {
 	Force bool // move a tag other than latest even if it names other content
 }
 
 // Tag gives the version that ref names the name NAME:TAG, or makes it NAME's
-// latest, and returns its root. NAME may be another model's.
+// latest, and returns its root. NAME may be another model's. See also [Store.Warnings].
 func (s *Store) Tag(ctx context.Context, ref, newRef string, opts TagOptions) (merkle.ID, error) {
 	target, err := catalog.ParseTarget(newRef)
 	if err != nil {

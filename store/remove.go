@@ -20,8 +20,9 @@ type RemoveOptions struct {
 // Removed is what [Store.Remove] or [Store.Prune] took away. Their data stays until [Store.GC].
 type Removed struct {
 	Versions []RemovedVersion `json:"removed"`
-	Untagged []string         `json:"untagged"` // NAME:TAG, of versions that stay
-	Kept     int              `json:"kept"`     // how many versions those models still have
+	Untagged []string         `json:"untagged"`        // NAME:TAG, of versions that stay
+	Kept     int              `json:"kept"`            // how many versions those models still have
+	Notes    []string         `json:"notes,omitempty"` // such as why a version was kept
 }
 
 // A RemovedVersion is a version that a model no longer has.
@@ -34,7 +35,14 @@ type RemovedVersion struct {
 // A removal decides, from a model as it is, which tags and versions go.
 type removal struct {
 	name   string
-	decide func(*catalog.Model) (tags []string, roots []merkle.ID, err error)
+	decide func(*catalog.Model) (decision, error)
+}
+
+// A decision is what goes from one model.
+type decision struct {
+	tags  []string
+	roots []merkle.ID
+	notes []string
 }
 
 // Remove removes NAME@ROOT, or the tag NAME:TAG and with its last tag the version.
@@ -51,9 +59,11 @@ func (s *Store) Remove(ctx context.Context, refs []string, opts RemoveOptions) (
 		if ref.Tag+ref.Root == "" && !opts.All {
 			return nil, fault.WithHint(fault.Errorf(ErrUsage, "%s names a whole model", ref), fmt.Sprintf("remove one version with %s:TAG, or every version with --all", ref))
 		}
-		if byName[ref.Name] = append(byName[ref.Name], ref); len(byName[ref.Name]) == 1 {
-			removals = append(removals, removal{ref.Name, func(m *catalog.Model) ([]string, []merkle.ID, error) { return removing(m, byName[m.Name]) }})
+		if byName[ref.Name] == nil {
+			decide := func(m *catalog.Model) (decision, error) { return decideByRefs(m, byName[m.Name]) }
+			removals = append(removals, removal{ref.Name, decide})
 		}
+		byName[ref.Name] = append(byName[ref.Name], ref)
 	}
 	removed, err := s.remove(ctx, removals, true)
 	if err != nil || opts.DryRun {
@@ -62,8 +72,8 @@ func (s *Store) Remove(ctx context.Context, refs []string, opts RemoveOptions) (
 	return s.remove(ctx, removals, false)
 }
 
-// removing returns the tags and versions that go with refs.
-func removing(m *catalog.Model, refs []catalog.Ref) (tags []string, roots []merkle.ID, err error) {
+// decideByRefs returns the tags and versions that go with refs.
+func decideByRefs(m *catalog.Model, refs []catalog.Ref) (d decision, err error) {
 	named := map[string]bool{catalog.Latest: true}
 	for _, ref := range refs {
 		named[ref.Tag] = true
@@ -72,24 +82,24 @@ func removing(m *catalog.Model, refs []catalog.Ref) (tags []string, roots []merk
 	for _, ref := range refs {
 		v, err := m.Resolve(ref)
 		if err != nil {
-			return nil, nil, err
+			return d, err
 		}
 		others := slices.DeleteFunc(slices.Clone(tagsOf[v.Root]), func(tag string) bool { return named[tag] })
 		switch {
 		case ref.Tag+ref.Root == "":
 			for _, v := range m.Versions {
-				roots = append(roots, v.Root)
+				d.roots = append(d.roots, v.Root)
 			}
 		case ref.Root != "" || len(others) == 0:
-			roots = append(roots, v.Root)
+			d.roots = append(d.roots, v.Root)
 		case ref.Tag == catalog.Latest:
 			err := fault.Errorf(ErrUsage, "%s is also tagged %s", ref, strings.Join(others, ", "))
-			return nil, nil, fault.WithHint(err, fmt.Sprintf("remove the version with %s@%s, or move latest with `mstore tag`", m.Name, v.Root.Short()))
+			return d, fault.WithHint(err, fmt.Sprintf("remove the version with %s@%s, or move latest with `mstore tag`", m.Name, v.Root.Short()))
 		default:
-			tags = append(tags, ref.Tag)
+			d.tags = append(d.tags, ref.Tag)
 		}
 	}
-	return tags, roots, nil
+	return d, nil
 }
 
 // remove writes one log entry for each model. It decides again if another writer gets in first.
@@ -102,9 +112,9 @@ func (s *Store) remove(ctx context.Context, removals []removal, dryRun bool) (*R
 		}
 		var one Removed
 		decide := func(m *catalog.Model) (*catalog.Entry, error) {
-			tags, roots, err := r.decide(m)
+			d, err := r.decide(m)
 			var e *catalog.Entry
-			one, e = removalOf(m, tags, roots)
+			one, e = removalOf(m, d)
 			return e, err
 		}
 		if dryRun {
@@ -115,15 +125,25 @@ func (s *Store) remove(ctx context.Context, removals []removal, dryRun bool) (*R
 		if err != nil {
 			return nil, err
 		}
-		all.Versions, all.Untagged, all.Kept = append(all.Versions, one.Versions...), append(all.Untagged, one.Untagged...), all.Kept+one.Kept
+		all.Versions = append(all.Versions, one.Versions...)
+		all.Untagged = append(all.Untagged, one.Untagged...)
+		all.Notes = append(all.Notes, one.Notes...)
+		all.Kept += one.Kept
+	}
+	if !dryRun {
+		s.repo().CheckConditions(ctx)
+		for _, warning := range s.Warnings() {
+			// A server passes the notes on to clients, who are not told where its store is.
+			all.Notes = append(all.Notes, strings.ReplaceAll(warning, s.repo().Location(), "the store"))
+		}
 	}
 	return all, nil
 }
 
 // removalOf returns the report and the log entry, which is nil if nothing goes.
-func removalOf(m *catalog.Model, tags []string, roots []merkle.ID) (r Removed, _ *catalog.Entry) {
+func removalOf(m *catalog.Model, d decision) (r Removed, _ *catalog.Entry) {
 	gone := map[merkle.ID]bool{}
-	for _, root := range roots {
+	for _, root := range d.roots {
 		gone[root] = true
 	}
 	e, tagsOf := &catalog.Entry{Op: catalog.OpRemove}, m.TagsByRoot()
@@ -133,12 +153,13 @@ func removalOf(m *catalog.Model, tags []string, roots []merkle.ID) (r Removed, _
 			e.Roots, r.Versions = append(e.Roots, v.Root), append(r.Versions, RemovedVersion{ref.String(), v.Root, append([]string{}, tagsOf[v.Root]...)})
 		}
 	}
-	for _, tag := range slices.Compact(slices.Sorted(slices.Values(tags))) {
+	for _, tag := range slices.Compact(slices.Sorted(slices.Values(d.tags))) {
 		if !gone[m.Tags[tag]] {
 			e.Tags, r.Untagged = append(e.Tags, tag), append(r.Untagged, m.Name+":"+tag)
 		}
 	}
-	if r.Kept = len(m.Versions) - len(e.Roots); len(e.Roots)+len(e.Tags) == 0 {
+	r.Kept, r.Notes = len(m.Versions)-len(e.Roots), d.notes
+	if len(e.Roots)+len(e.Tags) == 0 {
 		return r, nil
 	}
 	return r, e

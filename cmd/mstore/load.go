@@ -36,7 +36,11 @@ or damaged part, or a missing base, is named before anything is written.`,
 			}
 			opts.Progress = a.report()
 			return a.transferEach("loaded", args, sync.Options{}, func(dir string) (*sync.Report, error) {
-				return sync.Load(ctx, s, dir, opts)
+				report, err := sync.Load(ctx, s, dir, opts)
+				if err == nil {
+					report.Notes = append(report.Notes, s.Warnings()...)
+				}
+				return report, err
 			})
 		}),
 	}

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -14,8 +16,11 @@ func (a *app) prune() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "prune NAME",
 		Short: "Remove the versions that a policy does not keep",
-		Long: `Remove the versions of a model, tagged or not, that no rule keeps. NAME:latest always
-stays. A policy that would keep nothing is refused. The space comes back with mstore gc.`,
+		Long: `Remove the versions of a model, tagged or not, that no rule keeps. A policy that would
+keep nothing is refused. The space comes back with mstore gc.
+
+NAME:latest always stays. So does a version that was given a further tag with no digit
+in it, such as best, and one whose --keep-best label is not a number.`,
 		Example: `  mstore prune run --keep-last 3 --keep-every 10 --keep-best loss:min -n
   mstore prune run --keep-last 5 --remote s3://models/team`,
 		Args:              takes(1, 1),
@@ -25,6 +30,7 @@ stays. A policy that would keep nothing is refused. The space comes back with ms
 			if err != nil {
 				return err
 			}
+			removed.Notes = append(removed.Notes, lostTagNotes(removed)...)
 			return a.printRemoved(removed, opts.DryRun)
 		}),
 	}
@@ -35,4 +41,16 @@ stays. A policy that would keep nothing is refused. The space comes back with ms
 	flags.BoolVarP(&opts.DryRun, "dry-run", "n", false, "only say what would go")
 	where.register(flags)
 	return cmd
+}
+
+// lostTagNotes names the pruned versions that had more than a step's one numbered tag.
+// The client makes these notes, so that they appear whatever release a remote runs.
+func lostTagNotes(r *store.Removed) (notes []string) {
+	for _, v := range r.Versions {
+		numbered := len(v.Tags) == 1 && strings.ContainsAny(v.Tags[0], "0123456789")
+		if len(v.Tags) > 0 && !numbered {
+			notes = append(notes, fmt.Sprintf("no rule keeps the version tagged %s; to pin a version, tag it into another model", strings.Join(v.Tags, " and ")))
+		}
+	}
+	return notes
 }

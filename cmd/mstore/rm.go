@@ -40,6 +40,7 @@ The space comes back with mstore gc.`,
 }
 
 func (a *app) printRemoved(r *store.Removed, dryRun bool) error {
+	a.warn(r.Notes)
 	var roots []string
 	for _, v := range r.Versions {
 		roots = append(roots, v.Root.String())

@@ -5,9 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mstore/store"
-
 	"mstore/merkle"
+	"mstore/store"
 )
 
 func (a *app) tag() *cobra.Command {
@@ -31,9 +30,12 @@ NAME or NAME:latest rolls that model back, or forward, to it.`,
 			if err != nil {
 				return err
 			}
+			notes := s.Warnings()
+			a.warn(notes)
 			return result(a, struct {
-				Root merkle.ID `json:"root"`
-			}{root}, []string{root.String()}, func() { a.printf("%s is now %s", args[1], root.Short()) })
+				Root  merkle.ID `json:"root"`
+				Notes []string  `json:"notes,omitempty"`
+			}{root, notes}, []string{root.String()}, func() { a.printf("%s is now %s", args[1], root.Short()) })
 		}),
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "move the tag even if it names other content")
