@@ -66,15 +66,18 @@ func (s *Store) Add(ctx context.Context, path, ref string, opts AddOptions) (*Ad
 	for attempt := 1; ; attempt++ {
 		a := adder{Writer: w, hints: plan.hints}
 		scanned, report, err := plan.expect.scan(ctx, listing, scan.Visitor{Tensor: a.tensor, Piece: a.piece}, plan.progress.Start("adding", listing.Size()))
-		if err = cmp.Or(err, refusal(listing, report.Problems)); err == nil {
+		err = cmp.Or(err, refusal(listing, report.Problems))
+		if err == nil {
 			err = w.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, plan.as)
 		}
 		if err == nil {
 			added := new(Added)
 			a.count(added)
-			a.describe(added, scanned.Version, slices.Concat(listing.Notes, report.Notes))
+			a.describe(added, scanned.Version, slices.Concat(listing.Notes, report.Notes, plan.latestNotes(scanned.Version.Root)))
 			return added, nil
-		} else if !errors.As(err, new(*repo.IncompleteError)) || attempt == addAttempts {
+		}
+		incomplete := errors.As(err, new(*repo.IncompleteError))
+		if !incomplete || attempt == addAttempts {
 			return nil, err
 		}
 	}
@@ -85,6 +88,7 @@ const addAttempts = 3
 // An addPlan is the arguments of an add, once they have proved sound.
 type addPlan struct {
 	as       repo.Naming
+	before   *catalog.Model // as the add found it
 	hints    []merkle.ID
 	list     scan.ListOptions
 	expect   expectation
@@ -105,8 +109,21 @@ func (s *Store) planAdd(ctx context.Context, ref string, opts AddOptions) (p add
 		return p, err
 	}
 	p.expect.prepare(&p.list)
-	p.hints, err = s.hints(ctx, target.Name, opts.Base)
+	if p.before, err = s.repo().Catalog().Model(ctx, target.Name); err != nil {
+		return p, err
+	}
+	p.hints, err = s.hints(ctx, p.before, opts.Base)
 	return p, err
+}
+
+// latestNotes tells of an add that moves latest back, because the model had root before its latest version.
+func (p *addPlan) latestNotes(root merkle.ID) []string {
+	m := p.before
+	added, latest := m.Version(root), m.Version(m.Tags[catalog.Latest])
+	if added == nil || latest == nil || added.Number >= latest.Number {
+		return nil
+	}
+	return []string{catalog.MovedBackNote(m.Name, latest.Root, m.TagsOf(latest.Root))}
 }
 
 // admit refuses whatever names and headers alone show to be wrong.
@@ -122,7 +139,7 @@ func (p *addPlan) admit(ctx context.Context, l *scan.Listing) error {
 }
 
 // hints returns the versions to try first for bases: the one asked for, then the model's previous.
-func (s *Store) hints(ctx context.Context, name, base string) (roots []merkle.ID, err error) {
+func (s *Store) hints(ctx context.Context, m *catalog.Model, base string) (roots []merkle.ID, err error) {
 	if base != "" {
 		found, err := s.resolve(ctx, base)
 		if err != nil {
@@ -130,16 +147,13 @@ func (s *Store) hints(ctx context.Context, name, base string) (roots []merkle.ID
 		}
 		roots = append(roots, found.Root)
 	}
-	m, err := s.repo().Catalog().Model(ctx, name)
-	if err != nil {
-		return nil, err
-	}
 	if previous, ok := m.Tags[catalog.Latest]; ok {
 		roots = append(roots, previous)
 	}
 	return roots, nil
 }
 
+// An adder stores the chunks that a scan finds, and counts how each was coded.
 type adder struct {
 	*repo.Writer
 	hints        []merkle.ID
@@ -148,7 +162,9 @@ type adder struct {
 
 // count adds what the adder has stored to sum.
 func (a *adder) count(sum *Added) {
-	sum.StoredBytes, sum.DeltaBytes, sum.NewBytes = sum.StoredBytes+a.StoredBytes(), sum.DeltaBytes+a.delta.Load(), sum.NewBytes+a.alone.Load()
+	sum.StoredBytes += a.StoredBytes()
+	sum.DeltaBytes += a.delta.Load()
+	sum.NewBytes += a.alone.Load()
 }
 
 // describe completes sum, once v has been committed.

@@ -22,6 +22,18 @@ func (r *Remote) Pull(ctx context.Context, s *store.Store, ref string, opts Opti
 	return t.report(ctx, r.usage, since, opts)
 }
 
+// Resolve describes the version that ref names on the remote, in one round trip.
+func (r *Remote) Resolve(ctx context.Context, ref string) (store.Info, error) {
+	o, err := r.resolve(ctx, ref)
+	if err != nil {
+		return store.Info{}, err
+	}
+	return store.Info{
+		Root: o.Root, Tags: append([]string{}, o.Tags...), LogicalBytes: o.Size,
+		Created: o.About.Created, Message: o.About.Message, Labels: o.About.Labels,
+	}, nil
+}
+
 // resolve asks what ref names, and holds the answer to the question.
 func (r *Remote) resolve(ctx context.Context, ref string) (offer, error) {
 	parsed, err := catalog.ParseRef(ref)

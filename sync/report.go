@@ -26,6 +26,9 @@ type Report struct {
 	DeltaSentBytes int64 `json:"delta_sent_bytes"`
 	NewSentBytes   int64 `json:"new_sent_bytes"`
 
+	// CreatesStore means that a push found no store at the remote's location. A server never lacks one.
+	CreatesStore bool `json:"creates_store,omitempty"`
+
 	Notes []string `json:"notes,omitempty"` // advice, such as what a missing base would save
 }
 
@@ -41,12 +44,14 @@ func (r *Report) Add(later *Report) {
 	r.NewBytes += later.NewBytes
 	r.DeltaSentBytes += later.DeltaSentBytes
 	r.NewSentBytes += later.NewSentBytes
+	r.CreatesStore = r.CreatesStore || later.CreatesStore
 	r.Notes = append(r.Notes, later.Notes...)
 	r.derive()
 }
 
 func (r *Report) derive() {
-	if r.SavingsBytes = r.FullSyncBytes - r.IncrementalSyncBytes; r.FullSyncBytes > 0 {
+	r.SavingsBytes = r.FullSyncBytes - r.IncrementalSyncBytes
+	if r.FullSyncBytes > 0 {
 		r.SavingsPercentage = 100 * float64(r.SavingsBytes) / float64(r.FullSyncBytes)
 	}
 }
@@ -90,7 +95,9 @@ func (t *transfer) report(ctx context.Context, used func() usage, since usage, o
 	}
 	r = newReport(t.offer, sum)
 	now := used()
-	r.IncrementalSyncBytes, r.RoundTrips, r.Notes = now.bytes-since.bytes+unsent, int(now.trips-since.trips), t.notes
+	r.IncrementalSyncBytes = now.bytes - since.bytes + unsent
+	r.RoundTrips = int(now.trips - since.trips)
+	r.Notes, r.CreatesStore = t.notes, t.createsStore
 	r.derive()
 	return r, nil
 }

@@ -24,7 +24,9 @@ type transfer struct {
 	force, dry bool
 	progress   work.Progress
 
-	notes []string
+	notes        []string
+	createsStore bool
+
 	mu    gosync.Mutex
 	moved map[merkle.ID]sized // each chunk's last trip
 }
@@ -41,7 +43,8 @@ func retry(ctx context.Context, progress func() int, attempt func() error) error
 	_, err := backoff.Retry(ctx, func() (none, error) {
 		before := progress()
 		err := attempt()
-		if tries++; progress() > before {
+		tries++
+		if progress() > before {
 			tries = 0
 			wait.Reset()
 		}
@@ -59,7 +62,9 @@ func (t *transfer) run(ctx context.Context) (sum tally, err error) {
 	err = retry(ctx, func() int { return len(t.moved) }, func() error {
 		// Only gc or damage can take away what the receiver has said that it holds.
 		for round := range 4 {
-			if done, err := t.round(ctx, round > 0 || t.to.local != nil); done || err != nil {
+			thorough := round > 0 || t.to.local != nil
+			done, err := t.round(ctx, thorough)
+			if done || err != nil {
 				return err
 			}
 		}
@@ -79,6 +84,7 @@ func (t *transfer) round(ctx context.Context, thorough bool) (done bool, err err
 	if t.notes == nil {
 		t.notes = p.notes
 	}
+	t.createsStore = t.createsStore || t.remoteLacksStore(ctx, p.greetReply)
 	var size int64
 	for _, w := range p.wants {
 		size += int64(w.Size)
@@ -98,8 +104,11 @@ func (t *transfer) round(ctx context.Context, thorough bool) (done bool, err err
 			}
 		}
 	}
+	latestNotes := t.latestNotes(ctx, p.greetReply)
 	reply, err := t.sink.commit(ctx, t.commitRequest(p))
-	t.notes = append(t.notes, reply.Warnings...)
+	if err == nil && !reply.Incomplete {
+		t.notes = slices.Concat(t.notes, latestNotes, reply.Warnings)
+	}
 	return !reply.Incomplete, err
 }
 
@@ -133,7 +142,8 @@ func (p *plan) deal(wants []want, n int) [][]want {
 	shares, sizes := make([][]want, n), make([]int, n)
 	to, run := 0, 0
 	for _, w := range wants {
-		if _, begins := p.firsts[w.ID]; begins || w.Base.IsZero() || run > longestRun {
+		_, beginsTensor := p.firsts[w.ID]
+		if beginsTensor || w.Base.IsZero() || run > longestRun {
 			to, run = slices.Index(sizes, slices.Min(sizes)), 0
 		}
 		shares[to], sizes[to], run = append(shares[to], w), sizes[to]+w.Size, run+w.Size
@@ -151,7 +161,8 @@ func (t *transfer) watch(p *plan, req sendRequest, meter *work.Meter) chunkStrea
 		return t.from.send(req)(ctx, func(c *chunk) error {
 			w, ok := asked[c.ID]
 			if !ok || w.Size != c.Size {
-				if strays++; strays > len(req.Wants) {
+				strays++
+				if strays > len(req.Wants) {
 					return wire.Violation("it keeps sending chunks that were not asked for")
 				}
 				return nil
@@ -175,7 +186,8 @@ func (t *transfer) watch(p *plan, req sendRequest, meter *work.Meter) chunkStrea
 func (t *transfer) estimate(ctx context.Context, exact bool) (sum tally, messages int64, err error) {
 	var p *plan
 	err = retry(ctx, func() int { return 0 }, func() (err error) {
-		if p, err = t.negotiate(ctx, t.to.local != nil); err == nil && len(p.wants) > 0 {
+		p, err = t.negotiate(ctx, t.to.local != nil)
+		if err == nil && len(p.wants) > 0 {
 			sum, err = opMeasure.ask(ctx, t.from, sendRequest{p.wants, p.Methods, exact})
 		}
 		return err
@@ -183,7 +195,8 @@ func (t *transfer) estimate(ctx context.Context, exact bool) (sum tally, message
 	if err != nil {
 		return sum, 0, err
 	}
-	if t.notes = p.notes; t.to.local != nil {
+	t.notes, t.createsStore = p.notes, t.remoteLacksStore(ctx, p.greetReply)
+	if t.to.local != nil {
 		return sum, 0, nil // the request to measure was as long as that to send
 	}
 	const firstSize = len(merkle.ID{}) + 16
