@@ -69,6 +69,9 @@ func parseLabels(args []string) (map[string]string, error) {
 		if !ok || key == "" {
 			return nil, fault.Errorf(store.ErrUsage, "--label %q is not KEY=VALUE", arg)
 		}
+		if earlier, given := labels[key]; given && earlier != value {
+			return nil, fault.Errorf(store.ErrUsage, "--label %s was given as both %q and %q", key, earlier, value)
+		}
 		labels[key] = value
 	}
 	return labels, nil

@@ -8,11 +8,9 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/progress"
@@ -27,15 +25,24 @@ type app struct {
 	storeFlag   string
 	json, quiet bool
 
-	out        *bufio.Writer
-	progress   *progress.Display
-	started    bool // the command line was accepted
-	remoteUsed bool
-	opened     *store.Store
-	closers    []io.Closer
+	out      *bufio.Writer // to stdout
+	stdout   watchedStdout
+	progress *progress.Display
+
+	started      bool // the command line was accepted
+	printsEvents bool // the command keeps running, and prints a line for each event
+	remoteUsed   bool
+
+	opened          *store.Store
+	storeWasMissing bool // it was named, and did not exist when it was opened
+	closers         []io.Closer
 }
 
-func newApp() *app { return &app{out: bufio.NewWriter(os.Stdout), progress: progress.New(os.Stderr)} }
+func newApp() *app {
+	a := &app{progress: progress.New(os.Stderr)}
+	a.out = bufio.NewWriter(&a.stdout)
+	return a
+}
 
 // close returns the command's failure, if any, with whatever else fails now.
 func (a *app) close(failure error) error {
@@ -107,6 +114,7 @@ version, 4 data differs or is damaged, 130 interrupted.`,
 			}
 		}
 	}
+	refuseRepeats(root)
 	return root
 }
 
@@ -116,42 +124,13 @@ func (a *app) run(body func(ctx context.Context, args []string) error) func(*cob
 		if err := checkValues(cmd, args); err != nil {
 			return err
 		}
-		a.started = true
+		if err := a.expandTildes(cmd, args); err != nil {
+			return err
+		}
+		follows, _ := cmd.Flags().GetBool("follow") // false for a command with no such flag
+		a.started, a.printsEvents = true, follows || cmd.Name() == "serve"
+		defer a.tellIfStoreCreated(cmd.Context())
 		return body(cmd.Context(), args)
-	}
-}
-
-// checkValues refuses empty arguments and flag values. They come from unset shell variables,
-// and would turn a check off, or mean the default store or the current folder.
-func checkValues(cmd *cobra.Command, args []string) (err error) {
-	const unset = "if it comes from a shell variable, check that the variable is set"
-	if i := slices.Index(args, ""); i >= 0 {
-		return fault.WithHint(fmt.Errorf("argument %d is empty: %s %s", i+1, cmd.Parent().CommandPath(), cmd.Use), unset)
-	}
-	cmd.Flags().Visit(func(f *pflag.Flag) {
-		values := []string{f.Value.String()}
-		if list, ok := f.Value.(pflag.SliceValue); ok {
-			values = list.GetSlice()
-		}
-		switch kind := f.Value.Type(); {
-		case f.Name == "message" || f.Name == "base" || f.Name == "tensor":
-			// A series' first step has no base, and a tensor's name may be empty.
-		case strings.HasPrefix(kind, "string") && slices.Contains(values, ""):
-			err = fault.WithHint(fmt.Errorf("--%s is empty", f.Name), unset)
-		case kind == "duration" && strings.HasPrefix(values[0], "-"):
-			err = fmt.Errorf("--%s cannot be negative", f.Name)
-		}
-	})
-	return err
-}
-
-// takes accepts from least to most arguments; a negative most means any number.
-func takes(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || most >= 0 && len(args) > most {
-			return fmt.Errorf("usage: %s %s", cmd.Parent().CommandPath(), cmd.Use)
-		}
-		return nil
 	}
 }
 
@@ -159,20 +138,29 @@ func (a *app) namedStore() string { return cmp.Or(a.storeFlag, os.Getenv("MSTORE
 
 func (a *app) storeLocation() string { return cmp.Or(a.namedStore(), userdir.Store()) }
 
+// store opens the store, once.
 func (a *app) store(ctx context.Context) (*store.Store, error) {
-	if a.opened == nil {
-		location := a.storeLocation()
-		if at, _ := address.Parse(location); at.Kind == address.SSH && !strings.Contains(location, "://") {
-			err := fault.Errorf(store.ErrUsage, "the store %s looks like a remote; a store is a folder or an s3:// URL", location)
-			return nil, fault.WithHint(err, "reach a host with push, pull or --remote; write a folder as ./"+location)
-		}
-		s, err := store.Open(ctx, location)
-		if err != nil {
-			return nil, err
-		}
-		a.opened, a.closers = s, append(a.closers, s)
+	if a.opened != nil {
+		return a.opened, nil
 	}
-	return a.opened, nil
+	named, err := a.expandTilde(a.namedStore())
+	if err != nil {
+		return nil, err
+	}
+	a.storeFlag = named
+	location := a.storeLocation()
+	at, _ := address.Parse(location)
+	if at.Kind == address.SSH && !strings.Contains(location, "://") {
+		err := fault.Errorf(store.ErrUsage, "the store %s looks like a remote; a store is a folder or an s3:// URL", location)
+		return nil, fault.WithHint(err, "reach a host with push, pull or --remote; write a folder as ./"+location)
+	}
+	s, err := store.Open(ctx, location)
+	if err != nil {
+		return nil, err
+	}
+	a.opened, a.closers = s, append(a.closers, s)
+	a.storeWasMissing = named != "" && errors.Is(s.CheckExists(ctx), store.ErrNotFound)
+	return s, nil
 }
 
 // stored opens a version in the store.
@@ -210,10 +198,13 @@ func (a *app) refOrPath(ctx context.Context, arg string, opts store.ReadOptions)
 	return v, err
 }
 
+// isStored tells a version in a store from one that was read from plain files.
+func isStored(v *store.Version) bool { return !v.Created.IsZero() }
+
 // filteredRefOrPath is refOrPath, but refuses filters that it could not apply.
 func (a *app) filteredRefOrPath(ctx context.Context, arg string, opts store.ReadOptions) (*store.Version, error) {
 	v, err := a.refOrPath(ctx, arg, opts)
-	if err == nil && filtered(opts.Filter) && !v.Created.IsZero() {
+	if err == nil && filtered(opts.Filter) && isStored(v) {
 		return nil, fault.Errorf(store.ErrUsage, "%s is a stored version, which is taken whole; filters apply to folders", arg)
 	}
 	return v, err

@@ -61,7 +61,7 @@ func (a *app) runDiff(ctx context.Context, args []string, opts diffOptions) erro
 		return err
 	}
 	open := a.refOrPath
-	if !from.Created.IsZero() {
+	if isStored(from) {
 		open = a.filteredRefOrPath // filters need a path on one side
 	}
 	to, err := open(ctx, args[1], opts.ReadOptions)
@@ -74,7 +74,8 @@ func (a *app) runDiff(ctx context.Context, args []string, opts diffOptions) erro
 	}
 	var values *store.ValueDiff
 	if opts.values || opts.html != "" {
-		if values, err = store.DiffValues(from, to, store.ValueOptions{Progress: a.report()}); err != nil {
+		values, err = store.DiffValues(from, to, store.ValueOptions{Progress: a.report()})
+		if err != nil {
 			return err
 		}
 	}

@@ -27,8 +27,9 @@ and otherwise comes from a sample.`,
 		ValidArgsFunction: a.completeRefs,
 		RunE: a.run(func(ctx context.Context, args []string) error {
 			opts.DryRun, opts.Force = true, true // a taken tag does not change the cost
+			given := slices.DeleteFunc([]string{to, from, against}, func(s string) bool { return s == "" })
 			switch {
-			case len(slices.DeleteFunc([]string{to, from, against}, func(s string) bool { return s == "" })) != 1:
+			case len(given) != 1:
 				return fault.Errorf(store.ErrUsage, "give exactly one of --to, --from and --against")
 			case to != "":
 				return a.runPush(ctx, to, args, opts)

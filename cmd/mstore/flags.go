@@ -60,15 +60,33 @@ func parseSize(flag, value string) (int64, error) {
 	return int64(n), nil
 }
 
+// lookUpRemote returns the remote that arg names, or else one with arg as its location.
+func lookUpRemote(arg string) (*address.Named, error) {
+	unnamed := &address.Named{Location: arg}
+	if !address.IsName(arg) {
+		return unnamed, nil
+	}
+	book, err := address.ReadBook(userdir.Remotes())
+	if err != nil {
+		return nil, err
+	}
+	return cmp.Or(book.Find(arg), unnamed), nil
+}
+
+// locationOf returns where a remote is, once openRemote has accepted it.
+func locationOf(remote string) string {
+	saved, err := lookUpRemote(remote)
+	if err != nil {
+		return remote
+	}
+	return saved.Location
+}
+
 // openRemote opens a remote by name or by location.
 func (a *app) openRemote(arg string, f *remoteFlags) (*sync.Remote, error) {
-	saved := &address.Named{Location: arg}
-	if address.IsName(arg) {
-		book, err := address.ReadBook(userdir.Remotes())
-		if err != nil {
-			return nil, err
-		}
-		saved = cmp.Or(book.Find(arg), saved)
+	saved, err := lookUpRemote(arg)
+	if err != nil {
+		return nil, err
 	}
 	opts, err := f.options(saved)
 	if err != nil {
@@ -90,7 +108,10 @@ func (f *remoteFlags) options(saved *address.Named) (opts sync.RemoteOptions, er
 		return opts, err
 	}
 	opts.Token, err = readToken(cmp.Or(f.TokenFile, saved.TokenFile))
-	if env := os.Getenv("MSTORE_TOKEN"); err == nil && opts.Token == "" && env != "" {
+	if err != nil || opts.Token != "" {
+		return opts, err
+	}
+	if env := os.Getenv("MSTORE_TOKEN"); env != "" {
 		opts.Token, err = checkToken("MSTORE_TOKEN", env)
 	}
 	return opts, err

@@ -11,6 +11,14 @@ import (
 	"mstore/store"
 )
 
+// A watchedStdout is standard output, and knows whether anything has been written to it.
+type watchedStdout struct{ used bool }
+
+func (w *watchedStdout) Write(p []byte) (int, error) {
+	w.used = true
+	return os.Stdout.Write(p)
+}
+
 // result prints what a command did: as JSON, as the quiet lines alone, or for people.
 func result[T any](a *app, value T, quiet []string, human func()) error {
 	a.progress.Clear()

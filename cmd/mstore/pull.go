@@ -6,6 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"mstore/internal/lib/fault"
+	"mstore/internal/net/address"
+	"mstore/internal/repo/catalog"
 	"mstore/store"
 	"mstore/sync"
 )
@@ -70,21 +72,67 @@ func (a *app) runPull(ctx context.Context, remote string, refs []string, opts pu
 	case opts.dir != "" && len(refs) > 1:
 		return fault.Errorf(store.ErrUsage, "a folder takes one version, and %d were given", len(refs))
 	}
+	if err := checkRefsToPull(refs); err != nil {
+		return err
+	}
 	r, err := a.openRemote(remote, &opts.reach)
 	if err != nil {
 		return err
 	}
-	if opts.Progress = a.report(); opts.follow {
+	opts.Progress = a.report()
+	switch {
+	case opts.follow:
 		return a.follow(ctx, r, refs[0], opts)
+	case opts.dir == "":
+		if err := findAllToPull(ctx, r, locationOf(remote), refs); err != nil {
+			return err
+		}
+		return a.pullIntoStore(ctx, r, refs, opts.Options)
 	}
 	return a.transferEach(verb("pull", opts.Options), refs, opts.Options, func(ref string) (*sync.Report, error) {
-		if opts.dir != "" {
-			return r.PullInto(ctx, ref, opts.dir, opts.FolderOptions)
-		}
-		s, err := a.store(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return r.Pull(ctx, s, ref, opts.Options)
+		return r.PullInto(ctx, ref, opts.dir, opts.FolderOptions)
 	})
+}
+
+func checkRefsToPull(refs []string) error {
+	for _, ref := range refs {
+		_, err := catalog.ParseRef(ref)
+		if err != nil && address.IsPath(ref) {
+			return fault.WithHint(err, "to write the files into that folder, give -o "+ref)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// findAllToPull finds every version before any moves. The first is found by its own transfer.
+// Over ssh each is, because testscripts/frozen fixes the order of a pull's requests there.
+func findAllToPull(ctx context.Context, r *sync.Remote, location string, refs []string) error {
+	if at, _ := address.Parse(location); at.Kind == address.SSH {
+		return nil
+	}
+	for _, ref := range refs[1:] {
+		if _, err := r.Resolve(ctx, ref); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *app) pullIntoStore(ctx context.Context, r *sync.Remote, refs []string, opts sync.Options) error {
+	s, err := a.store(ctx)
+	if err != nil {
+		return err
+	}
+	all, err := a.runTransfers(verb("pull", opts), refs, func(ref string) (*sync.Report, error) {
+		return r.Pull(ctx, s, ref, opts)
+	})
+	if err != nil {
+		return err
+	}
+	if !opts.DryRun {
+		a.addNotes(all, leftOutNotes(ctx, refs, all.roots(), r.Versions, s.Versions))
+	}
+	return a.printTransfers(all, opts.DryRun)
 }

@@ -3,11 +3,14 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"mstore/internal/lib/fault"
 	"mstore/internal/net/address"
+	"mstore/internal/repo/catalog"
 	"mstore/store"
 	"mstore/sync"
 )
@@ -49,33 +52,87 @@ http(s):// or s3:// URL, or a name from "mstore remote".`,
 }
 
 func (a *app) runPush(ctx context.Context, remote string, args []string, opts pushOptions) error {
-	if opts.As != "" && len(args) > 1 {
-		return fault.Errorf(store.ErrUsage, "--as names one version, and %d were given", len(args))
-	}
-	if opts.As == "" && !opts.DryRun && address.IsPath(args[0]) {
-		err := fault.Errorf(store.ErrUsage, "%s needs a name on the remote: give --as NAME[:TAG]", args[0])
-		return fault.WithHint(err, "if that is the remote, it comes first: mstore push REMOTE REF")
+	if err := opts.check(args); err != nil {
+		return err
 	}
 	r, err := a.openRemote(remote, &opts.reach)
 	if err != nil {
 		return err
 	}
-	versions := map[string]*store.Version{} // all are found before any is sent
-	for _, arg := range args {
-		if versions[arg], err = a.filteredRefOrPath(ctx, arg, opts.read); err != nil {
-			return err
-		}
+	versions, err := a.openAllToPush(ctx, args, opts)
+	if err != nil {
+		return err
 	}
 	if opts.base != "" {
 		// The base's files are only read for their chunks, so nothing in it is refused or left out.
-		if opts.Base, err = a.refOrPath(ctx, opts.base, store.ReadOptions{AllowDamaged: true}); err != nil {
+		opts.Base, err = a.refOrPath(ctx, opts.base, store.ReadOptions{AllowDamaged: true})
+		if err != nil {
 			return fmt.Errorf("base: %w", err)
 		}
 	}
 	opts.Progress = a.report()
-	return a.transferEach(verb("push", opts.Options), args, opts.Options, func(arg string) (*sync.Report, error) {
-		return r.Push(ctx, versions[arg], opts.PushOptions)
+	all, err := a.runTransfers(verb("push", opts.Options), args, func(arg string) (*sync.Report, error) {
+		report, err := r.Push(ctx, versions[arg], opts.PushOptions)
+		if err != nil {
+			return nil, err
+		}
+		if report.CreatesStore && opts.DryRun {
+			a.tellOfNewStore("a push would create", locationOf(remote))
+		} else if report.CreatesStore {
+			a.tellOfNewStore("created", locationOf(remote))
+		}
+		if !isStored(versions[arg]) && slices.ContainsFunc(report.Notes, tellsOfReceiversBase) {
+			report.Notes = append(report.Notes, pathNeedsBaseNote)
+		}
+		return report, nil
 	})
+	if err != nil {
+		return err
+	}
+	if opts.As == "" && !opts.DryRun { // so every version is a stored one
+		a.addNotes(all, leftOutNotes(ctx, args, all.roots(), a.opened.Versions, r.Versions))
+	}
+	return a.printTransfers(all, opts.DryRun)
+}
+
+const pathNeedsBaseNote = "a path makes deltas only against --base: give --base with that relative's ref or files, " +
+	"or `mstore add` the path to a store that has the relative"
+
+func tellsOfReceiversBase(note string) bool { return strings.HasPrefix(note, "only the receiver has") }
+
+// check refuses what is wrong on its face, before any file is read.
+func (o *pushOptions) check(args []string) error {
+	if o.As != "" {
+		if len(args) > 1 {
+			return fault.Errorf(store.ErrUsage, "--as names one version, and %d were given", len(args))
+		}
+		_, err := catalog.ParseTarget(o.As)
+		return err
+	}
+	if i := slices.IndexFunc(args, address.IsPath); i >= 0 && !o.DryRun {
+		return fault.WithHint(errNeedsName(args[i]), "if that is the remote, it comes first: mstore push REMOTE REF")
+	}
+	return nil
+}
+
+func errNeedsName(path string) error {
+	return fault.Errorf(store.ErrUsage, "%s needs a name on the remote: give --as NAME[:TAG]", path)
+}
+
+// openAllToPush finds every version before any is sent.
+func (a *app) openAllToPush(ctx context.Context, args []string, opts pushOptions) (map[string]*store.Version, error) {
+	versions := map[string]*store.Version{}
+	for _, arg := range args {
+		v, err := a.filteredRefOrPath(ctx, arg, opts.read)
+		if err != nil {
+			return nil, err
+		}
+		if !isStored(v) && opts.As == "" && !opts.DryRun {
+			return nil, errNeedsName(arg)
+		}
+		versions[arg] = v
+	}
+	return versions, nil
 }
 
 func verb(action string, opts sync.Options) string {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"mstore/merkle"
 	"mstore/store"
 	"mstore/sync"
 )
@@ -27,19 +28,27 @@ It holds what a push would send to a store that has the --since versions.`,
 			if opts.Split, err = parseSize("split", split); err != nil {
 				return err
 			}
+			var covered []merkle.ID // what the receiver has once it has loaded the bundle
 			for i, arg := range since {
-				if opts.Since[i], err = a.refOrPath(ctx, arg, store.ReadOptions{AllowDamaged: true}); err != nil {
+				opts.Since[i], err = a.refOrPath(ctx, arg, store.ReadOptions{AllowDamaged: true})
+				if err != nil {
 					return fmt.Errorf("--since: %w", err)
 				}
+				covered = append(covered, opts.Since[i].Root)
 			}
 			versions := make([]*store.Version, len(refs))
 			for i, ref := range refs {
 				if versions[i], err = a.stored(ctx, ref); err != nil {
 					return err
 				}
+				covered = append(covered, versions[i].Root)
 			}
 			return a.transferEach("saved a bundle in", []string{dir}, sync.Options{}, func(string) (*sync.Report, error) {
-				return sync.Save(ctx, dir, versions, opts)
+				report, err := sync.Save(ctx, dir, versions, opts)
+				if err == nil {
+					report.Notes = append(report.Notes, leftOutNotes(ctx, refs, covered, a.opened.Versions, nil)...)
+				}
+				return report, err
 			})
 		}),
 	}

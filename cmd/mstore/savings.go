@@ -1,7 +1,10 @@
 package main
 
 import (
+	"slices"
+
 	"mstore/internal/lib/text"
+	"mstore/merkle"
 	"mstore/sync"
 )
 
@@ -18,21 +21,57 @@ type namedReport struct {
 
 // transferEach makes one transfer for each ref, and prints their savings. verb is "pushed" or the like.
 func (a *app) transferEach(verb string, refs []string, opts sync.Options, transfer func(ref string) (*sync.Report, error)) error {
-	var all savings
-	var roots []string
+	all, err := a.runTransfers(verb, refs, transfer)
+	if err != nil {
+		return err
+	}
+	return a.printTransfers(all, opts.DryRun)
+}
+
+// runTransfers makes one transfer for each ref, and prints a line as each ends.
+func (a *app) runTransfers(verb string, refs []string, transfer func(ref string) (*sync.Report, error)) (*savings, error) {
+	all := new(savings)
 	for _, ref := range refs {
 		r, err := transfer(ref)
 		if err != nil {
-			return err
+			return nil, err
 		}
+		told := all.Notes
 		all.Add(r)
-		all.Versions, roots = append(all.Versions, namedReport{ref, r}), append(roots, r.Root.String())
-		if a.warn(r.Notes); !a.json && !a.quiet {
+		all.Versions, all.Notes = append(all.Versions, namedReport{ref, r}), told
+		a.addNotes(all, r.Notes)
+		if !a.json && !a.quiet {
 			a.printf("%s %s  %s", verb, ref, r.Root)
-			_ = a.out.Flush() // the error comes again below
+			_ = a.out.Flush() // the error comes again with the result
 		}
 	}
-	return result(a, all, roots, func() { a.printSavings(&all.Report, opts.DryRun) })
+	return all, nil
+}
+
+// addNotes prints and records those of the notes that are new. Each transfer repeats a store's warnings.
+func (a *app) addNotes(all *savings, notes []string) {
+	a.progress.Clear()
+	for _, note := range notes {
+		if !slices.Contains(all.Notes, note) {
+			all.Notes = append(all.Notes, note)
+			a.warn([]string{note})
+		}
+	}
+}
+
+func (s *savings) roots() (roots []merkle.ID) {
+	for _, v := range s.Versions {
+		roots = append(roots, v.Root)
+	}
+	return roots
+}
+
+func (a *app) printTransfers(all *savings, estimate bool) error {
+	var quiet []string
+	for _, root := range all.roots() {
+		quiet = append(quiet, root.String())
+	}
+	return result(a, all, quiet, func() { a.printSavings(&all.Report, estimate) })
 }
 
 func (a *app) printSavings(r *sync.Report, estimate bool) {
@@ -41,7 +80,8 @@ func (a *app) printSavings(r *sync.Report, estimate bool) {
 		moved, how = "  bundle", "in files"
 	}
 	if estimate {
-		if moved, how = "  to move", "exact"; !r.Exact {
+		moved, how = "  to move", "exact"
+		if !r.Exact {
 			how = "from a sample; --exact encodes every chunk"
 		}
 	}

@@ -27,11 +27,15 @@ func Line(s string) string {
 	return b.String()
 }
 
-// Lines is [Line] that keeps line breaks, and indents after them.
+// Lines is [Line] that keeps line breaks. It gives every line after the first the
+// same indent, and leaves out empty ones.
 func Lines(s string) string {
-	lines := strings.Split(s, "\n")
-	for i := range lines {
-		lines[i] = Line(strings.TrimLeft(lines[i], " "))
+	var lines []string
+	for line := range strings.SplitSeq(s, "\n") {
+		line = strings.TrimLeft(line, " \t")
+		if line != "" {
+			lines = append(lines, Line(line))
+		}
 	}
 	return strings.Join(lines, "\n  ")
 }

@@ -61,7 +61,8 @@ func parseURL(location string) (Address, error) {
 	if err != nil || u.Host == "" {
 		return Address{}, fault.Errorf(fault.ErrUsage, "the remote's URL is malformed")
 	}
-	if _, ok := u.User.Password(); ok || u.RawQuery != "" || u.Fragment != "" {
+	_, hasPassword := u.User.Password()
+	if hasPassword || u.RawQuery != "" || u.Fragment != "" {
 		return Address{}, fault.Errorf(fault.ErrUsage, "a remote's URL takes no password, query or fragment")
 	}
 	if u.User != nil && u.Scheme != "ssh" {

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"mstore/internal/lib/fault"
+	"mstore/internal/lib/text"
 )
 
 // A Named is a remote that the user has given a name, with the options that go with it.
@@ -55,6 +56,22 @@ func ReadBook(path string) (*Book, error) {
 func (b *Book) Find(name string) *Named {
 	if i := slices.IndexFunc(b.Remotes, func(n Named) bool { return n.Name == name }); i >= 0 {
 		return &b.Remotes[i]
+	}
+	return nil
+}
+
+// Resembling returns a remote that the user may have meant by a location which is not
+// in the book: its location is a slip of the hand away, or a folder is called by its name.
+func (b *Book) Resembling(location string) *Named {
+	const maxSlips = 2
+	if slices.ContainsFunc(b.Remotes, func(n Named) bool { return n.Location == location }) {
+		return nil
+	}
+	for i, n := range b.Remotes {
+		calledByName := IsPath(location) && text.Distance(filepath.Base(location), n.Name) <= min(maxSlips, len(n.Name)/4)
+		if calledByName || text.Distance(location, n.Location) <= maxSlips {
+			return &b.Remotes[i]
+		}
 	}
 	return nil
 }
