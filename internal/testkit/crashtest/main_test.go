@@ -288,9 +288,11 @@ func (img image) check(a action) error {
 	return a.on(dir, nil)
 }
 
+func unfinishedWork() []string { return []string{"tmp", "claims", "deletes"} }
+
 // tidy demands that nothing is left of unfinished work.
 func tidy(dir string) error {
-	for _, folder := range []string{"tmp", "claims", "deletes"} {
+	for _, folder := range unfinishedWork() {
 		if left, _ := os.ReadDir(filepath.Join(dir, folder)); len(left) > 0 {
 			return fmt.Errorf("%s/%s is left behind", folder, left[0].Name())
 		}

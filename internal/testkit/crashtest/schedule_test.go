@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"mstore/internal/repo/backend"
+	"mstore/internal/testkit/s3mock"
 	"mstore/store"
 )
 
@@ -23,10 +24,10 @@ type process struct {
 
 // start runs an action up to its step number n, and reports whether it has one.
 // Steps that hide accepts pretend to succeed, which for a listing means an empty folder.
-func start(dir string, a action, n int, hide func(backend.Step) bool) (p *process, paused bool) {
+func start(at place, a action, n int, hide func(backend.Step) bool) (p *process, paused bool) {
 	p = &process{left: n, paused: make(chan struct{}), resume: make(chan struct{}), done: make(chan error, 1)}
 	go func() {
-		p.done <- a.on(dir, func(s backend.Step, do func() error) error {
+		p.done <- at.run(a, func(s backend.Step, do func() error) error {
 			// Nobody else can see these steps, so to pause at the next comes to the same.
 			unseen := slices.Contains([]backend.StepKind{backend.StepWrite, backend.StepSync, backend.StepSyncDir, backend.StepMkdir}, s.Kind)
 			p.mu.Lock()
@@ -64,8 +65,17 @@ type schedule struct {
 	first, second action
 	// mayFail says that first may fail, if it then has changed no name.
 	mayFail bool
-	sparse  bool                    // by default, only a sample of its steps is tried
+	oneIn   int                     // by default only one of this many steps is tried, unless it is 0
+	server  *s3mock.Server          // keeps the store, or is nil for a folder
 	hide    func(backend.Step) bool // from second
+}
+
+func (s schedule) newPlace() place {
+	if s.server != nil {
+		return newBucket(s.server, s.before)
+	}
+	dir, remove := s.before.write()
+	return inFolder{dir, remove}
 }
 
 // run pauses first at each of its steps. Then second runs: to its end, or with
@@ -73,29 +83,31 @@ type schedule struct {
 func (s schedule) run(rng *rand.Rand, both bool) (runs int, err error) {
 	without, with := s.before.then(s.second).state(), s.before.then(inTurn(s.first, s.second)).state()
 	once := func(i, j int) (pausedFirst, pausedSecond bool, err error) {
-		dir, remove := s.before.write()
-		defer remove()
-		a, pausedFirst := start(dir, s.first, i, nil)
-		b, pausedSecond := start(dir, s.second, j, s.hide)
+		at := s.newPlace()
+		defer at.remove()
+		a, pausedFirst := start(at, s.first, i, nil)
+		b, pausedSecond := start(at, s.second, j, s.hide)
 		errFirst, errSecond := a.finish(), b.finish()
 		want := with
 		if errFirst != nil && s.mayFail {
 			errFirst, want = nil, without
 		}
-		if err = errors.Join(errFirst, errSecond); err == nil {
-			err = holds(want).on(dir, nil)
+		err = errors.Join(errFirst, errSecond)
+		if err == nil {
+			err = at.run(holds(want), nil)
 		}
 		if err == nil && sampled(rng, 4) {
-			err = errors.Join(inTurn(gc(true), holds(want)).on(dir, nil), tidy(dir))
+			err = errors.Join(at.run(inTurn(gc(true), holds(want)), nil), at.tidy())
 		}
-		if runs++; err != nil {
+		runs++
+		if err != nil {
 			err = fmt.Errorf("with one paused at step %d and the other at %d: %w", i, j, err)
 		}
 		return pausedFirst, pausedSecond, err
 	}
 	const never = 1 << 30
 	for i, more := 0, true; more && err == nil; i++ {
-		if !both && (!s.sparse || sampled(rng, 4)) {
+		if !both && (s.oneIn == 0 || sampled(rng, s.oneIn)) {
 			more, _, err = once(i, never)
 		}
 		// The pairs are too many for each run, even a thorough one.
@@ -132,7 +144,9 @@ func TestSchedules(t *testing.T) {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
 			rng := newRand(t)
-			s.sparse = strings.HasPrefix(s.name, "paused gc") && s.name != "paused gc, add"
+			if strings.HasPrefix(s.name, "paused gc") && s.name != "paused gc, add" {
+				s.oneIn = 4
+			}
 			single, err := s.run(rng, false)
 			double := 0
 			if err == nil && (*thorough || strings.HasSuffix(s.name, "add, gc")) {
