@@ -105,15 +105,16 @@ type importer struct {
 	added    Added
 }
 
-// A doubt is an error that another attempt may not meet.
-type doubt struct{ error }
+// A retryableError is one that another attempt may not meet.
+type retryableError struct{ error }
 
-func (d doubt) Unwrap() error { return d.error }
+func (r retryableError) Unwrap() error { return r.error }
 
 func (im *importer) run(ctx context.Context) error {
 	for attempt := 1; ; attempt++ {
 		err := im.attempt(ctx)
-		if attempt == addAttempts || !errors.As(err, new(doubt)) && !errors.As(err, new(*repo.IncompleteError)) {
+		retryable := errors.As(err, new(retryableError)) || errors.As(err, new(*repo.IncompleteError))
+		if !retryable || attempt == addAttempts {
 			return err
 		}
 	}
@@ -139,16 +140,15 @@ func (im *importer) attempt(ctx context.Context) error {
 		im.journal.Note(im.files[p.File].File, p.Offset, merkle.Chunk{ID: p.ID, Size: len(p.Data)})
 		return a.piece(s, p)
 	}}, plan.progress.Start("importing", listing.Size()))
-	if sealErr := w.Seal(); err == nil {
-		err = sealErr
-	}
+	err = cmp.Or(err, w.Seal())
 	if err == nil {
 		err = cmp.Or(im.check(ctx, w, listing, scanned.Version), refusal(listing, report.Problems))
 	}
 	if err == nil {
 		err = w.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, plan.as)
 	}
-	if a.count(&im.added); err != nil {
+	a.count(&im.added)
+	if err != nil {
 		return err
 	}
 	w.EndTransfer()
@@ -158,7 +158,7 @@ func (im *importer) attempt(ctx context.Context) error {
 
 func (im *importer) list(ctx context.Context, view *repo.View) (_ *scan.Listing, notes []string, err error) {
 	var inputs []scan.Input
-	held := &holdings{view, im.journal, im.plan.hints}
+	finder := &chunkFinder{view, im.journal, im.plan.hints}
 	for _, f := range im.snapshot.Files {
 		if why := scan.NeverTaken(f.Path); why != "" {
 			notes = append(notes, fmt.Sprintf("left out %q: %s", f.Path, why))
@@ -167,13 +167,13 @@ func (im *importer) list(ctx context.Context, view *repo.View) (_ *scan.Listing,
 		if im.files[f.Path] == nil {
 			im.files[f.Path] = &hubFile{File: f}
 		}
-		inputs = append(inputs, im.files[f.Path].input(held))
+		inputs = append(inputs, im.files[f.Path].input(finder))
 	}
 	listing, err := scan.ListInputs(ctx, im.from, inputs, im.plan.list)
 	if errors.Is(err, ErrCorrupt) && listing != nil {
 		for _, f := range im.files {
 			if listing.Damage(f.Path) != "" {
-				err = f.distrust(err)
+				err = f.downloadAfresh(err)
 			}
 		}
 	}
@@ -194,15 +194,16 @@ func (im *importer) check(ctx context.Context, w *repo.Writer, listing *scan.Lis
 	}
 	again, err := scan.ListInputs(ctx, im.from, scan.InputsOf(w, tree, nil), scan.ListOptions{AllowDamaged: true})
 	if errors.Is(err, ErrCorrupt) {
-		return doubt{err} // a chunk that the store claimed to have; now it knows better
+		return retryableError{err} // a chunk that the store claimed to have; now it knows better
 	} else if err != nil {
 		return err
 	}
 	for _, stored := range tree.Files {
 		_, first, _ := listing.Find(stored.Path)
-		if _, second, _ := again.Find(stored.Path); first.Set != second.Set || !reflect.DeepEqual(first.Tensors, second.Tensors) {
+		_, second, _ := again.Find(stored.Path)
+		if first.Set != second.Set || !reflect.DeepEqual(first.Tensors, second.Tensors) {
 			im.files[stored.Path].Forget()
-			return doubt{hub.Mismatch(fmt.Errorf("%s/%s: its header read differently at different times", im.from, stored.Path))}
+			return retryableError{hub.Mismatch(fmt.Errorf("%s/%s: its header read differently at different times", im.from, stored.Path))}
 		}
 	}
 	return nil

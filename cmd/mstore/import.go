@@ -66,7 +66,8 @@ func (a *app) runImport(ctx context.Context, from, ref string, opts *importOptio
 	if opts.Token, err = hubToken(opts.tokenFile); err != nil {
 		return err
 	}
-	if seconds, _ := strconv.ParseUint(os.Getenv("HF_HUB_DOWNLOAD_TIMEOUT"), 10, 32); opts.Timeout <= 0 {
+	if opts.Timeout <= 0 {
+		seconds, _ := strconv.ParseUint(os.Getenv("HF_HUB_DOWNLOAD_TIMEOUT"), 10, 32)
 		opts.Timeout = max(link.DefaultStall, time.Duration(seconds)*time.Second)
 	}
 	opts.Endpoint = os.Getenv("HF_ENDPOINT")
@@ -105,13 +106,15 @@ func (a *app) reportWithNotes() (store.Progress, func(string)) {
 
 // hubToken returns the token in the given file, or else the user's own, if any.
 func hubToken(given string) (token string, err error) {
-	switch variable, saved := hub.FindToken(); {
+	variable, saved := hub.FindToken()
+	switch {
 	case given != "":
 		token, err = readToken(given)
 	case variable != "":
 		token, err = checkToken(variable, os.Getenv(variable))
 	default:
-		if info, err := os.Stat(saved); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
+		info, statErr := os.Stat(saved)
+		if errors.Is(statErr, fs.ErrNotExist) || statErr == nil && info.Size() == 0 {
 			return "", nil
 		}
 		token, err = readToken(saved)

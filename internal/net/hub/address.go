@@ -33,7 +33,8 @@ func ParseAddress(s string) (Address, error) {
 	rest, ok := strings.CutPrefix(s, scheme)
 	if !ok {
 		err := fault.Errorf(fault.ErrUsage, "%q is not of the form hf://ORG/NAME[@REV]", withoutSecrets(s))
-		if u, _ := url.Parse(s); u != nil && repoPattern.MatchString(strings.Trim(u.Path, "/")) {
+		u, _ := url.Parse(s)
+		if u != nil && repoPattern.MatchString(strings.Trim(u.Path, "/")) {
 			return Address{}, fault.WithHint(err, "write "+scheme+strings.Trim(u.Path, "/")+"; HF_ENDPOINT names another hub, and `mstore add` takes a folder")
 		}
 		return Address{}, err

@@ -26,8 +26,8 @@ const (
 	tries         = 8 // about 30 s in all
 	triesToReach  = 2 // until a hub has answered once, a failure is more likely a wrong address
 	maxPause      = 15 * time.Minute
-	firstBackoff  = 250 * time.Millisecond
-	idlePerServer = 2 * stripeBudget
+	firstDelay    = 250 * time.Millisecond
+	idlePerServer = 2 * partBuffers
 )
 
 // Options say which hub to use, and how.
@@ -40,18 +40,18 @@ type Options struct {
 
 // A Client is safe for concurrent use.
 type Client struct {
-	endpoint  string // with no password and no final slash
-	hasToken  bool
-	http      *http.Client
-	transport *http.Transport
-	waiting   func(string)
-	backoff   time.Duration
-	stripe    int64
-	buffers   chan []byte // for stripes; each is nil until first used
+	endpoint   string // with no password and no final slash
+	hasToken   bool
+	http       *http.Client
+	transport  *http.Transport
+	waiting    func(string)
+	firstDelay time.Duration
+	partSize   int64
+	buffers    chan []byte // for parts; each is nil until first used
 
-	answered atomic.Bool
-	received atomic.Int64
-	kept     atomic.Int64 // the bytes of all Files' heads
+	answered  atomic.Bool
+	received  atomic.Int64
+	headBytes atomic.Int64 // the bytes of all Files' heads
 }
 
 // NewClient checks the endpoint's form, and contacts nobody.
@@ -65,13 +65,13 @@ func NewClient(opts Options) (*Client, error) {
 	transport := opts.Via.Transport(opts.Via.Watched, idlePerServer)
 	auth := authorizer{transport, originOf(u), opts.Token, u.User}
 	u.User = nil
-	buffers := make(chan []byte, stripeBudget)
-	for range stripeBudget {
+	buffers := make(chan []byte, partBuffers)
+	for range partBuffers {
 		buffers <- nil
 	}
 	return &Client{
 		endpoint: u.String(), hasToken: opts.Token != "", http: &http.Client{Transport: auth}, transport: transport,
-		waiting: opts.Waiting, backoff: firstBackoff, stripe: stripeSize, buffers: buffers,
+		waiting: opts.Waiting, firstDelay: firstDelay, partSize: defaultPartSize, buffers: buffers,
 	}, nil
 }
 
@@ -101,7 +101,8 @@ func originOf(u *url.URL) string {
 func (a authorizer) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	req.Header.Del("Referer") // it could show one host's signed URL to the next
-	switch password, _ := a.user.Password(); {
+	password, _ := a.user.Password()
+	switch {
 	case originOf(req.URL) != a.origin:
 	case a.user != nil:
 		req.SetBasicAuth(a.user.Username(), password)
@@ -111,20 +112,20 @@ func (a authorizer) RoundTrip(req *http.Request) (*http.Response, error) {
 	return a.next.RoundTrip(req)
 }
 
-// A passing error may not happen again.
-type passing struct{ error }
+// A temporaryError may not happen again.
+type temporaryError struct{ error }
 
-func (p passing) Unwrap() error { return p.error }
+func (t temporaryError) Unwrap() error { return t.error }
 
-// broken marks a failure of the network. It drops the URL, whose query may be a signature.
-func broken(err error) error {
-	if urlErr := (*url.Error)(nil); errors.As(err, &urlErr) {
+// networkError marks a failure of the network. It drops the URL, whose query may be a signature.
+func networkError(err error) error {
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
 		err = urlErr.Err
 	}
 	if link.FailedTLS(err) {
 		return fault.WithHint(fault.Errorf(fault.ErrUnreachable, "%w", err), "check HF_ENDPOINT; for a private CA, give its certificate with --ca-file")
 	}
-	return passing{fault.Errorf(fault.ErrUnreachable, "%w", err)}
+	return temporaryError{fault.Errorf(fault.ErrUnreachable, "%w", err)}
 }
 
 // get makes one attempt. The response has the status 200 or 206.
@@ -139,7 +140,7 @@ func (c *Client) get(ctx context.Context, repo, address, byteRange string) (*htt
 	}
 	response, err := c.http.Do(req)
 	if err != nil {
-		return nil, broken(err)
+		return nil, networkError(err)
 	}
 	c.answered.Store(true)
 	if response.StatusCode == http.StatusOK || response.StatusCode == http.StatusPartialContent {
@@ -152,15 +153,16 @@ func (c *Client) get(ctx context.Context, repo, address, byteRange string) (*htt
 // retry runs attempt until it succeeds, or fails for good.
 func (c *Client) retry(ctx context.Context, attempt func() error) error {
 	delays := backoff.NewExponentialBackOff()
-	delays.InitialInterval, delays.Multiplier = c.backoff, 2
+	delays.InitialInterval, delays.Multiplier = c.firstDelay, 2
 	var last error
 	tried := 0
 	_, _ = backoff.Retry(ctx, func() (none struct{}, _ error) {
 		last, tried = attempt(), tried+1
-		if !errors.As(last, new(passing)) || tried == tries || tried == triesToReach && !c.answered.Load() {
+		neverReached := tried == triesToReach && !c.answered.Load()
+		if !errors.As(last, new(temporaryError)) || tried == tries || neverReached {
 			return none, nil
 		}
-		if limit := (*rateLimit)(nil); errors.As(last, &limit) && limit.pause > 0 {
+		if limit, ok := errors.AsType[*rateLimit](last); ok && limit.pause > 0 {
 			if c.waiting != nil {
 				c.waiting(fmt.Sprintf("the hub's rate limit is reached; waiting %s", limit.pause))
 			}

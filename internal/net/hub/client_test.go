@@ -78,7 +78,7 @@ func TestCredentialsStayWithTheHub(t *testing.T) {
 			}
 		}
 		if elsewhere < 3 {
-			t.Errorf("%d requests left the hub, not a page and several stripes", elsewhere)
+			t.Errorf("%d requests left the hub, not a page and several parts", elsewhere)
 		}
 	}
 }
@@ -141,16 +141,16 @@ func (m *mock) count(r *http.Request) (n int64) {
 	return n
 }
 
-func TestStripesComeAtOnce(t *testing.T) {
+func TestPartsComeAtOnce(t *testing.T) {
 	m, arrived := newMock(t, small()), make(chan struct{})
-	// The second stripe is held back until the fourth has been asked for.
+	// The second part is held back until the fourth has been asked for.
 	m.intercept(func(_ http.ResponseWriter, r *http.Request) bool {
 		switch first, _ := span(r); first {
 		case 100_000:
 			select {
 			case <-arrived:
 			case <-time.After(time.Minute):
-				t.Error("the stripes come one by one")
+				t.Error("the parts come one by one")
 			}
 		case 300_000:
 			close(arrived)
@@ -163,7 +163,7 @@ func TestStripesComeAtOnce(t *testing.T) {
 	}
 }
 
-func TestNoStripesWithoutRanges(t *testing.T) {
+func TestNoPartsWithoutRanges(t *testing.T) {
 	m := newMock(t, small())
 	m.intercept(func(_ http.ResponseWriter, r *http.Request) bool {
 		r.Header.Del("Range")

@@ -55,38 +55,48 @@ func NewGitHash(size int64) hash.Hash {
 	return h
 }
 
-// A stream is a range of a file, over one connection at a time.
-type stream struct {
+// A rangeReader is a range of a file, over one connection at a time.
+type rangeReader struct {
 	ctx         context.Context
 	file        *File
 	offset, end int64
 	body        io.ReadCloser // at offset, or nil
 }
 
-func (s *stream) Read(p []byte) (n int, err error) {
+func (s *rangeReader) Read(p []byte) (n int, err error) {
 	if s.offset >= s.end {
 		return 0, io.EOF
 	}
 	p = p[:min(int64(len(p)), s.end-s.offset)]
-	if n = s.file.readHead(p, s.offset); n == 0 && len(p) > 0 {
-		// Tries are counted from the last progress, so a link may break any number of times.
-		if n, err = s.receive(p); n == 0 {
-			err = s.file.client.retry(s.ctx, func() (err error) {
-				if s.body, err = s.file.request(s.ctx, s.offset, s.end); err == nil {
-					n, err = s.receive(p)
-				}
-				return err
-			})
-		}
+	n = s.file.readHead(p, s.offset)
+	if n == 0 && len(p) > 0 {
+		n, err = s.download(p)
 	} else {
-		_ = s.Close()
+		_ = s.Close() // its body would be behind the offset
 	}
 	s.offset += int64(n)
 	return n, err
 }
 
+// download reads from the open response, or else from a new one. Tries are counted
+// from the last progress, so a link may break any number of times.
+func (s *rangeReader) download(p []byte) (n int, err error) {
+	n, err = s.receive(p)
+	if err == nil {
+		return n, nil
+	}
+	err = s.file.client.retry(s.ctx, func() (err error) {
+		s.body, err = s.file.request(s.ctx, s.offset, s.end)
+		if err == nil {
+			n, err = s.receive(p)
+		}
+		return err
+	})
+	return n, err
+}
+
 // receive returns some bytes or an error, never both.
-func (s *stream) receive(p []byte) (int, error) {
+func (s *rangeReader) receive(p []byte) (int, error) {
 	if s.body == nil {
 		return 0, io.ErrClosedPipe
 	}
@@ -95,12 +105,12 @@ func (s *stream) receive(p []byte) (int, error) {
 	if err != nil {
 		_ = s.Close()
 		// Not wrapped, or a reader might take it for the end of the file.
-		return 0, broken(fmt.Errorf("the download broke off at byte %d: %s", s.offset, err.Error()))
+		return 0, networkError(fmt.Errorf("the download broke off at byte %d: %s", s.offset, err.Error()))
 	}
 	return n, nil
 }
 
-func (s *stream) Close() error {
+func (s *rangeReader) Close() error {
 	if s.body != nil {
 		_ = s.body.Close()
 		s.body = nil
@@ -124,7 +134,7 @@ func (f *File) request(ctx context.Context, offset, end int64) (io.ReadCloser, e
 			return nil, err
 		}
 	}
-	if err := f.align(response, offset); err != nil {
+	if err := f.checkAndSkip(response, offset); err != nil {
 		_ = response.Body.Close()
 		return nil, err
 	}
@@ -134,8 +144,8 @@ func (f *File) request(ctx context.Context, offset, end int64) (io.ReadCloser, e
 	return response.Body, nil
 }
 
-// align checks that a response is of this file, and brings its body to offset.
-func (f *File) align(r *http.Response, offset int64) error {
+// checkAndSkip checks that a response is of this file, and brings its body to offset.
+func (f *File) checkAndSkip(r *http.Response, offset int64) error {
 	if f.Hash == "" {
 		return fault.WithHint(errors.New("the hub gives no hash to check it against"), "download it with `hf download`, then use `mstore add`")
 	}
@@ -146,7 +156,8 @@ func (f *File) align(r *http.Response, offset int64) error {
 		f.ranges.Store(rangesWork)
 		given := r.Header.Get("Content-Range")
 		size = -1 // it may be given as *
-		if n, _ := fmt.Sscanf(given, "bytes %d-%d/%d", &first, &last, &size); n < 2 || first < 0 || first > offset {
+		fields, _ := fmt.Sscanf(given, "bytes %d-%d/%d", &first, &last, &size)
+		if fields < 2 || first < 0 || first > offset {
 			return notAHub(fmt.Errorf("asked for byte %d on, it sends %.60q", offset, given))
 		}
 	}
@@ -154,8 +165,9 @@ func (f *File) align(r *http.Response, offset int64) error {
 		return Mismatch(fmt.Errorf("the hub lists %d bytes, and offers %d", f.Size, size))
 	}
 	skipped, err := io.CopyN(io.Discard, r.Body, offset-first)
-	if f.client.received.Add(skipped); err != nil {
-		return broken(fmt.Errorf("the download broke off before byte %d: %s", offset, err.Error()))
+	f.client.received.Add(skipped)
+	if err != nil {
+		return networkError(fmt.Errorf("the download broke off before byte %d: %s", offset, err.Error()))
 	}
 	return nil
 }

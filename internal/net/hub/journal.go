@@ -51,7 +51,8 @@ func OpenJournal(path string) *Journal {
 func removeAbandoned(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, e := range entries {
-		if info, err := e.Info(); err == nil && time.Since(info.ModTime()) > journalLife {
+		info, err := e.Info()
+		if err == nil && time.Since(info.ModTime()) > journalLife {
 			_ = os.Remove(filepath.Join(dir, e.Name()))
 		}
 	}
@@ -75,7 +76,8 @@ func readJournal(r io.Reader) map[position]merkle.Chunk {
 func (j *Journal) Start(f *File) (chunks []merkle.Chunk) {
 	for offset := int64(0); ; {
 		c, ok := j.chunks[position{f.Hash, offset}]
-		if offset += int64(c.Size); !ok || offset > f.Size {
+		offset += int64(c.Size)
+		if !ok || offset > f.Size {
 			return chunks
 		}
 		chunks = append(chunks, c)
@@ -91,7 +93,8 @@ func (j *Journal) Note(f *File, offset int64, c merkle.Chunk) {
 	}
 	if j.file == nil {
 		_ = os.MkdirAll(filepath.Dir(j.path), 0o700) // opening says what is wrong
-		if j.file, j.err = os.OpenFile(j.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600); j.err != nil {
+		j.file, j.err = os.OpenFile(j.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+		if j.err != nil {
 			return
 		}
 	}

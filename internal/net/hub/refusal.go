@@ -11,15 +11,15 @@ import (
 	"mstore/internal/lib/fault"
 )
 
-const logIn = "set HF_TOKEN, or run `hf auth login`"
+const logInHint = "set HF_TOKEN, or run `hf auth login`"
 
 // refusal explains a response that is no success.
 func (c *Client) refusal(repo string, r *http.Response) error {
 	status := fmt.Sprint(r.StatusCode, " ", http.StatusText(r.StatusCode))
-	said := fmt.Sprintf("%.300s", cmp.Or(r.Header.Get(MessageHeader), status))
-	access := "check that the token is valid, and may read " + repo
+	message := fmt.Sprintf("%.300s", cmp.Or(r.Header.Get(MessageHeader), status))
+	accessHint := "check that the token is valid, and may read " + repo
 	if !c.hasToken {
-		access = "a private repository needs a token: " + logIn
+		accessHint = "a private repository needs a token: " + logInHint
 	}
 	switch code := r.Header.Get(CodeHeader); {
 	case code == gatedRepo:
@@ -27,37 +27,37 @@ func (c *Client) refusal(repo string, r *http.Response) error {
 		if c.hasToken {
 			hint += ", with the account that the token belongs to; a fine-grained token must also allow gated repositories"
 		} else {
-			hint += ", then " + logIn
+			hint += ", then " + logInHint
 		}
-		return fault.WithHint(fault.Errorf(fault.ErrDenied, "the repository is gated: %s", said), hint)
+		return fault.WithHint(fault.Errorf(fault.ErrDenied, "the repository is gated: %s", message), hint)
 	case code == egressLimitReached:
-		err := fault.Errorf(fault.ErrDenied, "the account's allowance of downloads is used up: %s", said)
+		err := fault.Errorf(fault.ErrDenied, "the account's allowance of downloads is used up: %s", message)
 		return fault.WithHint(err, "run the command again when the hub allows more, which resumes it")
 	case code == RevisionNotFound:
 		return fault.WithHint(fault.Errorf(fault.ErrNotFound, "%s has no such branch, tag or commit", c.endpoint), "check what follows @, or leave it out")
 	case code == EntryNotFound:
-		return fmt.Errorf("the hub lists it, but does not have it: %s", said)
+		return fmt.Errorf("the hub lists it, but does not have it: %s", message)
 	// So as not to give private names away, the Hub answers strangers with this 401 for missing ones too.
-	case code == RepoNotFound, r.StatusCode == http.StatusUnauthorized && said == "Invalid username or password.":
-		return fault.WithHint(fault.Errorf(fault.ErrNotFound, "%s has no such repository, or it is private", c.endpoint), "check the name; "+access)
+	case code == RepoNotFound, r.StatusCode == http.StatusUnauthorized && message == "Invalid username or password.":
+		return fault.WithHint(fault.Errorf(fault.ErrNotFound, "%s has no such repository, or it is private", c.endpoint), "check the name; "+accessHint)
 	case r.StatusCode == http.StatusUnauthorized, r.StatusCode == http.StatusForbidden:
-		return fault.WithHint(fault.Errorf(fault.ErrDenied, "%s refuses: %s", r.Request.URL.Host, said), access)
+		return fault.WithHint(fault.Errorf(fault.ErrDenied, "%s refuses: %s", r.Request.URL.Host, message), accessHint)
 	case r.StatusCode == http.StatusNotFound:
 		return fault.WithHint(fault.Errorf(fault.ErrNotFound, "%s answers %s", r.Request.URL.Host, status), "check the name, and HF_ENDPOINT")
 	case r.StatusCode == http.StatusTooManyRequests:
 		limit := &rateLimit{pauseOf(r.Header, time.Now())}
 		hint := "run the command again later, which resumes it"
 		if !c.hasToken {
-			hint += "; a token raises the limit: " + logIn
+			hint += "; a token raises the limit: " + logInHint
 		}
 		if limit.pause > maxPause {
 			return fault.WithHint(limit, hint)
 		}
-		return passing{fault.WithHint(limit, hint)}
+		return temporaryError{fault.WithHint(limit, hint)}
 	case r.StatusCode == http.StatusRequestTimeout, r.StatusCode >= http.StatusInternalServerError:
-		return passing{fault.Errorf(fault.ErrUnreachable, "%s answers: %s", r.Request.URL.Host, said)}
+		return temporaryError{fault.Errorf(fault.ErrUnreachable, "%s answers: %s", r.Request.URL.Host, message)}
 	}
-	return fmt.Errorf("%s answers: %s", r.Request.URL.Host, said)
+	return fmt.Errorf("%s answers: %s", r.Request.URL.Host, message)
 }
 
 // A rateLimit is the error for too many requests.

@@ -84,7 +84,7 @@ func getJSON[T any](ctx context.Context, c *Client, repo, address string) (value
 		defer response.Body.Close()
 		data, err := io.ReadAll(io.LimitReader(response.Body, maxReply))
 		if err != nil {
-			return broken(err)
+			return networkError(err)
 		}
 		if err := json.Unmarshal(data, &value); err != nil {
 			return notAHub(fmt.Errorf("its reply, of type %.60q, cannot be read: %w", response.Header.Get("Content-Type"), err))
