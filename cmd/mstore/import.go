@@ -35,7 +35,7 @@ tag. Every file is checked against the hub's hash, and files that the store has
 are not downloaded. Running the command again resumes it.
 
 HF_ENDPOINT names another hub. The token is HF_TOKEN, or the one that
-"hf auth login" saved.`,
+"hf auth login" saved. With HF_HUB_OFFLINE=1 the command refuses to run.`,
 		Example: `  mstore import hf://HuggingFaceTB/SmolLM2-135M smol:base
   mstore import hf://HuggingFaceTB/SmolLM2-135M-Instruct smol:instruct --include '*.safetensors' --include '*.json'
   HF_ENDPOINT=https://hub.example.com mstore import hf://team/model@v3`,
@@ -54,6 +54,9 @@ HF_ENDPOINT names another hub. The token is HF_TOKEN, or the one that
 }
 
 func (a *app) runImport(ctx context.Context, from, ref string, opts *importOptions) (err error) {
+	if err := hub.CheckOnline(); err != nil {
+		return err
+	}
 	if opts.Labels, err = parseLabels(opts.labels); err != nil {
 		return err
 	}

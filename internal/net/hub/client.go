@@ -25,6 +25,7 @@ const defaultEndpoint = "https://huggingface.co"
 const (
 	tries         = 8 // about 30 s in all
 	triesToReach  = 2 // until a hub has answered once, a failure is more likely a wrong address
+	maxRedirects  = 10
 	maxPause      = 15 * time.Minute
 	firstDelay    = 250 * time.Millisecond
 	idlePerServer = 2 * partBuffers
@@ -42,7 +43,7 @@ type Options struct {
 type Client struct {
 	endpoint   string // with no password and no final slash
 	hasToken   bool
-	http       *http.Client
+	auth       authorizer
 	transport  *http.Transport
 	waiting    func(string)
 	firstDelay time.Duration
@@ -70,7 +71,7 @@ func NewClient(opts Options) (*Client, error) {
 		buffers <- nil
 	}
 	return &Client{
-		endpoint: u.String(), hasToken: opts.Token != "", http: &http.Client{Transport: auth}, transport: transport,
+		endpoint: u.String(), hasToken: opts.Token != "", auth: auth, transport: transport,
 		waiting: opts.Waiting, firstDelay: firstDelay, partSize: defaultPartSize, buffers: buffers,
 	}, nil
 }
@@ -128,17 +129,41 @@ func networkError(err error) error {
 	return temporaryError{fault.Errorf(fault.ErrUnreachable, "%w", err)}
 }
 
+// getOptions say which bytes of a file a request is for. They are zero for the API.
+type getOptions struct {
+	byteRange string
+	// The Hub may sign a URL for just the range that its resolve route was asked for.
+	// So with resolving, the range goes only to where that route redirects.
+	resolving bool
+}
+
+func (o getOptions) setHeaders(req *http.Request) {
+	req.Header.Set("User-Agent", "mstore")
+	if o.byteRange == "" {
+		return
+	}
+	req.Header.Set("Accept-Encoding", "identity") // or net/http would unpack a file that is itself gzip
+	req.Header.Set("Range", o.byteRange)
+	if o.resolving && strings.Contains(req.URL.Path, "/resolve/") {
+		req.Header.Del("Range")
+	}
+}
+
 // get makes one attempt. The response has the status 200 or 206.
-func (c *Client) get(ctx context.Context, repo, address, byteRange string) (*http.Response, error) {
+func (c *Client) get(ctx context.Context, repo, address string, opts getOptions) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return nil, errors.Unwrap(err)
 	}
-	req.Header.Set("User-Agent", "mstore")
-	if byteRange != "" {
-		req.Header.Set("Range", byteRange)
-	}
-	response, err := c.http.Do(req)
+	opts.setHeaders(req)
+	client := http.Client{Transport: c.auth, CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
+		if len(earlier) >= maxRedirects {
+			return fmt.Errorf("stopped after %d redirects", maxRedirects)
+		}
+		opts.setHeaders(next)
+		return nil
+	}}
+	response, err := client.Do(req)
 	if err != nil {
 		return nil, networkError(err)
 	}

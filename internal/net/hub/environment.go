@@ -6,12 +6,31 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"mstore/internal/lib/fault"
 )
+
+func isOn(variable string) bool {
+	return slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(os.Getenv(variable)))
+}
+
+// CheckOnline fails if the environment forbids the Hub's own client to contact a hub.
+func CheckOnline() error {
+	variable := "HF_HUB_OFFLINE"
+	if os.Getenv(variable) == "" {
+		variable = "TRANSFORMERS_OFFLINE"
+	}
+	if !isOn(variable) {
+		return nil
+	}
+	err := fault.Errorf(fault.ErrUsage, "%s is set, which forbids contacting a hub", variable)
+	return fault.WithHint(err, "set HF_HUB_OFFLINE=0 for this command, or use `mstore add` on a folder that you have downloaded")
+}
 
 // FindToken looks for the user's token where the Hub's own client does. It
 // returns the name of the variable that has it, or else the file that may.
 func FindToken() (variable, file string) {
-	if slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(os.Getenv("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) {
+	if isOn("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
 		return "", ""
 	}
 	for _, name := range []string{"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"} {

@@ -120,19 +120,9 @@ func (s *rangeReader) Close() error {
 
 // request makes one attempt to get the bytes from offset up to end.
 func (f *File) request(ctx context.Context, offset, end int64) (io.ReadCloser, error) {
-	byteRange := fmt.Sprintf("bytes=%d-%d", offset, end-1)
-	f.mu.Lock()
-	location := f.location
-	f.mu.Unlock()
-	var response *http.Response
-	var err error
-	if location != "" && location != f.url {
-		response, _ = f.client.get(ctx, f.repo, location, byteRange) // the hub can give a fresh one
-	}
-	if response == nil {
-		if response, err = f.client.get(ctx, f.repo, f.url, byteRange); err != nil {
-			return nil, err
-		}
+	response, err := f.getRange(ctx, offset, end)
+	if err != nil {
+		return nil, err
 	}
 	if err := f.checkAndSkip(response, offset); err != nil {
 		_ = response.Body.Close()
@@ -144,15 +134,37 @@ func (f *File) request(ctx context.Context, offset, end int64) (io.ReadCloser, e
 	return response.Body, nil
 }
 
+// getRange asks where the file was found last. It turns to the resolve route, whose
+// calls count towards the rate limit, only at first and when that place fails.
+func (f *File) getRange(ctx context.Context, offset, end int64) (*http.Response, error) {
+	byteRange := fmt.Sprintf("bytes=%d-%d", offset, end-1)
+	f.mu.Lock()
+	location := f.location
+	f.mu.Unlock()
+	if location != "" {
+		response, err := f.client.get(ctx, f.repo, location, getOptions{byteRange: byteRange})
+		if err == nil || location == f.url {
+			return response, err
+		}
+	}
+	response, err := f.client.get(ctx, f.repo, f.url, getOptions{byteRange: byteRange, resolving: true})
+	if err != nil || offset == 0 || askedForRange(response) {
+		return response, err
+	}
+	// The hub sends the file itself, and has begun at its start.
+	_ = response.Body.Close()
+	return f.client.get(ctx, f.repo, response.Request.URL.String(), getOptions{byteRange: byteRange})
+}
+
+func askedForRange(r *http.Response) bool { return r.Request.Header.Get("Range") != "" }
+
 // checkAndSkip checks that a response is of this file, and brings its body to offset.
 func (f *File) checkAndSkip(r *http.Response, offset int64) error {
 	if f.Hash == "" {
 		return fault.WithHint(errors.New("the hub gives no hash to check it against"), "download it with `hf download`, then use `mstore add`")
 	}
 	first, last, size := int64(0), int64(0), r.ContentLength
-	if r.StatusCode != http.StatusPartialContent {
-		f.ranges.Store(rangesIgnored)
-	} else {
+	if r.StatusCode == http.StatusPartialContent {
 		f.ranges.Store(rangesWork)
 		given := r.Header.Get("Content-Range")
 		size = -1 // it may be given as *
@@ -160,6 +172,8 @@ func (f *File) checkAndSkip(r *http.Response, offset int64) error {
 		if fields < 2 || first < 0 || first > offset {
 			return notAHub(fmt.Errorf("asked for byte %d on, it sends %.60q", offset, given))
 		}
+	} else if askedForRange(r) {
+		f.ranges.Store(rangesIgnored)
 	}
 	if size >= 0 && size != f.Size {
 		return Mismatch(fmt.Errorf("the hub lists %d bytes, and offers %d", f.Size, size))

@@ -53,12 +53,19 @@ func newMock(t *testing.T, model modeltest.Model) *mock {
 	hub.HandleFunc("GET /api/models/org/m/tree/"+commit, m.tree)
 	hub.HandleFunc("GET /org/m/resolve/"+commit+"/{path...}", func(w http.ResponseWriter, r *http.Request) {
 		if inLFS(r.PathValue("path")) {
-			http.Redirect(w, r, m.cdn.URL+"/"+r.PathValue("path")+"?signature=s1gned", http.StatusFound)
+			http.Redirect(w, r, m.cdn.URL+"/"+r.PathValue("path")+"?signature=s1gned&only="+r.Header.Get("Range"), http.StatusFound)
 		} else {
 			m.send(w, r)
 		}
 	})
-	cdn.HandleFunc("GET /{path...}", m.send)
+	// A URL that was resolved with a range is good for that range alone.
+	cdn.HandleFunc("GET /{path...}", func(w http.ResponseWriter, r *http.Request) {
+		if only := r.FormValue("only"); only != "" && only != r.Header.Get("Range") {
+			http.Error(w, "Auth failed: invalid range", http.StatusForbidden)
+		} else {
+			m.send(w, r)
+		}
+	})
 	m.hub, m.cdn = m.serve(t, hub), m.serve(t, cdn)
 	return m
 }

@@ -2,7 +2,6 @@ package hub
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"net/http"
@@ -63,9 +62,10 @@ func FuzzParseAddress(f *testing.F) {
 func FuzzListing(f *testing.F) {
 	f.Add([]byte(`[{"type":"directory","path":"a"},{"type":"file","path":"a/b","size":1,"oid":"00","lfs":{"oid":"**","size":9}}]`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		var entries []Entry
-		_ = json.Unmarshal(data, &entries)
-		files, _ := filesOf(entries)
+		_, _ = readCommit(newReplyReader(bytes.NewReader(data)))
+		var page listing
+		_ = page.readPage(newReplyReader(bytes.NewReader(data)))
+		files, _ := filesOf(page.entries)
 		for _, file := range files {
 			if !fs.ValidPath(file.Path) || file.Size < 0 || strings.Trim(file.Hash, "0123456789abcdef") != "" {
 				t.Fatalf("accepted %q, %d, %q", file.Path, file.Size, file.Hash)
