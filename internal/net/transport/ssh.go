@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -47,12 +48,37 @@ func SSH(t SSHTarget, gauge *link.Gauge) (Transport, error) {
 	return &stream{gauge: gauge, dial: func() (duplex, error) { return startSSH(t, args) }}, nil
 }
 
-// quotePath keeps the remote shell from acting on anything but a leading "~/".
+// quotePath keeps the remote shell from acting on anything but a leading "~" or "~user".
 func quotePath(path string) string {
-	if rest, ok := strings.CutPrefix(path+"/", "~/"); ok {
-		return "~/" + shellquote.Join(cmp.Or(strings.TrimSuffix(rest, "/"), "."))
+	first, rest, _ := strings.Cut(path, "/")
+	if homePrefix.MatchString(first) {
+		return first + "/" + quoteWord(cmp.Or(rest, "."))
 	}
-	return shellquote.Join(cmp.Or(path, "."))
+	return quoteWord(cmp.Or(path, "."))
+}
+
+var (
+	homePrefix = regexp.MustCompile(`^~([A-Za-z_][A-Za-z0-9_.-]*)?$`)
+	plainWord  = regexp.MustCompile(`^[A-Za-z0-9_./-]+$`)
+)
+
+// quoteWord quotes all but the plainest words, as shells differ in what they act on: "#" starts a
+// comment in all of them, and "=" a command's path in zsh.
+func quoteWord(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+// CheckHome refuses a path that still starts with "~user": the shell knew no such user.
+func CheckHome(path string) error {
+	first, _, _ := strings.Cut(path, "/")
+	if !homePrefix.MatchString(first) {
+		return nil
+	}
+	err := fault.Errorf(fault.ErrUsage, "the remote host has no home folder %s", first)
+	return fault.WithHint(err, "check the user's name; for a folder of that very name, write ./"+first)
 }
 
 type sshProcess struct {
@@ -112,7 +138,8 @@ type tail struct{ kept []byte }
 
 func (t *tail) Write(p []byte) (int, error) {
 	const size = 2048
-	if t.kept = append(t.kept, p...); len(t.kept) > size {
+	t.kept = append(t.kept, p...)
+	if len(t.kept) > size {
 		t.kept = t.kept[len(t.kept)-size:]
 		t.kept = t.kept[bytes.IndexByte(t.kept, '\n')+1:]
 	}
