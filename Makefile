@@ -45,7 +45,7 @@ cross:
 
 interop:
 	interop/install.sh $(TOOLS)
-	PATH="$(TOOLS)/seaweedfs/bin:$$PATH" MSTORE_INTEROP_PYTHON=$(TOOLS)/python/bin/python MSTORE_INTEROP_OLD_HUB=$(TOOLS)/old-hub \
+	PATH="$(TOOLS)/seaweedfs/bin:$(TOOLS)/caddy/bin:$$PATH" MSTORE_INTEROP_PYTHON=$(TOOLS)/python/bin/python MSTORE_INTEROP_OLD_HUB=$(TOOLS)/old-hub \
 		go test -count 1 -timeout 40m -tags interop ./interop
 
 soak:

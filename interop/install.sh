@@ -7,7 +7,7 @@ here=$(dirname "$0")
 PATH=$PATH:/usr/sbin
 
 missing=()
-for pair in sshd:openssh-server ssh:openssh-client chromium:chromium qemu-aarch64:qemu-user; do
+for pair in sshd:openssh-server ssh:openssh-client chromium:chromium qemu-aarch64:qemu-user nginx:nginx-light; do
 	command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
 done
 if ((${#missing[@]})); then
@@ -15,12 +15,26 @@ if ((${#missing[@]})); then
 	as_root=(env DEBIAN_FRONTEND=noninteractive)
 	((EUID == 0)) || as_root=(sudo "${as_root[@]}")
 	"${as_root[@]}" apt-get update -qq
+	# Debian starts a server as it installs it, on every address, unless this file forbids that.
+	policy=/usr/sbin/policy-rc.d
+	if [[ ! -e $policy ]]; then
+		printf '#!/bin/sh\nexit 101\n' | "${as_root[@]}" install -m 755 /dev/stdin "$policy"
+		trap '"${as_root[@]}" rm -f "$policy"' EXIT
+	fi
 	"${as_root[@]}" apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+	if [[ ${missing[*]} == *nginx* ]] && command -v update-rc.d >/dev/null; then
+		"${as_root[@]}" update-rc.d nginx disable # nor after the next boot
+	fi
 fi
 
 if [[ ! -x $tools/seaweedfs/bin/weed ]] && ! command -v weed >/dev/null; then
 	command -v micromamba >/dev/null || { echo "install SeaweedFS, or micromamba to fetch it with, then run this again" >&2; exit 1; }
 	micromamba create -q -y -p "$tools/seaweedfs" -c conda-forge seaweedfs >/dev/null
+fi
+
+if [[ ! -x $tools/caddy/bin/caddy ]] && ! command -v caddy >/dev/null; then
+	command -v micromamba >/dev/null || { echo "install Caddy, or micromamba to fetch it with, then run this again" >&2; exit 1; }
+	micromamba create -q -y -p "$tools/caddy" -c conda-forge caddy >/dev/null
 fi
 
 [[ -x $tools/python/bin/pip ]] || python3 -m venv "$tools/python"

@@ -10,12 +10,12 @@ import (
 
 // The requests that look after a remote store. It does the work itself, except on S3.
 var (
-	opVerify = op[verifyRequest, *store.Verdict]{"verify", mayRead, (*peer).verifyOnly}
-	opScrub  = op[verifyRequest, *store.Verdict]{"scrub", mayWrite, (*peer).verifyAndMark}
-	opRemove = op[removeRequest, *store.Removed]{"remove", mayWrite, (*peer).remove}
-	opPrune  = op[pruneRequest, *store.Removed]{"prune", mayWrite, (*peer).prune}
-	opGC     = op[gcRequest, *store.Collected]{"gc", mayWrite, (*peer).gc}
-	opUsage  = op[listRequest, *store.Usage]{"usage", mayRead, (*peer).diskUsage}
+	opVerify = op[verifyRequest, *store.Verdict]{"verify", mayRead, overWholeStore((*peer).verifyOnly)}
+	opScrub  = op[verifyRequest, *store.Verdict]{"scrub", mayWrite, overWholeStore((*peer).verifyAndMark)}
+	opRemove = op[removeRequest, *store.Removed]{"remove", mayWrite, overNames((*peer).remove)}
+	opPrune  = op[pruneRequest, *store.Removed]{"prune", mayWrite, overNames((*peer).prune)}
+	opGC     = op[gcRequest, *store.Collected]{"gc", mayWrite, overWholeStore((*peer).gc)}
+	opUsage  = op[listRequest, *store.Usage]{"usage", mayRead, overWholeStore((*peer).diskUsage)}
 )
 
 type verifyRequest struct {
@@ -58,7 +58,12 @@ func (p *peer) prune(ctx context.Context, req pruneRequest) (*store.Removed, err
 }
 
 func (p *peer) gc(ctx context.Context, req gcRequest) (*store.Collected, error) {
-	return p.store().GC(ctx, store.GCOptions{DryRun: req.DryRun, Unfinished: req.Unfinished})
+	collected, err := p.store().GC(ctx, store.GCOptions{DryRun: req.DryRun, Unfinished: req.Unfinished})
+	if err != nil {
+		return nil, err
+	}
+	collected.Notes = p.concealAll(collected.Notes)
+	return collected, nil
 }
 
 func (p *peer) diskUsage(ctx context.Context, req listRequest) (*store.Usage, error) {
@@ -67,13 +72,16 @@ func (p *peer) diskUsage(ctx context.Context, req listRequest) (*store.Usage, er
 
 // Verify is [store.Store.Verify] on the remote. With only the right to read, it marks no damage.
 func (r *Remote) Verify(ctx context.Context, ref string, opts store.VerifyOptions) (*store.Verdict, error) {
-	if s, err := r.asStore(ctx); err != nil {
+	s, err := r.asStore(ctx)
+	if err != nil {
 		return nil, err
-	} else if s != nil {
+	}
+	if s != nil {
 		return s.Verify(ctx, ref, opts)
 	}
 	if !opts.ReadOnly {
-		if verdict, err := opScrub.insist(ctx, r, verifyRequest{ref}); !errors.Is(err, store.ErrDenied) {
+		verdict, err := opScrub.insist(ctx, r, verifyRequest{ref})
+		if !errors.Is(err, store.ErrDenied) {
 			return answered(verdict, err)
 		}
 	}
@@ -93,9 +101,11 @@ func (r *Remote) Prune(ctx context.Context, name string, opts store.PruneOptions
 
 // GC is [store.Store.GC] on the remote. Only S3 reports progress.
 func (r *Remote) GC(ctx context.Context, opts store.GCOptions) (*store.Collected, error) {
-	if s, err := r.asStore(ctx); err != nil {
+	s, err := r.asStore(ctx)
+	if err != nil {
 		return nil, err
-	} else if s != nil {
+	}
+	if s != nil {
 		return s.GC(ctx, opts)
 	}
 	return answered(opGC.insist(ctx, r, gcRequest{opts.DryRun, opts.Unfinished}))

@@ -39,9 +39,11 @@ func (o op[Request, Reply]) ask(ctx context.Context, e endpoint, req Request) (r
 	if e.remote != nil {
 		e.remote.trips.Add(1)
 	}
-	if p, err := e.inProcess(ctx); err != nil {
+	p, err := e.inProcess(ctx)
+	if err != nil {
 		return reply, err
-	} else if p != nil {
+	}
+	if p != nil {
 		return o.answer(p, ctx, req)
 	}
 	err = e.remote.call(ctx, o.name, func(w *wire.Writer) error { return wire.Send(w, req) }, func(r *wire.Reader) (err error) {
@@ -93,9 +95,11 @@ func (e endpoint) streams(wants []want) int {
 // send returns the stream of the wanted chunks.
 func (e endpoint) send(req sendRequest) chunkStream {
 	return func(ctx context.Context, emit func(*chunk) error) error {
-		if p, err := e.inProcess(ctx); err != nil {
+		p, err := e.inProcess(ctx)
+		if err != nil {
 			return err
-		} else if p != nil {
+		}
+		if p != nil {
 			return p.send(req)(ctx, emit)
 		}
 		return e.remote.call(ctx, opSend, func(w *wire.Writer) error { return wire.Send(w, req) },
@@ -132,9 +136,11 @@ func (endpoint) prepare(context.Context, *merkle.Version) (func(merkle.ID) bool,
 }
 
 func (e endpoint) receive(ctx context.Context, root merkle.ID, streams []chunkStream) (rejected []merkle.ID, err error) {
-	if p, err := e.inProcess(ctx); err != nil {
+	p, err := e.inProcess(ctx)
+	if err != nil {
 		return nil, err
-	} else if p != nil {
+	}
+	if p != nil {
 		reply, err := p.receive(ctx, receiveRequest{root}, merge(streams))
 		return reply.IDs, err
 	}

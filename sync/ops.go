@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"mstore/internal/lib/budget"
 	"mstore/internal/lib/fault"
 	"mstore/internal/net/wire"
 	"mstore/store"
@@ -13,23 +14,23 @@ import (
 type op[Request, Reply any] struct {
 	name   string
 	access access
-	answer func(*peer, context.Context, Request) (Reply, error)
+	answer answerFunc[Request, Reply]
 }
 
 var (
 	opResolve  = op[resolveRequest, offer]{"resolve", mayRead, (*peer).resolve}
 	opGreet    = op[greetRequest, greetReply]{"greet", mayRead, (*peer).greet}
 	opOffer    = op[greetRequest, greetReply]{"offer", mayWrite, (*peer).greet} // greet, from one who means to write
-	opWait     = op[waitRequest, offer]{"wait", mayRead, (*peer).wait}
-	opNodes    = op[idList, blobList]{"nodes", mayRead, (*peer).nodes}
-	opHolds    = op[holdsRequest, holdsReply]{"holds", mayRead, (*peer).holds}
-	opSurvey   = op[surveyRequest, surveyReply]{"survey", mayRead, (*peer).survey}
-	opSketches = op[idList, blobList]{"sketches", mayRead, (*peer).sketches}
-	opMatch    = op[matchRequest, matchReply]{"match", mayRead, (*peer).match}
-	opMeasure  = op[sendRequest, tally]{"measure", mayRead, (*peer).measure}
+	opWait     = op[waitRequest, offer]{"wait", mayRead, (*peer).waitIfRoom}
+	opNodes    = op[idList, blobList]{"nodes", mayRead, costing((*peer).nodesCacheCost, costing((*peer).nodesCost, (*peer).nodes))}
+	opHolds    = op[holdsRequest, holdsReply]{"holds", mayRead, costing((*peer).holdsCost, (*peer).holds)}
+	opSurvey   = op[surveyRequest, surveyReply]{"survey", mayRead, costing((*peer).surveyCacheCost, costing((*peer).surveyCost, (*peer).survey))}
+	opSketches = op[idList, blobList]{"sketches", mayRead, costing((*peer).sketchesCost, (*peer).sketches)}
+	opMatch    = op[matchRequest, matchReply]{"match", mayRead, costing((*peer).matchCost, (*peer).match)}
+	opMeasure  = op[sendRequest, tally]{"measure", mayRead, (*peer).measureAdmitted}
 	opCommit   = op[commitRequest, commitReply]{"commit", mayWrite, (*peer).commit}
-	opModels   = op[none, []store.Model]{"models", mayRead, (*peer).models}
-	opVersions = op[listRequest, []store.Info]{"versions", mayRead, (*peer).versions}
+	opModels   = op[none, []store.Model]{"models", mayRead, overNames((*peer).models)}
+	opVersions = op[listRequest, []store.Info]{"versions", mayRead, overNames((*peer).versions)}
 )
 
 // These two carry chunks: in the reply, and after the request's message.
@@ -78,10 +79,7 @@ func handler(open func(context.Context) (*peer, error)) wire.Handler {
 		if err != nil {
 			return err
 		}
-		if err := serve(p, ctx, r, w); err != nil {
-			return concealed{p.conceal(err.Error()), err}
-		}
-		return nil
+		return p.concealError(serve(p, ctx, r, w))
 	}
 }
 
@@ -95,7 +93,10 @@ func (o op[Request, Reply]) route() (string, route) {
 		if err != nil {
 			return err
 		}
-		return wire.Send(w, reply)
+		if o.access == mayWrite { // its work is done, so it must not be refused any more
+			return wire.Send(w, reply)
+		}
+		return wire.SendLast(w, reply, budget.From(ctx))
 	}}
 }
 
@@ -113,6 +114,9 @@ func (p *peer) serveSend(ctx context.Context, r *wire.Reader, w *wire.Writer) er
 	if err != nil {
 		return err
 	}
+	if err := p.admitSend(ctx, req); err != nil {
+		return err
+	}
 	return writeChunks(ctx, w, p.send(req))
 }
 
@@ -121,7 +125,11 @@ func (p *peer) serveReceive(ctx context.Context, r *wire.Reader, w *wire.Writer)
 	if err != nil {
 		return err
 	}
-	rejected, err := p.receive(ctx, req, readChunks(r))
+	stream, err := p.admitReceive(ctx, readChunks(r))
+	if err != nil {
+		return err
+	}
+	rejected, err := p.receive(ctx, req, stream)
 	if err != nil {
 		return err
 	}

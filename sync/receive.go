@@ -47,7 +47,8 @@ func (p *peer) accept(ctx context.Context, stream chunkStream, keep func(*source
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		if rejected.IDs = append(rejected.IDs, c.ID); len(rejected.IDs) > maxRejected {
+		rejected.IDs = append(rejected.IDs, c.ID)
+		if len(rejected.IDs) > maxRejected {
 			return err
 		}
 		return nil
@@ -64,20 +65,21 @@ func (p *peer) receive(ctx context.Context, req receiveRequest, stream chunkStre
 	if req.Root.IsZero() {
 		return idList{}, wire.Violation("it sends chunks of no version")
 	}
-	w, err := p.repo.NewTransfer(context.WithoutCancel(ctx), req.Root)
+	writers, err := p.newRollingWriter(context.WithoutCancel(ctx), req.Root)
 	if err != nil {
 		return idList{}, err
 	}
-	defer w.Close()
-	w.SetNearby(p.nearby)
 	rejected, err := p.accept(ctx, stream, func(s *source.Scratch, c *chunk) error {
-		plain, err := w.PutEncoded(s, &c.Encoded)
-		if err != nil || c.first.tensor.IsZero() {
-			return err
-		}
-		return w.PutSketch(c.first.tensor, sketch.New(c.first.label, plain))
+		return writers.use(func(w *repo.Writer) error {
+			plain, err := w.PutEncoded(s, &c.Encoded)
+			if err != nil || c.first.tensor.IsZero() {
+				return err
+			}
+			return w.PutSketch(c.first.tensor, sketch.New(c.first.label, plain))
+		})
 	})
-	if sealErr := w.Seal(); sealErr != nil {
+	defer writers.current.Close()
+	if sealErr := writers.current.Seal(); sealErr != nil {
 		return rejected, sealErr
 	}
 	return rejected, err
@@ -85,8 +87,10 @@ func (p *peer) receive(ctx context.Context, req receiveRequest, stream chunkStre
 
 // commit checks a tree against the scheme, and names it if all its chunks are here.
 func (p *peer) commit(ctx context.Context, req commitRequest) (commitReply, error) {
-	o := req.Offer
-	if err := catalog.CheckName(o.Name); err != nil {
+	if err := catalog.CheckName(req.Offer.Name); err != nil {
+		return commitReply{}, err
+	}
+	if err := admitBlobs(ctx, req.Nodes); err != nil {
 		return commitReply{}, err
 	}
 	sent, err := decodeNodes(req.Nodes)
@@ -99,16 +103,25 @@ func (p *peer) commit(ctx context.Context, req commitRequest) (commitReply, erro
 	}
 	defer w.Close()
 	w.SetNearby(p.nearby)
-	tree, nodes, err := merkle.Check(overlay{sent, w}, o.Root)
-	if errors.Is(err, merkle.ErrInvalid) {
-		return commitReply{}, wire.Violation("%w", err)
-	} else if err == nil {
-		err = w.Commit(tree, nodes, nil, repo.Naming{Name: o.Name, Tags: o.Tags, Force: req.Force, About: o.About})
-	}
-	if incomplete := (*repo.IncompleteError)(nil); errors.As(err, &incomplete) || errors.Is(err, errAbsent) {
+	err = commitTree(ctx, w, overlay{sent, w}, req)
+	if errors.As(err, new(*repo.IncompleteError)) || errors.Is(err, errAbsent) {
 		return commitReply{Incomplete: true}, nil
 	}
 	return commitReply{Warnings: p.concealAll(p.repo.Warnings())}, err
+}
+
+func commitTree(ctx context.Context, w *repo.Writer, known overlay, req commitRequest) error {
+	o := req.Offer
+	if err := admitTree(ctx, known, o.Root); err != nil {
+		return err
+	}
+	tree, nodes, err := merkle.Check(known, o.Root)
+	if errors.Is(err, merkle.ErrInvalid) {
+		return wire.Violation("%w", err)
+	} else if err != nil {
+		return err
+	}
+	return w.Commit(tree, nodes, nil, repo.Naming{Name: o.Name, Tags: o.Tags, Force: req.Force, About: o.About})
 }
 
 func encodeNodes(nodes merkle.NodeMap) (blobs [][]byte) {

@@ -16,6 +16,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
+	"mstore/internal/lib/budget"
+	"mstore/internal/lib/work"
 	"mstore/internal/net/address"
 	"mstore/internal/net/link"
 	"mstore/internal/net/transport"
@@ -96,11 +100,29 @@ func (r *Remote) endpoint() endpoint { return endpoint{remote: r} }
 
 // call makes one round trip, and names the remote in the errors that are its own.
 func (r *Remote) call(ctx context.Context, op string, request func(*wire.Writer) error, reply func(*wire.Reader) error) error {
-	err := transport.Call(ctx, r.transport, r.stall, op, request, reply)
-	if told := (*wire.RemoteError)(nil); errors.As(err, &told) || errors.Is(err, store.ErrUnreachable) || errors.Is(err, store.ErrDenied) {
+	err := r.callUntilAdmitted(ctx, op, request, reply)
+	if errors.As(err, new(*wire.RemoteError)) || errors.Is(err, store.ErrUnreachable) || errors.Is(err, store.ErrDenied) {
 		return fmt.Errorf("remote %s: %w", r.name, err)
 	}
 	return err
+}
+
+// callUntilAdmitted makes the request again for as long as the server says that it
+// is busy. After much has moved, it is cheaper that the caller negotiates afresh.
+func (r *Remote) callUntilAdmitted(ctx context.Context, op string, request func(*wire.Writer) error, reply func(*wire.Reader) error) error {
+	const worthRepeating = 256 << 20
+	pause := backoff.NewExponentialBackOff()
+	pause.MaxInterval = 10 * time.Second
+	for {
+		before := r.gauge.Bytes()
+		err := transport.Call(ctx, r.transport, r.stall, op, request, reply)
+		if !errors.Is(err, budget.ErrBusy) || r.gauge.Bytes()-before > worthRepeating {
+			return err
+		}
+		if _, err := work.Receive(ctx, time.After(pause.NextBackOff())); err != nil {
+			return err
+		}
+	}
 }
 
 // insist is ask with retries.
@@ -137,7 +159,13 @@ func (r *Remote) Versions(ctx context.Context, name string) ([]store.Info, error
 // from the store at location. It returns when the stream ends.
 func ServeStream(ctx context.Context, location string, in io.Reader, out io.Writer) error {
 	s := &lazyStore{location: location, pool: source.NewPool()}
-	return errors.Join(transport.ServeStream(ctx, handler(s.peer), in, out), s.close())
+	open := func(ctx context.Context) (*peer, error) {
+		if err := transport.CheckHome(location); err != nil {
+			return nil, err
+		}
+		return s.peer(ctx)
+	}
+	return errors.Join(transport.ServeStream(ctx, handler(open), in, out), s.close())
 }
 
 // A lazyStore opens on the first request, so that the client hears of any failure.

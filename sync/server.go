@@ -1,23 +1,15 @@
 package sync
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"net"
-	"net/http"
 
-	"mstore/internal/lib/fault"
-	"mstore/internal/lib/work"
-	"mstore/internal/net/link"
-	"mstore/internal/net/transport"
+	"mstore/internal/lib/budget"
 	"mstore/internal/net/wire"
 	"mstore/internal/repo"
-	"mstore/internal/serve/httpd"
-	"mstore/internal/serve/hubapi"
-	"mstore/internal/serve/web"
+	"mstore/internal/serve"
 	"mstore/internal/source"
 	"mstore/store"
 )
@@ -31,90 +23,66 @@ type ServerOptions struct {
 	// with a WriteToken be read without it.
 	AllowAnonymous bool
 	Log            *slog.Logger // gets a line for each request; nil for none
+	// Memory is the server's budget in bytes: 4 GiB if 0, and best at least 1 GiB. It counts
+	// what is in use. To hold garbage to it too, call [runtime/debug.SetMemoryLimit].
+	Memory int64
 }
 
-// maxRequests bounds the sync requests at work at once. Others wait their turn.
-const maxRequests = 96
-
-// A Server offers a store over HTTP. It keeps no state of its own, so several
+// A Server offers a store over HTTP. It keeps no lasting state of its own, so several
 // may share a store with each other and with the command line.
-type Server struct {
-	listener net.Listener
-	store    *store.Store
-	guard    httpd.Guard
-	log      *slog.Logger
-}
+type Server struct{ server *serve.Server }
 
 // NewServer prepares to serve s on l, which may be a TLS listener. It refuses to
 // offer a store beyond loopback with no token, unless opts allow that.
 func NewServer(ctx context.Context, s *store.Store, l net.Listener, opts ServerOptions) (*Server, error) {
-	open := opts.WriteToken+opts.ReadToken == "" && !opts.AllowAnonymous
-	if tcp, ok := l.Addr().(*net.TCPAddr); ok && open && !tcp.IP.IsLoopback() {
-		err := fault.Errorf(fault.ErrUsage, "anyone who can reach %s could use the store", l.Addr())
-		return nil, fault.WithHint(err, "give --token-file, or say --allow-anonymous")
+	protocol := serve.Protocol{Writes: map[string]bool{}, Handler: servedHandler}
+	for name, route := range routes() {
+		protocol.Writes[name] = route.access == mayWrite
 	}
-	guard := httpd.Guard{
-		WriteToken: opts.WriteToken, ReadToken: opts.ReadToken, ReadOnly: opts.ReadOnly,
-		PublicRead: opts.AllowAnonymous && opts.ReadToken == "", LocalOnly: open,
+	server, err := serve.New(ctx, repo.Of(s), l, protocol, serve.Options(opts))
+	if err != nil {
+		return nil, err
 	}
-	return &Server{l, s, guard, cmp.Or(opts.Log, slog.New(slog.DiscardHandler))}, repo.Of(s).CheckIsStore(ctx)
+	return &Server{server}, nil
 }
 
 // Serve answers requests until ctx ends, and then lets those in progress finish.
-func (s *Server) Serve(ctx context.Context) error {
-	observer, mux := httpd.NewObserver(s.log), http.NewServeMux()
-	mux.HandleFunc("GET /healthz", s.health)
-	mux.Handle("GET /metrics", s.guard.Read(observer.Metrics()))
-	s.routeSync(ctx, mux)
-	site := web.New(s.store)
-	defer site.Close()
-	for pattern, page := range site.Routes() {
-		mux.Handle(pattern, s.guard.Read(page))
-	}
-	// The Hub's paths begin with a model's name, so it takes all that no other route does.
-	mux.Handle("/", s.guard.Read(hubapi.Handler(repo.Of(s.store))))
-	return httpd.Run(ctx, s.listener, observer.Observe(mux), s.log)
-}
+func (s *Server) Serve(ctx context.Context) error { return s.server.Serve(ctx) }
 
-// health says whether the store can be reached, and to anyone.
-func (s *Server) health(w http.ResponseWriter, r *http.Request) {
-	if _, err := repo.Of(s.store).Catalog().Model(r.Context(), "healthz"); err != nil {
-		httpd.Failed(r, err)
-		http.Error(w, "the store cannot be read", http.StatusServiceUnavailable)
-		return
-	}
-	_, _ = io.WriteString(w, "ok\n")
-}
-
-func (s *Server) routeSync(serving context.Context, mux *http.ServeMux) {
-	pool, turns := source.NewPool(), make(chan none, maxRequests)
+// servedHandler is [handler] for the clients of a Server.
+func servedHandler(serving context.Context, r *repo.Repo, maxWaits int) wire.Handler {
+	pool, limits := source.NewPool(), newLimits(maxWaits)
 	answer := handler(func(ctx context.Context) (*peer, error) {
-		p := storePeer(ctx, repo.Of(s.store), pool)
+		p := storePeer(ctx, r, pool)
 		p.served = true
 		return p, nil
 	})
-	inTurn := func(ctx context.Context, op string, r *wire.Reader, w *wire.Writer) error {
-		if op == opWait.name { // costs nothing, and must not hold up a shutdown
-			ctx, cancel := context.WithCancelCause(ctx)
-			defer cancel(nil)
-			defer context.AfterFunc(serving, func() { cancel(wire.Broken(errors.New("the server is shutting down"))) })()
-			return answer(ctx, op, r, w)
+	return func(ctx context.Context, op string, r *wire.Reader, w *wire.Writer) error {
+		ctx, cancel := context.WithCancelCause(context.WithValue(ctx, limitsKey{}, limits))
+		defer cancel(nil)
+		if op == opWait.name { // it must not hold up a shutdown
+			stop := context.AfterFunc(serving, func() { cancel(wire.Broken(errors.New("the server is shutting down"))) })
+			defer stop()
 		}
-		if err := work.Send(ctx, turns, none{}); err != nil {
-			return err
-		}
-		defer func() { <-turns }()
 		return answer(ctx, op, r, w)
 	}
-	serve := func(needs access) http.HandlerFunc {
-		return func(w http.ResponseWriter, r *http.Request) {
-			if s.guard.Allow(w, r, needs == mayWrite) {
-				httpd.Failed(r, transport.ServeHTTP(w, r, r.URL.Path[len(transport.Route):], inTurn, link.DefaultStall))
-			}
-		}
-	}
-	for op, route := range routes() {
-		mux.Handle("POST "+transport.Route+op, serve(route.access))
-	}
-	mux.Handle("POST "+transport.Route+"{unknown}", serve(mayWrite))
+}
+
+// limits are a Server's bounds on the requests whose cost cannot be counted in bytes beforehand.
+type limits struct {
+	wholeStore budget.Turns // their memory grows with the store
+	names      budget.Turns // theirs grows with its lists of names
+	waits      chan none
+}
+
+type limitsKey struct{}
+
+func newLimits(maxWaits int) *limits {
+	return &limits{wholeStore: budget.NewTurns(1), names: budget.NewTurns(4), waits: make(chan none, maxWaits)}
+}
+
+// limitsOf returns nil outside a Server.
+func limitsOf(ctx context.Context) *limits {
+	l, _ := ctx.Value(limitsKey{}).(*limits)
+	return l
 }

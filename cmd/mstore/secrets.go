@@ -29,7 +29,7 @@ func checkToken(from, text string) (string, error) {
 	token := strings.TrimSpace(text)
 	if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		err := fmt.Errorf("%s does not hold a token, which is one word of printable ASCII", from)
-		return "", fault.WithHint(err, "make one with: openssl rand -hex 32")
+		return "", fault.WithHint(err, `make one with: echo "hf_$(openssl rand -hex 32)"`)
 	}
 	return token, nil
 }

@@ -7,17 +7,19 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
 	"mstore/internal/lib/fault"
+	"mstore/internal/serve"
 	"mstore/store"
 	"mstore/sync"
 )
 
 type serveOptions struct {
 	sync.ServerOptions
-	listen, tokenFile, readTokenFile, cert, key string
+	listen, tokenFile, readTokenFile, cert, key, memory string
 }
 
 func (a *app) serve() *cobra.Command {
@@ -31,8 +33,13 @@ meanwhile, and several servers may share one.
 
 It listens on loopback unless told otherwise, and takes another address only with
 a token or --allow-anonymous. /healthz and /metrics are for monitoring. The log is
-JSON lines on standard error. Ctrl-C or SIGTERM lets requests in progress finish.`,
+JSON lines on standard error. Ctrl-C or SIGTERM lets requests in progress finish.
+
+Connections, requests and caches share one budget of memory, --memory, and a
+request waits until there is room for it. Only work on the whole store (verify,
+gc and du, which run one at a time, and the web page's tasks) comes on top.`,
 		Example: `  mstore serve
+  echo "hf_$(openssl rand -hex 32)" > write.token
   mstore serve --listen :7733 --token-file write.token --read-token-file read.token \
       --tls-cert server.crt --tls-key server.key
   mstore serve --store s3://models/store --read-only`,
@@ -47,7 +54,25 @@ JSON lines on standard error. Ctrl-C or SIGTERM lets requests in progress finish
 	flags.BoolVar(&opts.AllowAnonymous, "allow-anonymous", false, "with no token, listen beyond loopback; with --token-file alone, let anyone read")
 	flags.StringVar(&opts.cert, "tls-cert", "", "serve HTTPS with the certificate in this PEM `file`")
 	flags.StringVar(&opts.key, "tls-key", "", "the PEM `file` with the certificate's key")
+	flags.StringVar(&opts.memory, "memory", "", "the budget of memory, a `size` of at least 1GiB (default 4GiB, or a container's limit if that is lower)")
 	return cmd
+}
+
+// limitMemory returns the server's budget, and holds the garbage collector to it.
+func limitMemory(flag string) (int64, error) {
+	limit := debug.SetMemoryLimit(-1) // from GOMEMLIMIT or a container
+	size := min(serve.DefaultMemory, limit)
+	if flag != "" {
+		var err error
+		if size, err = parseSize("memory", flag); err != nil {
+			return 0, err
+		}
+		if size < serve.MinMemory {
+			return 0, fault.Errorf(store.ErrUsage, "--memory %s is too little: the least is 1GiB", flag)
+		}
+	}
+	debug.SetMemoryLimit(min(size, limit))
+	return size, nil
 }
 
 func (a *app) runServe(ctx context.Context, opts serveOptions) (err error) {
@@ -56,6 +81,9 @@ func (a *app) runServe(ctx context.Context, opts serveOptions) (err error) {
 	}
 	if _, _, err := net.SplitHostPort(opts.listen); err != nil {
 		return fault.Errorf(store.ErrUsage, "--listen %q is not HOST:PORT or :PORT", opts.listen)
+	}
+	if opts.Memory, err = limitMemory(opts.memory); err != nil {
+		return err
 	}
 	if opts.WriteToken, err = readToken(opts.tokenFile); err != nil {
 		return err

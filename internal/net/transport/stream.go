@@ -84,7 +84,8 @@ func awaitGreeting(in *bufio.Reader) error {
 		if err != nil {
 			return fmt.Errorf("the other side closed the connection before mstore answered: %w", err)
 		}
-		if banner = append(banner, c); len(banner) > maxBanner {
+		banner = append(banner, c)
+		if len(banner) > maxBanner {
 			return fmt.Errorf("the other side is not mstore: it starts with %.40q", banner)
 		}
 	}
@@ -95,7 +96,7 @@ func awaitGreeting(in *bufio.Reader) error {
 	return err // every server speaks version 1
 }
 
-func (s *stream) RoundTrip(ctx context.Context, op string, request func(io.Writer) error, reply func(io.Reader) error) error {
+func (s *stream) RoundTrip(ctx context.Context, op string, request func(io.Writer) error, reply func(io.Reader) error, _ func()) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.conn == nil {

@@ -3,6 +3,7 @@ package wire
 import (
 	"errors"
 
+	"mstore/internal/lib/budget"
 	"mstore/internal/lib/fault"
 )
 
@@ -11,6 +12,7 @@ type RemoteError struct {
 	Kind    string `cbor:"1,keyasint,omitempty"`
 	Message string `cbor:"2,keyasint"`
 	Hint    string `cbor:"3,keyasint,omitempty"`
+	Busy    bool   `cbor:"4,keyasint,omitempty"` // the request did nothing that making it again would repeat
 }
 
 const kindBroken = "broken"
@@ -20,14 +22,14 @@ func (e *RemoteError) Error() string { return e.Message }
 // Is matches the kind that the error had on the other side.
 func (e *RemoteError) Is(target error) bool {
 	if e.Kind == kindBroken {
-		return target == ErrBroken || target == fault.ErrUnreachable
+		return target == ErrBroken || target == fault.ErrUnreachable || e.Busy && target == budget.ErrBusy
 	}
 	return target == fault.KindNamed(e.Kind)
 }
 
 // kindOf names the kind of err, or is empty.
 func kindOf(err error) string {
-	if errors.Is(err, ErrBroken) {
+	if errors.Is(err, ErrBroken) || errors.Is(err, budget.ErrBusy) {
 		return kindBroken
 	}
 	return fault.KindName(err)
@@ -35,15 +37,15 @@ func kindOf(err error) string {
 
 // Fail ends the run with an error.
 func (w *Writer) Fail(err error) error {
-	body, err := Encode(RemoteError{kindOf(err), err.Error(), fault.Hint(err)})
+	body, err := Encode(RemoteError{kindOf(err), err.Error(), fault.Hint(err), errors.Is(err, budget.ErrBusy)})
 	if err != nil {
 		return err
 	}
 	return w.frame(frameError, nil, body)
 }
 
-func decodeError(body []byte) error {
-	e, err := Decode[RemoteError](body)
+func decodeError(body []byte, lease *budget.Lease) error {
+	e, err := decode[RemoteError](body, 1, lease)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"io"
 	"sync"
 
+	"mstore/internal/lib/budget"
 	"mstore/internal/lib/fault"
 	"mstore/merkle"
 )
@@ -82,6 +83,21 @@ type Reader struct {
 	in    byteReader
 	body  bytes.Buffer
 	ended bool
+
+	lease *budget.Lease // nil unless memory is rationed
+	paid  int64         // the length of body that the lease covers
+	atEnd func()        // or nil
+}
+
+// Charge makes the Reader take memory from lease before it allocates any.
+func (r *Reader) Charge(lease *budget.Lease) { r.lease = lease }
+
+// end notes that nothing more will be read.
+func (r *Reader) end() {
+	r.ended, r.body = true, bytes.Buffer{}
+	if r.atEnd != nil {
+		r.atEnd()
+	}
 }
 
 // NewReader reads frames from r, which should be buffered. It never reads past the end of the run.
@@ -99,17 +115,16 @@ func (r byteReader) ReadByte() (byte, error) {
 // body lasts until the next call.
 func (r *Reader) next() (kind byte, body []byte, err error) {
 	for !r.ended {
-		if kind, err = r.readFrame(); errors.Is(err, io.EOF) {
-			return 0, nil, Broken(io.ErrUnexpectedEOF)
-		} else if err != nil {
-			return 0, nil, Broken(err)
+		if kind, err = r.readFrame(); err != nil {
+			return 0, nil, err
 		}
 		switch kind {
 		case frameEnd:
-			r.ended = true
+			r.end()
 		case frameError:
-			r.ended = true
-			return 0, nil, decodeError(r.body.Bytes())
+			err := decodeError(r.body.Bytes(), r.lease)
+			r.end()
+			return 0, nil, err
 		case frameMessage, frameData:
 			return kind, r.body.Bytes(), nil
 		}
@@ -117,9 +132,60 @@ func (r *Reader) next() (kind byte, body []byte, err error) {
 	return 0, nil, io.EOF
 }
 
-func (r *Reader) readFrame() (kind byte, err error) {
+func (r *Reader) readFrame() (byte, error) {
+	kind, size, err := r.readHead()
+	if err != nil {
+		return 0, readFailure(err)
+	}
+	// The buffer grows with what arrives, not with what is claimed.
+	const firstStep = 4 << 10
+	r.body.Reset()
+	for have := int64(0); have < size; have = int64(r.body.Len()) {
+		next := min(size, max(2*have, firstStep, r.paid))
+		if err := r.payForBuffer(kind, next); err != nil {
+			return 0, err
+		}
+		if _, err := io.CopyN(&r.body, r.in, next-have); err != nil {
+			return 0, readFailure(err)
+		}
+	}
+	return kind, nil
+}
+
+func readFailure(err error) error {
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	return Broken(err)
+}
+
+func (r *Reader) payForBuffer(kind byte, size int64) error {
+	const growth = 3 // a buffer that doubles, and the one that it is copied from
+	if size <= r.paid {
+		return nil
+	}
+	class := classOf(size)
+	if kind == frameData {
+		class = budget.Stream
+	}
+	if err := r.lease.Grow(class, growth*(size-r.paid)); err != nil {
+		return err
+	}
+	r.paid = size
+	return nil
+}
+
+// classOf keeps a message that a slow peer could take long over out of the small requests' memory.
+func classOf(size int64) budget.Class {
+	if size > 256<<10 {
+		return budget.Large
+	}
+	return budget.Small
+}
+
+func (r *Reader) readHead() (kind byte, size int64, err error) {
 	if kind, err = r.in.ReadByte(); err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	var limit uint64
 	switch kind {
@@ -129,19 +195,16 @@ func (r *Reader) readFrame() (kind byte, err error) {
 		limit = maxData
 	case frameAlive, frameEnd:
 	default:
-		return 0, errors.New("what arrived is not mstore's protocol")
+		return 0, 0, errors.New("what arrived is not mstore's protocol")
 	}
 	n, err := binary.ReadUvarint(r.in)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	if n > limit {
-		return 0, fmt.Errorf("a frame claims %d bytes, and the limit is %d", n, limit)
+		return 0, 0, fmt.Errorf("a frame claims %d bytes, and the limit is %d", n, limit)
 	}
-	// The buffer grows with what arrives, not with what is claimed.
-	r.body.Reset()
-	_, err = io.CopyN(&r.body, r.in, int64(n))
-	return kind, err
+	return kind, int64(n), nil
 }
 
 // Data returns the next data frame, which lasts until the next call, or io.EOF at the end of the run.

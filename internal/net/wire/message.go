@@ -11,6 +11,7 @@ import (
 	"github.com/fxamacker/cbor/v2"
 	"github.com/klauspost/compress/zstd"
 
+	"mstore/internal/lib/budget"
 	"mstore/internal/lib/fault"
 )
 
@@ -64,9 +65,15 @@ func Encode[T any](v T) ([]byte, error) {
 }
 
 // Decode is the inverse of Encode. It ignores fields that T lacks.
-func Decode[T any](body []byte) (T, error) { return decode[T](body, 1) }
+func Decode[T any](body []byte) (T, error) { return decode[T](body, 1, nil) }
 
-func decode[T any](body []byte, perElement int) (v T, err error) {
+// decodedSize bounds what a request of this much CBOR takes once it is inflated and decoded.
+func decodedSize(plain int64) int64 {
+	const perByte, perFreeElement = 9, 96 // no entry of a list takes over 96 bytes
+	return perByte*plain + perFreeElement*min(plain, freeElements)
+}
+
+func decode[T any](body []byte, perElement int, lease *budget.Lease) (v T, err error) {
 	end := len(body) - 4
 	if end < 1 || binary.LittleEndian.Uint32(body[end:]) != crc32.ChecksumIEEE(body[:end]) {
 		return v, Broken(errors.New("a message fails its checksum"))
@@ -77,6 +84,9 @@ func decode[T any](body []byte, perElement int) (v T, err error) {
 		return v, Violation("a message claims to inflate to %d bytes", size)
 	}
 	plain := body[n:end]
+	if err := lease.Grow(budget.Small, decodedSize(max(int64(size), int64(len(plain))))); err != nil {
+		return v, err
+	}
 	if size > 0 {
 		plain, err = c.inflate.DecodeAll(plain, make([]byte, 0, size))
 	}
@@ -105,6 +115,20 @@ func Send[T any](w *Writer, v T) error {
 	return w.frame(frameMessage, nil, body)
 }
 
+// SendLast is [Send] for the end of a request that may be made again. While the
+// peer takes its time to read, lease holds just the message.
+func SendLast[T any](w *Writer, v T, lease *budget.Lease) error {
+	body, err := Encode(v)
+	if err != nil {
+		return err
+	}
+	size := int64(cap(body))
+	if err := lease.Resize(classOf(size), size); err != nil {
+		return err
+	}
+	return w.frame(frameMessage, nil, body)
+}
+
 // Receive reads a message.
 func Receive[T any](r *Reader) (T, error) { return receive[T](r, 1) }
 
@@ -118,5 +142,5 @@ func receive[T any](r *Reader, perElement int) (v T, err error) {
 	} else if err != nil {
 		return v, err
 	}
-	return decode[T](body, perElement)
+	return decode[T](body, perElement, r.lease)
 }

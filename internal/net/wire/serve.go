@@ -16,13 +16,20 @@ type Handler func(ctx context.Context, op string, r *Reader, w *Writer) error
 
 // Answer runs h on one request, sends its error if it fails, and returns that error.
 func Answer(ctx context.Context, h Handler, op string, in io.Reader, out io.Writer) error {
+	return AnswerAndTell(ctx, h, op, in, out, func() {})
+}
+
+// AnswerAndTell is [Answer], and calls doneReading as soon as it will read no more from in.
+func AnswerAndTell(ctx context.Context, h Handler, op string, in io.Reader, out io.Writer, doneReading func()) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watched := &watchedReader{Reader: in}
 	r, w := NewReader(watched), NewWriter(out)
+	r.atEnd = sync.OnceFunc(doneReading)
 
 	err := func() error {
 		defer keepAlive(watched, w, cancel)() // also if h panics
+		defer r.atEnd()
 		if err := h(ctx, op, r, w); err != nil {
 			return err
 		}

@@ -40,6 +40,9 @@ func matches(got, want string) bool {
 	return want != "" && subtle.ConstantTimeCompare(a[:], b[:]) == 1
 }
 
+// RefusesAllWrites reports whether no token allows writing.
+func (g Guard) RefusesAllWrites() bool { return g.ReadOnly || g.WriteToken == "" && g.ReadToken != "" }
+
 // Allow reports whether the request may go on, and otherwise answers it.
 func (g Guard) Allow(w http.ResponseWriter, r *http.Request, write bool) bool {
 	token, host := tokenOf(r), (&url.URL{Host: r.Host}).Hostname()
@@ -49,7 +52,7 @@ func (g Guard) Allow(w http.ResponseWriter, r *http.Request, write bool) bool {
 	switch {
 	case g.LocalOnly && host != "localhost" && net.ParseIP(host) == nil:
 		why = "without a token this server answers only as localhost"
-	case write && (g.ReadOnly || g.WriteToken == "" && g.ReadToken != ""):
+	case write && g.RefusesAllWrites():
 		why = "this server is read-only"
 	case writer || !write && (reader || g.PublicRead):
 		return true

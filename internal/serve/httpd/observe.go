@@ -9,6 +9,9 @@ import (
 	"strconv"
 	"sync/atomic"
 
+	"mstore/internal/lib/budget"
+	"mstore/internal/serve/conceal"
+
 	"github.com/felixge/httpsnoop"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -45,6 +48,19 @@ func NewObserver(log *slog.Logger) *Observer {
 		}, []string{"route"}),
 		active: metrics.NewGauge(prometheus.GaugeOpts{Name: "mstore_requests_active", Help: "Requests in progress."}),
 	}
+}
+
+// WatchMemory adds the use of b to the metrics.
+func (o *Observer) WatchMemory(b *budget.Budget) {
+	metrics := promauto.With(o.registry)
+	metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: "mstore_reserved_bytes", Help: "Memory that sync requests hold of the budget."}, func() float64 {
+		now, _ := b.Used()
+		return float64(now)
+	})
+	metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: "mstore_reserved_peak_bytes", Help: "The most that they have held at once."}, func() float64 {
+		_, peak := b.Used()
+		return float64(peak)
+	})
 }
 
 // Metrics serves the Prometheus metrics.
@@ -94,7 +110,7 @@ func (o *Observer) Observe(mux *http.ServeMux) http.Handler {
 		}
 		if failure != nil {
 			o.failures.WithLabelValues(route).Inc()
-			level, attrs = slog.LevelWarn, append(attrs, slog.String("error", failure.Error()))
+			level, attrs = slog.LevelWarn, append(attrs, slog.String("error", conceal.Full(failure)))
 		}
 		o.log.LogAttrs(r.Context(), level, "request", attrs...)
 	})

@@ -13,7 +13,9 @@ import (
 const grace = 25 * time.Second
 
 // Run serves h until ctx ends, and then until the requests in progress have.
-func Run(ctx context.Context, l net.Listener, h http.Handler, log *slog.Logger) error {
+// It serves at most maxConnections at once.
+func Run(ctx context.Context, l net.Listener, h http.Handler, log *slog.Logger, maxConnections int) error {
+	limited := limitConnections(l, maxConnections)
 	var handlers sync.RWMutex
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -21,11 +23,12 @@ func Run(ctx context.Context, l net.Listener, h http.Handler, log *slog.Logger) 
 			defer handlers.RUnlock()
 			h.ServeHTTP(w, r)
 		}),
-		ReadHeaderTimeout: 20 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		ReadHeaderTimeout: 20 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10,
+		ConnState: limited.track, HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 1}, // a connection is budgeted for one request
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(l) }()
+	go func() { failed <- server.Serve(limited) }()
 	select {
 	case err := <-failed:
 		return err

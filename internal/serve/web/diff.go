@@ -21,13 +21,14 @@ type comparison struct {
 
 	TotalBytes, ChangedBytes int64
 	ranked                   []*store.TensorDiff
+	tensors                  int   // how many were compared
 	toRead                   int64 // about how many bytes comparing the values reads
 }
 
 type fileChange struct{ Path, Status string }
 
 func newComparison(hashes *merkle.Diff, d *store.ValueDiff, measured bool) *comparison {
-	c := &comparison{Measured: measured, Total: d.Total, ranked: d.Ranked()}
+	c := &comparison{Measured: measured, Total: d.Total, ranked: d.Ranked(), tensors: len(d.Tensors)}
 	if len(d.Tensors) > 0 {
 		c.Map = newHeatMap(d, measured)
 	}
@@ -137,7 +138,8 @@ func (s *Site) compare(refs [2]string, measured bool) task[comparison] {
 	return func(ctx context.Context, progress store.Progress) (_ *comparison, err error) {
 		var versions [2]*store.Version
 		for i, ref := range refs {
-			if versions[i], err = s.store.Version(ctx, ref); err != nil {
+			versions[i], err = s.store.Version(ctx, ref)
+			if err != nil {
 				return nil, err
 			}
 		}

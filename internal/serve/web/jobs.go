@@ -6,8 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
-
+	"mstore/internal/lib/budget"
 	"mstore/internal/lib/work"
 	"mstore/store"
 )
@@ -27,7 +26,7 @@ type board[T any] struct {
 
 	mu      sync.Mutex
 	jobs    map[string]*job[T] // at work, or failed and not yet reported
-	results *simplelru.LRU[string, *T]
+	results *cache[string, *T]
 }
 
 type job[T any] struct {
@@ -48,8 +47,8 @@ type pending struct {
 	Total  int64  `json:"total"`
 }
 
-func newBoard[T any](ctx context.Context, name, doing string, keep int) *board[T] {
-	results, _ := simplelru.NewLRU[string, *T](keep, nil) // fails only for a size below 1
+func newBoard[T any](ctx context.Context, name, doing string, sizeOf func(*T) int) *board[T] {
+	results := newCache[string](sizeOf)
 	return &board[T]{ctx: ctx, name: name, doing: doing, abandon: 10 * time.Second, turn: make(chan struct{}, 1), jobs: map[string]*job[T]{}, results: results}
 }
 
@@ -57,21 +56,24 @@ func newBoard[T any](ctx context.Context, name, doing string, keep int) *board[T
 func (b *board[T]) peek(key string) *T {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	result, _ := b.results.Get(key)
+	result, _ := b.results.get(key)
 	return result
 }
 
 // get returns the result for key, or says that it is pending. It starts do if need be.
 func (b *board[T]) get(ctx context.Context, key string, patience time.Duration, do task[T]) (*T, *pending, error) {
 	b.mu.Lock()
-	result, known := b.results.Get(key)
+	result, known := b.results.get(key)
 	j := b.jobs[key]
-	if !known && j == nil {
+	if !known && j == nil && len(b.jobs) < maxJobs {
 		j = b.start(key, do)
 	}
 	b.mu.Unlock()
 	if known {
 		return result, nil, nil
+	}
+	if j == nil {
+		return nil, nil, budget.ErrBusy
 	}
 	if p := b.wait(ctx, key, j, patience); p != nil {
 		return nil, p, nil
@@ -114,7 +116,8 @@ func (b *board[T]) start(key string, do task[T]) *job[T] {
 	go func() {
 		defer close(j.ended)
 		defer cancel()
-		if j.err = work.Send(ctx, b.turn, struct{}{}); j.err != nil {
+		j.err = work.Send(ctx, b.turn, struct{}{})
+		if j.err != nil {
 			return
 		}
 		defer func() { <-b.turn }()
@@ -124,7 +127,7 @@ func (b *board[T]) start(key string, do task[T]) *job[T] {
 		})
 		if j.err == nil {
 			b.mu.Lock()
-			b.results.Add(key, j.result)
+			b.results.add(key, j.result)
 			b.mu.Unlock()
 			b.forget(key, j)
 			j.idle.Stop()

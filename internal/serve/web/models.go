@@ -103,12 +103,12 @@ func (s *Site) versionsOf(ctx context.Context, name string) ([]store.Info, error
 		return nil, err
 	}
 	key := logState{name, m.Entries, m.Changed}
-	infos, known := s.versions.Get(key)
+	infos, known := s.versions.get(key)
 	if !known {
 		if infos, err = s.store.Versions(ctx, name); err != nil {
 			return nil, err
 		}
-		s.versions.Add(key, infos)
+		s.versions.add(key, infos)
 	}
 	return infos, nil
 }

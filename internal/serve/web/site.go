@@ -9,12 +9,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/klauspost/compress/gzhttp"
 
+	"mstore/internal/lib/budget"
 	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
+	"mstore/internal/serve/conceal"
 	"mstore/internal/serve/httpd"
 	"mstore/merkle"
 	"mstore/store"
@@ -27,7 +29,8 @@ type Site struct {
 	patience time.Duration // how long a page waits for a task before it is sent without
 	eager    int64         // eagerBytes, but for tests
 
-	versions  *lru.Cache[logState, []store.Info]
+	pages     chan struct{} // a place for each page that is being drawn or sent
+	versions  *cache[logState, []store.Info]
 	sizes     *board[sizes]
 	lastSizes atomic.Pointer[sizes]
 	contents  *board[contents]
@@ -38,15 +41,19 @@ type Site struct {
 // New returns the pages of s.
 func New(s *store.Store) *Site {
 	ctx, stop := context.WithCancel(context.Background())
-	versions, _ := lru.New[logState, []store.Info](16) // fails only for a size below 1
 	return &Site{
-		store: s, stop: stop, patience: 300 * time.Millisecond, eager: eagerBytes, versions: versions,
-		sizes:    newBoard[sizes](ctx, "sizes", "Measuring the store", 1),
-		contents: newBoard[contents](ctx, "contents", "Reading the list of tensors", 4),
-		hashes:   newBoard[comparison](ctx, "hashes", "Comparing hashes", 2),
-		values:   newBoard[comparison](ctx, "values", "Comparing values", 6),
+		store: s, stop: stop, patience: 300 * time.Millisecond, eager: eagerBytes,
+		pages:    make(chan struct{}, maxPages),
+		versions: newCache[logState](versionsSize),
+		sizes:    newBoard(ctx, "sizes", "Measuring the store", (*sizes).size),
+		contents: newBoard(ctx, "contents", "Reading the list of tensors", (*contents).size),
+		hashes:   newBoard(ctx, "hashes", "Comparing hashes", (*comparison).size),
+		values:   newBoard(ctx, "values", "Comparing values", (*comparison).size),
 	}
 }
+
+// ForRepo is [New] for a caller that has the store's engine.
+func ForRepo(r *repo.Repo) *Site { return New(repo.As[store.Store](r)) }
 
 // Close stops the work that pages have started.
 func (s *Site) Close() { s.stop() }
@@ -54,21 +61,33 @@ func (s *Site) Close() { s.stop() }
 // Routes returns the handlers, by their patterns for an [http.ServeMux].
 func (s *Site) Routes() map[string]http.Handler {
 	return map[string]http.Handler{
-		"GET /{$}":        serve(s.overview),
-		"GET /-/model":    serve(s.model),
-		"GET /-/version":  serve(s.version),
-		"GET /-/diff":     serve(s.diff),
+		"GET /{$}":        s.serve(s.overview),
+		"GET /-/model":    s.serve(s.model),
+		"GET /-/version":  s.serve(s.version),
+		"GET /-/diff":     s.serve(s.diff),
 		"GET /-/progress": http.HandlerFunc(s.progress),
 	}
 }
 
-func serve(page func(*http.Request) ([]byte, error)) http.Handler {
+// serve draws and sends at most maxPages at once. A browser has a minute to take its page.
+func (s *Site) serve(page func(*http.Request) ([]byte, error)) http.HandlerFunc {
+	send := s.compressed(page)
+	return func(w http.ResponseWriter, r *http.Request) {
+		if work.Send(r.Context(), s.pages, struct{}{}) != nil {
+			return
+		}
+		defer func() { <-s.pages }()
+		send.ServeHTTP(w, r)
+	}
+}
+
+func (s *Site) compressed(page func(*http.Request) ([]byte, error)) http.Handler {
 	return gzhttp.GzipHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, err := page(r)
 		code := http.StatusOK
 		if err != nil {
 			httpd.Failed(r, err)
-			code, body = problem(r, err)
+			code, body = problem(conceal.Error(repo.Of(s.store).Location(), err))
 		}
 		h := w.Header()
 		h.Set("Content-Type", "text/html; charset=utf-8")
@@ -76,15 +95,18 @@ func serve(page func(*http.Request) ([]byte, error)) http.Handler {
 		h.Set("X-Content-Type-Options", "nosniff")
 		h.Set("Referrer-Policy", "no-referrer")
 		h.Set("Cache-Control", "no-store")
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Minute))
 		w.WriteHeader(code)
 		_, _ = w.Write(body)
 	}))
 }
 
 // problem returns the page for an error. Where the store is on the server's disk is for its log alone.
-func problem(r *http.Request, err error) (int, []byte) {
+func problem(err error) (int, []byte) {
 	code, title, why := http.StatusInternalServerError, "The store cannot be read", "The server's log says why."
 	switch {
+	case errors.Is(err, budget.ErrBusy):
+		code, title, why = http.StatusServiceUnavailable, "The server is busy", "Try again in a moment."
 	case errors.Is(err, fault.ErrUsage):
 		code, title, why = http.StatusBadRequest, "That is not a ref", err.Error()
 	case errors.Is(err, fault.ErrNotFound):

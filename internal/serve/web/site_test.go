@@ -172,7 +172,7 @@ func TestSlowWorkDoesNotHoldUpAPage(t *testing.T) {
 
 func TestBoardStopsWhatNobodyWaitsFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b, runs, failure := newBoard[int](t.Context(), "n", "", 1), 0, errors.New("failure")
+		b, runs, failure := newBoard(t.Context(), "n", "", func(*int) int { return 8 }), 0, errors.New("failure")
 		var running context.Context
 		endless := func(ctx context.Context, progress store.Progress) (*int, error) {
 			runs, running = runs+1, ctx

@@ -1,0 +1,73 @@
+package httpd
+
+import (
+	"net"
+	"net/http"
+	"sync"
+)
+
+// A connectionLimit is a listener that lets only so many connections be served at
+// once. A further one takes the place of one that is idle, or else waits.
+type connectionLimit struct {
+	net.Listener
+	limit int
+
+	mu      sync.Mutex
+	changed *sync.Cond
+	open    int
+	idle    map[net.Conn]bool
+	closed  bool
+}
+
+func limitConnections(l net.Listener, limit int) *connectionLimit {
+	c := &connectionLimit{Listener: l, limit: limit, idle: map[net.Conn]bool{}}
+	c.changed = sync.NewCond(&c.mu)
+	return c
+}
+
+// Accept returns the listener's own connection, since net/http looks at its type for TLS.
+func (c *connectionLimit) Accept() (net.Conn, error) {
+	conn, err := c.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.open >= c.limit && !c.closed {
+		for idle := range c.idle {
+			delete(c.idle, idle)
+			go idle.Close() //nolint:errcheck // over TLS it writes, which may take a while
+			break
+		}
+		c.changed.Wait()
+	}
+	if c.closed {
+		_ = conn.Close()
+		return nil, net.ErrClosed
+	}
+	c.open++
+	return conn, nil
+}
+
+func (c *connectionLimit) Close() error {
+	c.mu.Lock()
+	c.closed = true
+	c.changed.Broadcast()
+	c.mu.Unlock()
+	return c.Listener.Close()
+}
+
+// track is for [http.Server.ConnState].
+func (c *connectionLimit) track(conn net.Conn, state http.ConnState) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.idle, conn)
+	switch state {
+	case http.StateIdle:
+		c.idle[conn] = true
+		c.changed.Broadcast()
+	case http.StateClosed, http.StateHijacked:
+		c.open--
+		c.changed.Broadcast()
+	}
+}

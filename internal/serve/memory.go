@@ -1,0 +1,44 @@
+package serve
+
+import (
+	"mstore/internal/lib/budget"
+	"mstore/internal/lib/work"
+	"mstore/internal/serve/web"
+)
+
+// A server's budget of memory, in bytes.
+const (
+	DefaultMemory = 4 << 30
+	MinMemory     = 1 << 30 // with less, the shares that cannot shrink may exceed the budget
+)
+
+// The shares that do not depend on the budget. Each part keeps to its own.
+const (
+	hubMemory    = 128 << 20 // the Hub API's chunks
+	cacheMemory  = 96 << 20  // the store's caches of nodes and names
+	bucketMemory = 160 << 20 // its blocks of packs, for a store on S3
+	workerMemory = 24 << 20  // the buffers of each goroutine that codes chunks
+)
+
+// connectionMemory covers a connection's buffers, its header, its stacks and a request's allowance.
+const connectionMemory = 384<<10 + budget.Allowance
+
+// A plan is how a budget is divided.
+type plan struct {
+	requests    budget.Limits
+	connections int
+}
+
+func planMemory(total int64, inBucket bool) plan {
+	const least = 128 << 20
+	rest := total - hubMemory - cacheMemory - web.Memory - int64(work.Workers())*workerMemory
+	if inBucket {
+		rest -= bucketMemory
+	}
+	sixteenth := max(rest, least) / 16
+	connections := int(3 * sixteenth / connectionMemory)
+	return plan{
+		connections: connections,
+		requests:    budget.Limits{Small: sixteenth, Stream: 4 * sixteenth, Large: 8 * sixteenth, Waiting: connections / 4},
+	}
+}

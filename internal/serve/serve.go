@@ -1,0 +1,142 @@
+// Package serve puts a store's HTTP server together: the sync protocol, the web
+// page, the Hub API and monitoring, behind one guard and within one budget of memory.
+package serve
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+
+	"mstore/internal/lib/budget"
+	"mstore/internal/lib/fault"
+	"mstore/internal/net/link"
+	"mstore/internal/net/transport"
+	"mstore/internal/net/wire"
+	"mstore/internal/repo"
+	"mstore/internal/serve/httpd"
+	"mstore/internal/serve/hubapi"
+	"mstore/internal/serve/web"
+)
+
+// Options are those of sync.ServerOptions, which documents them.
+type Options struct {
+	WriteToken     string
+	ReadToken      string
+	ReadOnly       bool
+	AllowAnonymous bool
+	Log            *slog.Logger
+	Memory         int64
+}
+
+// A Protocol is the server's side of the sync protocol.
+type Protocol struct {
+	// Writes has the name of every request, and whether that needs the right to write.
+	Writes map[string]bool
+	// Handler returns what answers from r. serving ends when a shutdown begins. At most
+	// maxIdle requests may wait for something to happen. Each request's context has a budget.Lease.
+	Handler func(serving context.Context, r *repo.Repo, maxIdle int) wire.Handler
+}
+
+// A Server offers one store on one listener.
+type Server struct {
+	repo     *repo.Repo
+	listener net.Listener
+	protocol Protocol
+	guard    httpd.Guard
+	log      *slog.Logger
+	plan     plan
+	budget   *budget.Budget
+}
+
+// New refuses to offer a store beyond loopback with no token, unless opts allow that.
+func New(ctx context.Context, r *repo.Repo, l net.Listener, protocol Protocol, opts Options) (*Server, error) {
+	unguarded := opts.WriteToken == "" && opts.ReadToken == "" && !opts.AllowAnonymous
+	tcp, isTCP := l.Addr().(*net.TCPAddr)
+	if unguarded && isTCP && !tcp.IP.IsLoopback() {
+		err := fault.Errorf(fault.ErrUsage, "anyone who can reach %s could use the store", l.Addr())
+		return nil, fault.WithHint(err, "give --token-file, or say --allow-anonymous")
+	}
+	if err := r.CheckIsStore(ctx); err != nil {
+		return nil, err
+	}
+	plan := planMemory(cmp.Or(opts.Memory, DefaultMemory), r.Distant())
+	return &Server{
+		repo: r, listener: l, protocol: protocol, plan: plan, budget: budget.New(plan.requests),
+		log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)),
+		guard: httpd.Guard{
+			WriteToken: opts.WriteToken, ReadToken: opts.ReadToken, ReadOnly: opts.ReadOnly,
+			PublicRead: opts.AllowAnonymous && opts.ReadToken == "", LocalOnly: unguarded,
+		},
+	}, nil
+}
+
+// Serve answers requests until ctx ends, and then lets those in progress finish.
+func (s *Server) Serve(ctx context.Context) error {
+	r := s.repo
+	if s.guard.RefusesAllWrites() {
+		var err error
+		if r, err = r.Unmarked(context.WithoutCancel(ctx)); err != nil {
+			return err
+		}
+		defer r.Close()
+	}
+	observer, mux := httpd.NewObserver(s.log), http.NewServeMux()
+	observer.WatchMemory(s.budget)
+	mux.Handle("GET /healthz", health(r))
+	mux.Handle("GET /metrics", s.guard.Read(observer.Metrics()))
+
+	// Followers, requests that wait for memory and uploads between two parts each get
+	// only a share of the connections, so that some are left for the rest.
+	answer := s.protocol.Handler(ctx, r, s.plan.connections/2)
+	protocol := transport.NewHTTPServer(s.withLease(answer), link.DefaultStall, s.plan.connections/8)
+	defer protocol.Close()
+	for op, writes := range s.protocol.Writes {
+		mux.Handle("POST "+transport.Route+op, s.syncRoute(protocol, writes))
+	}
+	mux.Handle("POST "+transport.Route+"{unknown}", s.syncRoute(protocol, true))
+
+	site := web.ForRepo(r)
+	defer site.Close()
+	for pattern, page := range site.Routes() {
+		mux.Handle(pattern, s.guard.Read(page))
+	}
+	// The Hub's paths begin with a model's name, so it takes all that no other route does.
+	mux.Handle("/", s.guard.Read(hubapi.Handler(r)))
+	return httpd.Run(ctx, s.listener, observer.Observe(mux), s.log, s.plan.connections)
+}
+
+func (s *Server) withLease(answer wire.Handler) wire.Handler {
+	return func(ctx context.Context, op string, r *wire.Reader, w *wire.Writer) error {
+		ctx, lease := s.budget.Open(ctx)
+		defer lease.Close()
+		r.Charge(lease)
+		if err := answer(ctx, op, r, w); err != nil {
+			return err
+		}
+		return r.Drain()
+	}
+}
+
+func (s *Server) syncRoute(protocol *transport.HTTPServer, writes bool) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if s.guard.Allow(w, r, writes) {
+			httpd.Failed(r, protocol.Answer(w, r, strings.TrimPrefix(r.URL.Path, transport.Route)))
+		}
+	}
+}
+
+// health says whether the store can be reached, and to anyone.
+func health(store *repo.Repo) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if _, err := store.Catalog().Model(r.Context(), "healthz"); err != nil {
+			httpd.Failed(r, err)
+			http.Error(w, "the store cannot be read", http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = io.WriteString(w, "ok\n")
+	}
+}
