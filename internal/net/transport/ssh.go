@@ -59,7 +59,7 @@ func quotePath(path string) string {
 
 var (
 	homePrefix = regexp.MustCompile(`^~([A-Za-z_][A-Za-z0-9_.-]*)?$`)
-	plainWord  = regexp.MustCompile(`^[A-Za-z0-9_./-]+$`)
+	plainWord  = regexp.MustCompile(`^[\pL0-9_./:@,+%-]+$`)
 )
 
 // quoteWord quotes all but the plainest words, as shells differ in what they act on: "#" starts a
