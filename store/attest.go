@@ -101,7 +101,7 @@ func (v *Version) Attest(opts AttestOptions) (*Attestation, error) {
 	return a.encode(got, cmp.Or(v.opened().Model, "model"), false, nil)
 }
 
-// listing parses the version's files afresh.
+// listing parses the version's files afresh. If only that fails, it still returns the tree.
 func (v *Version) listing(ctx context.Context) (*merkle.Version, *scan.Listing, error) {
 	tree, err := v.Tree()
 	if err != nil {
@@ -110,7 +110,7 @@ func (v *Version) listing(ctx context.Context) (*merkle.Version, *scan.Listing, 
 	o := v.opened()
 	listing, err := scan.ListInputs(ctx, o.Called, scan.InputsOf(o.Source, tree, o.About.Executables), scan.ListOptions{AllowDamaged: true})
 	if err != nil {
-		return nil, nil, fmt.Errorf("%s: %w", o.Called, err)
+		return tree, nil, fmt.Errorf("%s: %w", o.Called, err)
 	}
 	return tree, listing, nil
 }

@@ -27,16 +27,17 @@ func (e *expectation) filterNote(l *scan.Listing) []string {
 // addStoredCopy completes the verdict on files that were compared with v. People
 // delete such files once they pass, so it fails if the store is known to be unable
 // to bring them back, and otherwise says that the stored copy was not read.
-func (v *Version) addStoredCopy(ctx context.Context, verdict *Verdict, path string) error {
+// damage is what reading its headers met, if anything.
+func (v *Version) addStoredCopy(ctx context.Context, verdict *Verdict, path string, damage error) error {
 	o := v.opened()
 	if o.View == nil {
-		return nil
+		return damage
 	}
 	harmed, err := v.unrestorableFiles(ctx)
 	if err != nil {
 		return fmt.Errorf("%s: %w", o.Called, err)
 	}
-	if len(harmed) == 0 {
+	if len(harmed) == 0 && damage == nil {
 		note := fmt.Sprintf("the stored copy was not read, only its hashes and headers; `mstore verify %s` reads it", o.Called)
 		verdict.Notes = append(verdict.Notes, note)
 		return nil
@@ -46,6 +47,9 @@ func (v *Version) addStoredCopy(ctx context.Context, verdict *Verdict, path stri
 		verdict.Notes = append(verdict.Notes, note)
 	}
 	verdict.OK = false
+	if len(harmed) == 0 {
+		verdict.Problems = append(verdict.Problems, Problem{Reason: "the stored copy is damaged: " + damage.Error()})
+	}
 	for _, file := range harmed {
 		verdict.Problems = append(verdict.Problems, Problem{Version: o.Called, File: file, Reason: "the stored copy is damaged or incomplete"})
 	}

@@ -77,7 +77,7 @@ func VerifyFiles(ctx context.Context, path string, want Expected, opts ReadOptio
 	report.Notes = append(notes, report.Notes...)
 	verdict := verdictOf(report, listing.Size())
 	if want.Version != nil {
-		if err := want.Version.addStoredCopy(ctx, verdict, path); err != nil {
+		if err := want.Version.addStoredCopy(ctx, verdict, path, c.storedDamage); err != nil {
 			return nil, err
 		}
 	}
@@ -95,9 +95,10 @@ func verdictOf(r manifest.Report, size int64) *Verdict {
 // An expectation is an Expected at work. The zero value expects nothing. Its
 // methods run in the order in which they are declared.
 type expectation struct {
-	root   *merkle.ID
-	claims []*manifest.Claim
-	strict bool
+	root         *merkle.ID
+	claims       []*manifest.Claim
+	strict       bool
+	storedDamage error // met while the Version's headers were read
 
 	matches []*manifest.Match
 	flaws   []manifest.Problem
@@ -114,7 +115,7 @@ func (want Expected) load(ctx context.Context) (expectation, error) {
 	}{
 		{want.Signature != "", func() (*manifest.Claim, error) { return readSignature(want.Signature, want.Key) }},
 		{want.Manifest != "", func() (*manifest.Claim, error) { return manifest.Read(want.Manifest) }},
-		{want.Version != nil, func() (*manifest.Claim, error) { return want.Version.claim(ctx) }},
+		{want.Version != nil, func() (*manifest.Claim, error) { return e.claimOf(ctx, want.Version) }},
 	} {
 		if from.given {
 			claim, err := from.read()
@@ -148,10 +149,18 @@ func readSignature(path, keyPath string) (*manifest.Claim, error) {
 	return claim, nil
 }
 
-// claim reads only the tree and the files' headers.
-func (v *Version) claim(ctx context.Context) (*manifest.Claim, error) {
+// claimOf reads only the version's tree and its files' headers. If the headers
+// are damaged in the store, the files' hashes still show whether a copy is good.
+func (e *expectation) claimOf(ctx context.Context, v *Version) (*manifest.Claim, error) {
 	tree, listing, err := v.listing(ctx)
-	if err != nil {
+	if tree != nil && errors.Is(err, ErrCorrupt) {
+		e.storedDamage = err
+		claim := &manifest.Claim{Called: v.opened().Called}
+		for _, f := range tree.Files {
+			claim.Files = append(claim.Files, manifest.File{Path: f.Path, Size: f.Size, SHA256: f.SHA256})
+		}
+		return claim, nil
+	} else if err != nil {
 		return nil, err
 	}
 	m, err := manifest.Outline(listing, tree)
