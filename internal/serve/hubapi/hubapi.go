@@ -23,22 +23,18 @@ import (
 	"mstore/internal/source"
 )
 
-// maxDownloads bounds the files that are being sent at once, and so their buffers. Others wait their turn.
-const maxDownloads = 64
-
 type server struct {
-	repo  *repo.Repo
-	pool  source.Pool
-	turns chan struct{}
+	repo      *repo.Repo
+	scratches source.Pool
+	memory    memory
 }
 
 // Handler returns the handler for every path that has no other use. It checks no token.
-func Handler(r *repo.Repo) http.Handler {
-	return &server{r, source.NewPool(), make(chan struct{}, maxDownloads)}
-}
+// It uses at most [BufferBytes] of buffers, and one scratch for each worker.
+func Handler(r *repo.Repo) http.Handler { return &server{r, source.NewPool(), newMemory()} }
 
-// A call is a request, taken apart.
-type call struct {
+// A request is an HTTP request with the model, revision and path that its URL names.
+type request struct {
 	*server
 	w        http.ResponseWriter
 	r        *http.Request
@@ -50,7 +46,7 @@ type call struct {
 // A route is one reading of a URL's path.
 type route struct {
 	pattern              string // for metrics
-	answer               func(*call) error
+	answer               func(*request) error
 	name, revision, path string
 }
 
@@ -61,16 +57,16 @@ func routesOf(escaped string) (routes []route) {
 	for i := range parts {
 		parts[i], _ = url.PathUnescape(parts[i]) // net/http has refused bad escapes
 	}
-	for _, words := range []int{2, 1} {
-		if len(parts) >= 2+words && parts[0] == "api" && parts[1] == "models" {
-			if r, ok := apiRoute(parts[2+words:]); ok {
-				r.name = strings.Join(parts[2:2+words], "/")
+	for _, nameParts := range []int{2, 1} {
+		if len(parts) >= 2+nameParts && parts[0] == "api" && parts[1] == "models" {
+			if r, ok := apiRoute(parts[2+nameParts:]); ok {
+				r.name = strings.Join(parts[2:2+nameParts], "/")
 				routes = append(routes, r)
 			}
 		}
-		if len(parts) >= words+3 && parts[words] == "resolve" {
-			name, path := strings.Join(parts[:words], "/"), strings.Join(parts[words+2:], "/")
-			routes = append(routes, route{"GET /{repo}/resolve/{rev}/{path}", (*call).download, name, parts[words+1], path})
+		if len(parts) >= nameParts+3 && parts[nameParts] == "resolve" {
+			name, path := strings.Join(parts[:nameParts], "/"), strings.Join(parts[nameParts+2:], "/")
+			routes = append(routes, route{"GET /{repo}/resolve/{rev}/{path}", (*request).download, name, parts[nameParts+1], path})
 		}
 	}
 	return slices.DeleteFunc(routes, func(r route) bool { return catalog.CheckName(r.name) != nil })
@@ -82,19 +78,19 @@ func apiRoute(parts []string) (route, bool) {
 	n := len(parts)
 	switch {
 	case n == 0:
-		return route{pattern: "GET " + base, answer: (*call).info, revision: hub.DefaultRevision}, true
+		return route{pattern: "GET " + base, answer: (*request).info, revision: hub.DefaultRevision}, true
 	case n == 1 && parts[0] == "refs":
-		return route{pattern: "GET " + base + "/refs", answer: (*call).refs}, true
+		return route{pattern: "GET " + base + "/refs", answer: (*request).refs}, true
 	case n == 1 && parts[0] == "auth-check":
-		return route{pattern: "GET " + base + "/auth-check", answer: func(*call) error { return nil }}, true
+		return route{pattern: "GET " + base + "/auth-check", answer: func(*request) error { return nil }}, true
 	case n == 2 && parts[0] == "revision":
-		return route{pattern: "GET " + base + "/revision/{rev}", answer: (*call).info, revision: parts[1]}, true
+		return route{pattern: "GET " + base + "/revision/{rev}", answer: (*request).info, revision: parts[1]}, true
 	case n == 2 && parts[0] == "commits":
-		return route{pattern: "GET " + base + "/commits/{rev}", answer: (*call).commits, revision: parts[1]}, true
+		return route{pattern: "GET " + base + "/commits/{rev}", answer: (*request).commits, revision: parts[1]}, true
 	case n == 2 && parts[0] == "paths-info":
-		return route{pattern: "POST " + base + "/paths-info/{rev}", answer: (*call).pathsInfo, revision: parts[1]}, true
+		return route{pattern: "POST " + base + "/paths-info/{rev}", answer: (*request).pathsInfo, revision: parts[1]}, true
 	case n >= 2 && parts[0] == "tree":
-		return route{pattern: "GET " + base + "/tree/{rev}/{path}", answer: (*call).tree, revision: parts[1], path: strings.Join(parts[2:], "/")}, true
+		return route{pattern: "GET " + base + "/tree/{rev}/{path}", answer: (*request).tree, revision: parts[1], path: strings.Join(parts[2:], "/")}, true
 	}
 	return route{}, false
 }
@@ -116,7 +112,7 @@ func (s *server) dispatch(w http.ResponseWriter, r *http.Request) error {
 		r.Pattern = ro.pattern
 		m, err := s.repo.Model(r.Context(), ro.name)
 		if err == nil {
-			return ro.answer(&call{s, w, r, m, ro.revision, ro.path})
+			return ro.answer(&request{s, w, r, m, ro.revision, ro.path})
 		} else if !errors.Is(err, fault.ErrNotFound) {
 			return err
 		}
@@ -126,48 +122,41 @@ func (s *server) dispatch(w http.ResponseWriter, r *http.Request) error {
 		return notFound(hub.RepoNotFound, "there is no model called %s", routes[0].name)
 	case method != http.MethodGet:
 		w.Header().Set("Allow", "GET, HEAD")
-		return &refusal{http.StatusMethodNotAllowed, "", "mstore answers only the read side of the Hub API; upload with `mstore push`"}
+		return &clientError{http.StatusMethodNotAllowed, "", "mstore answers only the read side of the Hub API; upload with `mstore push`"}
 	}
 	return notFound("", "mstore has nothing at this address")
 }
 
-// A refusal is an error that is the client's to mend.
-type refusal struct {
+// A clientError is an error that is the client's to mend.
+type clientError struct {
 	status        int
 	code, message string
 }
 
-func (r *refusal) Error() string { return r.message }
+func (r *clientError) Error() string { return r.message }
 
 func notFound(code, format string, args ...any) error {
-	return &refusal{http.StatusNotFound, code, fmt.Sprintf(format, args...)}
+	return &clientError{http.StatusNotFound, code, fmt.Sprintf(format, args...)}
 }
 
 // fail answers with an error. Clients remember an absence for good, so a store
-// that cannot be read is never reported as one.
+// that cannot be read is never reported as one. Only the text of a clientError reaches the
+// client: any other may hold a local path.
 func fail(w http.ResponseWriter, r *http.Request, err error) {
-	no := &refusal{http.StatusInternalServerError, "", "the store cannot be read; the server's log says why"}
-	if !errors.As(err, &no) {
-		if httpd.Failed(r, err); errors.Is(err, fault.ErrCorrupt) {
-			no.message = "the stored data is damaged; run `mstore verify` on the server"
+	answer := &clientError{http.StatusInternalServerError, "", "the store cannot be read; the server's log says why"}
+	if !errors.As(err, &answer) {
+		httpd.Failed(r, err)
+		if errors.Is(err, fault.ErrCorrupt) {
+			answer.message = "the stored data is damaged; run `mstore verify` on the server"
 		}
 	}
-	if no.code != "" {
-		w.Header().Set(hub.CodeHeader, no.code)
+	if answer.code != "" {
+		w.Header().Set(hub.CodeHeader, answer.code)
 	}
-	quoted := strconv.QuoteToASCII(no.message)
+	quoted := strconv.QuoteToASCII(answer.message)
 	w.Header().Set(hub.MessageHeader, quoted[1:len(quoted)-1])
-	_ = reply(w, no.status, map[string]string{"error": no.message})
-}
-
-func reply[T any](w http.ResponseWriter, status int, value T) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
+	body, _ := json.Marshal(map[string]string{"error": answer.message}) // strings always marshal
 	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Content-Length", strconv.Itoa(len(data)))
-	w.WriteHeader(status)
-	_ = send(w, data) // the client has gone
-	return nil
+	w.WriteHeader(answer.status)
+	_, _ = w.Write(body) // the client has gone
 }

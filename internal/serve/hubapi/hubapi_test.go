@@ -32,6 +32,7 @@ type site struct {
 	*testing.T
 	store    *store.Store
 	dir, url string
+	server   *server
 }
 
 func newSite(t *testing.T) *site {
@@ -45,7 +46,8 @@ func newSite(t *testing.T) *site {
 func (s *site) serve() {
 	opened, err := store.Open(s.Context(), s.dir)
 	s.must(err)
-	server := httptest.NewServer(Handler(repo.Of(opened)))
+	s.server = Handler(repo.Of(opened)).(*server)
+	server := httptest.NewServer(s.server)
 	s.store, s.url = opened, server.URL
 	s.Cleanup(func() {
 		server.Close()
@@ -112,9 +114,9 @@ func TestRevisions(t *testing.T) {
 	s, upstream := newSite(t), strings.Repeat("ab", 20)
 	one := s.add("team/m:v1", store.AddOptions{Message: "First\n\nMore.", Labels: map[string]string{hub.CommitLabel: upstream}}, "f", "one")
 	two := s.add("team/m:"+one, store.AddOptions{}, "f", "two")
-	content := map[string]string{one: "one", two: "two"}
+	content := map[string]string{one: "one", two: "two", upstream: "one"}
 	for revision, want := range map[string]string{
-		"main": two, "latest": two, "refs%2Fheads%2Fmain": two, "v1": one, "refs%2Ftags%2Fv1": one, one: one, one[:8]: one, upstream: one,
+		"main": two, "latest": two, "refs%2Fheads%2Fmain": two, "v1": one, "refs%2Ftags%2Fv1": one, one: one, one[:8]: one, upstream: upstream,
 	} {
 		file, info := s.get("/team/m/resolve/"+revision+"/f"), s.get("/api/models/team/m/revision/"+revision)
 		if file.body != content[want] || file.Header.Get(hub.CommitHeader) != want || !strings.Contains(info.body, `"sha":"`+want) {
@@ -198,7 +200,7 @@ func TestListings(t *testing.T) {
 	if got := s.paths(s.do(http.MethodPost, "/api/models/m/paths-info/main", form)); got != "a/ a/b/c a/ z/100% #é?" {
 		t.Errorf("paths-info: %s", got)
 	}
-	if r := s.do(http.MethodPost, "/api/models/m/paths-info/main", "paths="+strings.Repeat("a", maxForm)); r.StatusCode != http.StatusBadRequest {
+	if r := s.do(http.MethodPost, "/api/models/m/paths-info/main", "paths="+strings.Repeat("a", maxRequestBody)); r.StatusCode != http.StatusBadRequest {
 		t.Errorf("an endless form: %s", r.Status)
 	}
 	r := s.get("/m/resolve/main/z/" + url.PathEscape("100% #é?"))
