@@ -9,6 +9,7 @@ import huggingface_hub as hub
 from huggingface_hub import errors
 
 REPO = "team/model"
+CARD = "---\nlicense: mit\npipeline_tag: text-generation\n---\n# A model\n"
 
 
 def make(base: str, tuned: str) -> None:
@@ -33,6 +34,7 @@ def make(base: str, tuned: str) -> None:
     for folder in base, tuned:
         model.save_pretrained(folder, max_shard_size="2MB")
         tokenizer.save_pretrained(folder)
+        Path(folder, "README.md").write_text(CARD)
         Path(folder, "notes").mkdir()
         Path(folder, "notes", "100% é #1.md").write_text(folder)
         Path(folder, "notes", "empty").touch()
@@ -41,9 +43,12 @@ def make(base: str, tuned: str) -> None:
 
 
 def load(revision: str, folder: str) -> None:
-    """Loads a revision through the hub, and compares it with a folder's model."""
+    """Loads a revision through the hub, and compares it with a folder's model.
+
+    A pipeline must find its task from the model card alone.
+    """
     import torch
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 
     got = AutoModelForCausalLM.from_pretrained(REPO, revision=revision).state_dict()
     want = AutoModelForCausalLM.from_pretrained(folder).state_dict()
@@ -51,6 +56,7 @@ def load(revision: str, folder: str) -> None:
     for name in want:
         assert torch.equal(got[name], want[name]), name
     assert AutoTokenizer.from_pretrained(REPO, revision=revision).encode("hello") == [1]
+    assert pipeline(model=REPO, revision=revision).task == "text-generation"
     print(len(want), "equal tensors")
 
 

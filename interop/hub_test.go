@@ -96,10 +96,11 @@ func (u hubUser) serve(args ...string) (endpoint, logPath string) {
 
 func TestHubClientsReadFromServe(t *testing.T) {
 	const readToken, realToken = "r3ad-t0ken", "hf_real-t0ken"
+	upstream := strings.Repeat("ab", 20) // the commit that v1 stands for on another hub
 	owner, dir := newHubUser(t, "HF_HUB_OFFLINE=1"), t.TempDir()
 	base, tuned, tokenFile := filepath.Join(dir, "base"), filepath.Join(dir, "tuned"), filepath.Join(dir, "token")
 	owner.client("make", base, tuned)
-	owner.store("add", base, "team/model:v1")
+	owner.store("add", base, "team/model:v1", "--label", "hf.commit="+upstream)
 	added := owner.store("add", tuned, "team/model:v3")
 	owner.run("mstore", "tag", "team/model:v1", "team/model:latest")
 	if shards, _ := filepath.Glob(filepath.Join(tuned, "*.safetensors")); len(shards) < 3 || added.DeltaBytes < added.LogicalBytes*9/10 {
@@ -117,6 +118,7 @@ func TestHubClientsReadFromServe(t *testing.T) {
 			u := newHubUser(t, path, open, "HF_TOKEN="+realToken)
 			modeltest.WantSame(t, u.client("snapshot", "team/model", "v3"), tuned)
 			modeltest.WantSame(t, u.client("snapshot", "team/model", "main"), base)
+			modeltest.WantSame(t, u.client("snapshot", "team/model", upstream), base)
 
 			u = newHubUser(t, path, closed, "HF_TOKEN="+readToken)
 			if version := u.client("api", "v3", tuned, added.Root.String()); !strings.HasPrefix(version, c.version) {
