@@ -44,7 +44,7 @@ func chooseBands(s sample, changed []byte) bands {
 		members[low] += n
 	}
 
-	best, least := bands{t: s.t}, hopeless
+	best, least := bands{t: s.t}, unusable
 	for origin := min(max(low, high-32), maxOrigin); origin <= min(high+1, maxOrigin); origin++ {
 		b := bands{s.t, origin}
 		var n, k [numBands]uint32

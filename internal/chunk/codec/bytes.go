@@ -84,7 +84,7 @@ func (c *Coder) compress(data []byte) []byte {
 	return c.bytes.frame
 }
 
-// decompress never yields more than dst holds, whatever the frame claims.
+// decompress never gives more than dst holds, whatever the frame claims.
 func (c *Coder) decompress(dst, frame []byte) error {
 	if c.bytes.decoder == nil {
 		c.bytes.decoder = must(zstd.NewReader(nil,

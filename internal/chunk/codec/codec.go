@@ -47,17 +47,17 @@ type Coder struct {
 	rivals       [2][]byte // candidate payloads
 	sparse       sparseScratch
 	dense        denseScratch
-	terrain      terrain
+	levelMap     levelMap
 	plane        []byte
 	bytes        bytesScratch
 
 	// These serve one stream of symbols at a time.
-	syms    []byte // on their way to the encoder, each with its class
-	hist    histogram
-	encoder symbolEncoder
-	decoder symbolDecoder
-	work    workspace
-	twin    gridTwin
+	syms         []byte // on their way to the encoder, each with its class
+	hist         histogram
+	encoder      symbolEncoder
+	decoder      symbolDecoder
+	work         workspace
+	portableGrid portableGrid
 }
 
 // simd is a set of vector kernels. Each of its methods does as much of a job as

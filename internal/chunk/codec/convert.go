@@ -87,9 +87,9 @@ func (c *Coder) baseAs(t Type, base Chunk, size int) []byte {
 	return c.base
 }
 
-// yields reports whether src, rounded to the 16-bit type via and then converted
+// convertsTo reports whether src, rounded to the 16-bit type via and then converted
 // to want's type, gives want. It stops at the first block that differs.
-func yields(v simd, src Chunk, via Type, want Chunk) bool {
+func convertsTo(v simd, src Chunk, via Type, want Chunk) bool {
 	const step = 256
 	var narrow [2 * step]byte
 	var wide [4 * step]byte
@@ -111,7 +111,7 @@ func yields(v simd, src Chunk, via Type, want Chunk) bool {
 func (c *Coder) narrowed(plain Chunk) (Chunk, widening) {
 	for w := widenBF16ToF32; w <= widenBF16ToF16; w++ {
 		from := widenings[w].from
-		if widenings[w].to == plain.Type && yields(c.simd(), plain, from, plain) {
+		if widenings[w].to == plain.Type && convertsTo(c.simd(), plain, from, plain) {
 			c.narrow = resize(c.narrow, len(plain.Data)/plain.Type.Width()*from.Width())
 			convert(c.simd(), Chunk{from, c.narrow}, plain)
 			return Chunk{from, c.narrow}, w
@@ -133,5 +133,5 @@ func (c *Coder) roundedToF16(plain, base Chunk) (widening, bool) {
 	case plain.Type == F32:
 		w = widenF16ToF32
 	}
-	return w, yields(c.simd(), base, F16, plain)
+	return w, convertsTo(c.simd(), base, F16, plain)
 }

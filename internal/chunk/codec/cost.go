@@ -19,7 +19,8 @@ var logs = func() (logs [257]int32) {
 	for i := range 256 {
 		x := uint64(256+i) << 22
 		for bit := int32(oneBit / 2); bit > 0; bit /= 2 {
-			if x = x * x >> 30; x >= 2<<30 {
+			x = x * x >> 30
+			if x >= 2<<30 {
 				x /= 2
 				logs[i] |= bit
 			}

@@ -23,12 +23,13 @@ func (c *Coder) appendDense(dst []byte, baseType Type, p plan, x, base []byte) [
 	}
 	g, d, v := p.grid, &c.dense, c.simd()
 	d.head = append(d.head[:0], byte(methodGrid), typePair(g.t, baseType), byte(g.pivot), byte(g.fine), byte(g.origin))
-	classes, mapped := g.last+1, false
+	classes, hasLevels := g.last+1, false
 	if !p.delta {
-		c.mapTerrain(g.t, x, p.high)
-		d.head[0], d.head[1], d.head[4], base = byte(methodFloats), byte(g.t), byte(c.terrain.layout), nil
-		if mapped = c.terrain.layout != flat; mapped {
-			d.head, classes = prefixLen(c.appendBytes(d.head, c.terrain.levels, false), len(d.head)), maxClasses
+		c.chooseLevels(g.t, x, p.high)
+		d.head[0], d.head[1], d.head[4], base = byte(methodFloats), byte(g.t), byte(c.levelMap.layout), nil
+		hasLevels = c.levelMap.layout != noLevels
+		if hasLevels {
+			d.head, classes = prefixLen(c.appendBytes(d.head, c.levelMap.levels, false), len(d.head)), maxClasses
 		}
 	}
 
@@ -36,13 +37,13 @@ func (c *Coder) appendDense(dst []byte, baseType Type, p plan, x, base []byte) [
 	n, pos := len(x)/size, 0
 	c.syms, d.raw, d.escapes = resize(c.syms, 2*n), resize(d.raw, g.t.rawBytes(n)), d.escapes[:0]
 	c.hist.reset(classes, n)
-	c.chart(g, n)
+	c.prepareLookup(g, n)
 	for i := 0; i < n; i += blockLen {
 		end := min(i+blockLen, n)
 		syms, values := c.syms[2*i:2*end], x[size*i:size*end]
 		pos = c.split(g, syms, d.raw, pos, values, part(base, size*i, size*end))
-		if mapped {
-			c.terrain.label(syms, i)
+		if hasLevels {
+			c.levelMap.label(syms, i)
 		}
 		c.hist.add(syms)
 		// No class is as high as symEscape, so the search finds only symbols.
@@ -69,7 +70,7 @@ func (c *Coder) appendDense(dst []byte, baseType Type, p plan, x, base []byte) [
 // decodeDense decodes a floats payload, or with a base a grid payload, from after its types.
 func (c *Coder) decodeDense(dst []byte, t Type, in cursor, base []byte) error {
 	g := grid{t: t, pivot: int(in.Byte()), fine: int(in.Byte()), origin: int(in.Byte())}
-	layout := flat
+	layout := noLevels
 	if base == nil {
 		layout, g.origin = g.origin, 0
 	}
@@ -78,7 +79,7 @@ func (c *Coder) decodeDense(dst []byte, t Type, in cursor, base []byte) error {
 	}
 	d, v, size := &c.dense, c.simd(), t.Width()
 	n := len(dst) / size
-	if err := c.readTerrain(&in, layout, n); err != nil {
+	if err := c.readLevels(&in, layout, n); err != nil {
 		return err
 	}
 	escapes, err := c.readEscapes(&in, size, n)
@@ -88,23 +89,24 @@ func (c *Coder) decodeDense(dst []byte, t Type, in cursor, base []byte) error {
 	if err := c.decoder.open(&in); err != nil {
 		return err
 	}
-	if g.last = c.decoder.tables - 1; layout != flat {
-		for i, level := range c.terrain.levels {
-			c.terrain.levels[i] = min(level, byte(g.last))
+	g.last = c.decoder.tables - 1
+	if layout != noLevels {
+		for i, level := range c.levelMap.levels {
+			c.levelMap.levels[i] = min(level, byte(g.last))
 		}
 	} else if g.last > 0 && base == nil {
 		return corrupt("several tables and no classes")
 	}
 
 	if base != nil {
-		c.chart(g, n)
+		c.prepareLookup(g, n)
 	}
 	raw, pos := in.Rest, 0
 	for i := 0; i < n; i += blockLen {
 		end := min(i+blockLen, n)
 		syms, values, from := d.block[:end-i], dst[size*i:size*end], part(base, size*i, size*end)
-		if layout != flat {
-			c.terrain.classes(syms, i, 1)
+		if layout != noLevels {
+			c.levelMap.classes(syms, i, 1)
 		} else if g.last > 0 {
 			c.classify(g, syms, from)
 		}
@@ -112,7 +114,8 @@ func (c *Coder) decodeDense(dst []byte, t Type, in cursor, base []byte) error {
 			return err
 		}
 		window := padded(raw, pos/8, t.rawBytes(end-i), d.spare[:])
-		if pos = pos&^7 + c.join(g, values, syms, window, pos&7, from); pos > 8*len(raw) {
+		pos = pos&^7 + c.join(g, values, syms, window, pos&7, from)
+		if pos > 8*len(raw) {
 			return corrupt("raw bits are cut short")
 		}
 		for at := nextEscape(syms, 0); at >= 0; at = nextEscape(syms, at+1) {
@@ -128,7 +131,8 @@ func (c *Coder) decodeDense(dst []byte, t Type, in cursor, base []byte) error {
 
 func (c *Coder) readEscapes(in *cursor, size, limit int) (cursor, error) {
 	list := resize(c.dense.escapes, size*in.Number(0, limit))
-	if c.dense.escapes = list; len(list) == 0 {
+	c.dense.escapes = list
+	if len(list) == 0 {
 		return cursor{}, nil
 	}
 	body := in.Section()

@@ -46,7 +46,9 @@ func (c *Coder) appendChunk(dst []byte, plain, base Chunk) []byte {
 		return c.appendAligned(dst, plain, base)
 	}
 
-	if shared -= shared % layouts[t].size; shared > 0 {
+	shared -= shared % layouts[t].size
+
+	if shared > 0 {
 		start := len(dst)
 		dst = binary.AppendUvarint(append(dst, byte(methodGrown)), uint64(shared))
 		head := len(dst)
@@ -83,7 +85,7 @@ func (c *Coder) appendAligned(dst []byte, plain, base Chunk) []byte {
 	} else {
 		dst = c.appendDense(dst, base.Type, c.plan(s), x, from)
 	}
-	if !s.patterned(x) {
+	if !s.looksPatterned(x) {
 		return dst
 	}
 	// The estimates take the bits below the grid for noise. Here they are not.

@@ -67,7 +67,7 @@ func (c *Coder) split(g grid, syms, raw []byte, pos int, x, base []byte) int {
 		to, done := min(from+blockLen*size, len(x)), 0
 		done, pos = c.simd().split(g, &c.work, syms[from/size*2:], raw, pos, x[from:to], part(base, from, to))
 		if rest := from + done*size; rest < to {
-			pos = c.twin.on(g).split(syms[rest/size*2:], raw, pos, x[rest:to], part(base, rest, to))
+			pos = c.portableGrid.forGrid(g).split(syms[rest/size*2:], raw, pos, x[rest:to], part(base, rest, to))
 		}
 	}
 	return pos
@@ -77,15 +77,15 @@ func (c *Coder) split(g grid, syms, raw []byte, pos int, x, base []byte) int {
 func (c *Coder) join(g grid, dst, syms, raw []byte, pos int, base []byte) int {
 	done, pos := c.simd().join(g, &c.work, dst, syms, raw, pos, base)
 	if from := done * g.t.Width(); from < len(dst) {
-		pos = c.twin.on(g).join(dst[from:], syms[done:], raw, pos, part(base, from, len(dst)))
+		pos = c.portableGrid.forGrid(g).join(dst[from:], syms[done:], raw, pos, part(base, from, len(dst)))
 	}
 	return pos
 }
 
-// classify is g.classify, by the atlas if there is one.
+// classify is g.classify, by the lookup if there is one.
 func (c *Coder) classify(g grid, dst, base []byte) {
-	if c.twin.atlas.serves(g, len(dst)) {
-		c.twin.atlas.classify(dst, base)
+	if c.portableGrid.lookup.canCode(g, len(dst)) {
+		c.portableGrid.lookup.classify(dst, base)
 	} else {
 		g.classify(c.simd(), dst, base)
 	}

@@ -74,9 +74,9 @@ func checkGrid(t *testing.T, p coders, g grid, x, base []byte) {
 	size := g.t.Width()
 	n := len(x) / size
 	wantSyms, wantRaw := specSplit(g, x, base)
-	charted := &Coder{stepsDown: bestKernels}
-	charted.chart(g, minAtlas)
-	for _, c := range append(coders{charted}, p...) {
+	withLookup := &Coder{stepsDown: bestKernels}
+	withLookup.prepareLookup(g, minLookupValues)
+	for _, c := range append(coders{withLookup}, p...) {
 		syms, raw := make([]byte, 2*n), make([]byte, g.t.rawBytes(n))
 		end := c.split(g, syms, raw, 0, x, base)
 		if !bytes.Equal(syms, wantSyms) || !bytes.Equal(raw[:(end+7)/8], wantRaw) {

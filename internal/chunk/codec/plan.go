@@ -15,18 +15,18 @@ type plan struct {
 
 const (
 	minDense = 24 // fewer values never pay for a table
-	hopeless = cost(math.MaxInt64 / 2)
+	unusable = cost(math.MaxInt64 / 2)
 )
 
-// A survey is what a first look at a sample shows; it says where the search for a grid starts.
-type survey struct {
+// A sampleStats is what a first look at a sample shows; it says where the search for a grid starts.
+type sampleStats struct {
 	low, high int // exponents that nearly all the values lie between
 	step      int // the exponent of a largish change
 	ulps      int // the bit length of a largish change, in units of the last place
 }
 
-func (s sample) survey() survey {
-	var exps, steps, ulps spread
+func (s sample) stats() sampleStats {
+	var exps, steps, ulps quantiles
 	for i, stride := 0, max(s.n/512, 1); i < s.n; i += stride {
 		x := s.t.load(s.x, i)
 		if !s.t.isZero(x) {
@@ -40,7 +40,7 @@ func (s sample) survey() survey {
 		d := int64(x) - int64(s.t.load(s.base, i))
 		ulps.add(bits.Len64(uint64(max(d, -d))))
 	}
-	v := survey{low: exps.quantile(1, 32), high: exps.quantile(255, 256), step: steps.quantile(3, 4), ulps: ulps.quantile(3, 4)}
+	v := sampleStats{low: exps.quantile(1, 32), high: exps.quantile(255, 256), step: steps.quantile(3, 4), ulps: ulps.quantile(3, 4)}
 	if s.t == F16 {
 		v.step -= 127 - 15
 	}
@@ -48,18 +48,18 @@ func (s sample) survey() survey {
 }
 
 // plan chooses a grid, and whether to use the base. There are three families,
-// each with one knob: linear deltas, logarithmic deltas, and values alone.
+// each with one parameter: linear deltas, logarithmic deltas, and values alone.
 func (c *Coder) plan(s sample) plan {
 	if s.total < minDense {
-		return plan{grid: grid{t: s.t}, size: hopeless}
+		return plan{grid: grid{t: s.t}, size: unusable}
 	}
-	v, mant := s.survey(), s.t.mantissa()
+	v, mant := s.stats(), s.t.mantissa()
 	// A longer chunk pays for a larger table, and so for finer cells.
 	detail := min(max(bits.Len(uint(s.total))-6, 0)/3, 3)
 
 	alone := func(fine int) plan {
 		if fine < 0 || fine > 6 {
-			return plan{size: hopeless}
+			return plan{size: unusable}
 		}
 		// Cells go down to the smallest values if they can, and always up to the largest.
 		pivot := max(v.low+fine-max(detail-1, 0)*2, v.high+2-(symOrigin+2)>>fine)
@@ -69,7 +69,7 @@ func (c *Coder) plan(s sample) plan {
 	}
 	best := alone(detail)
 	if s.base == nil {
-		return climb(alone, detail, best)
+		return searchFrom(alone, detail, best)
 	}
 
 	classes := min(max(s.total/256, 1), maxClasses)
@@ -89,14 +89,16 @@ func (c *Coder) plan(s sample) plan {
 	}
 	pivot, fine := min(max(v.step+mant-detail, 1), 255), min(max(mant-v.ulps+detail+1, 0), mant)
 	delta := linear(pivot)
-	if log := logarithmic(fine); log.size < delta.size-delta.size/16 {
-		delta = climb(logarithmic, fine, log)
-	} else if delta = climb(linear, pivot, delta); log.size < delta.size {
-		delta = climb(logarithmic, fine, log)
+	log := logarithmic(fine)
+	if log.size >= delta.size-delta.size/16 {
+		delta = searchFrom(linear, pivot, delta)
+	}
+	if log.size < delta.size {
+		delta = searchFrom(logarithmic, fine, log)
 	}
 
 	if delta.size > best.size-best.size/4 {
-		best = climb(alone, detail, best)
+		best = searchFrom(alone, detail, best)
 	}
 	if worthABase(delta.size, best.size) {
 		return delta
@@ -104,8 +106,8 @@ func (c *Coder) plan(s sample) plan {
 	return best
 }
 
-// climb turns a family's knob from k, whose plan is best, for as long as that helps.
-func climb(family func(int) plan, k int, best plan) plan {
+// searchFrom moves a family's parameter from k, whose plan is best, for as long as that helps.
+func searchFrom(family func(int) plan, k int, best plan) plan {
 	for _, step := range [...]int{1, -1} {
 		moved := false
 		for next := family(k + step); next.size < best.size; next = family(k + step) {
@@ -124,7 +126,7 @@ func (c *Coder) try(s sample, g grid, delta bool) plan {
 		s.base = nil
 	}
 	if g.pivot < 1 || g.pivot > 255 || g.fine < 0 || g.fine > s.t.mantissa() {
-		return plan{size: hopeless}
+		return plan{size: unusable}
 	}
 	c.syms, c.dense.raw = resize(c.syms, 2*s.n), resize(c.dense.raw, s.t.rawBytes(s.n))
 	size := cost(c.split(g, c.syms, c.dense.raw, 0, s.x, s.base)) * oneBit

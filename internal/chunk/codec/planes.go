@@ -43,7 +43,8 @@ func (c *Coder) appendPlanes(dst []byte, t Type, x, base []byte) []byte {
 
 	dst = append(dst, byte(m), byte(t))
 	for p := range r.count + 1 {
-		if c.plane = resize(c.plane, r.planeLen(p, len(x))); len(c.plane) == 0 {
+		c.plane = resize(c.plane, r.planeLen(p, len(x)))
+		if len(c.plane) == 0 {
 			continue
 		}
 		r.gather(c.plane, p, x, base)
@@ -64,7 +65,8 @@ func (c *Coder) decodePlanes(dst []byte, in cursor, base []byte) error {
 	}
 	r := layouts[t].record
 	for p := range r.count + 1 {
-		if c.plane = resize(c.plane, r.planeLen(p, len(dst))); len(c.plane) == 0 {
+		c.plane = resize(c.plane, r.planeLen(p, len(dst)))
+		if len(c.plane) == 0 {
 			continue
 		}
 		body := in.Section()

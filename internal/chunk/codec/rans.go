@@ -187,7 +187,8 @@ func (d *symbolDecoder) open(in *cursor) error {
 		return corrupt("symbols are cut short")
 	}
 	for i := range d.lanes {
-		if d.states[i] = le.Uint32(states[4*i:]); d.states[i] < stateLow || d.states[i] >= stateLow<<16 {
+		d.states[i] = le.Uint32(states[4*i:])
+		if d.states[i] < stateLow || d.states[i] >= stateLow<<16 {
 			return corrupt("state out of range")
 		}
 	}
@@ -202,7 +203,8 @@ func (d *symbolDecoder) read(v simd, syms []byte) error {
 	if d.tables == 1 {
 		clear(syms[done:])
 	}
-	if d.at += used + d.get(syms[done:], words[used:]); d.at > len(d.words) {
+	d.at += used + d.get(syms[done:], words[used:])
+	if d.at > len(d.words) {
 		return corrupt("symbols are cut short")
 	}
 	return nil
@@ -264,7 +266,8 @@ func (d *symbolDecoder) close() error {
 	for _, x := range d.states[:d.lanes] {
 		ok = ok && x == stateLow
 	}
-	if d.words = nil; !ok {
+	d.words = nil
+	if !ok {
 		return corrupt("symbols do not add up")
 	}
 	return nil

@@ -17,7 +17,8 @@ func takeSample(bufs *[2][]byte, t Type, x, base []byte) sample {
 	if n := min(max(s.total/16, 1024), 4096) / run * run; s.total >= 2*n {
 		s.n = n
 		bufs[0] = appendRuns(bufs[0][:0], x, size, n/run, run)
-		if s.x = bufs[0]; base != nil {
+		s.x = bufs[0]
+		if base != nil {
 			bufs[1] = appendRuns(bufs[1][:0], base, size, n/run, run)
 			s.base = bufs[1]
 		}
@@ -44,9 +45,9 @@ func appendRuns(dst, data []byte, unit, runs, length int) []byte {
 	return dst
 }
 
-// patterned reports whether x, which s samples, looks like something other than
+// looksPatterned reports whether x, which s samples, looks like something other than
 // measured numbers: it has few distinct low bytes, or it repeats itself.
-func (s sample) patterned(x []byte) bool {
+func (s sample) looksPatterned(x []byte) bool {
 	const probe, reach = 16, 32 << 10
 	if s.n < 64 {
 		return false
@@ -68,22 +69,23 @@ func (s sample) patterned(x []byte) bool {
 	return bytes.Contains(rest[probe:min(len(rest), reach)], rest[:probe])
 }
 
-// A spread counts small numbers, such as exponents, to find their quantiles.
-type spread struct {
+// quantiles counts small numbers, such as exponents, to rank them.
+type quantiles struct {
 	counts [256]uint16
 	n      int
 }
 
-func (s *spread) add(k int) {
+func (s *quantiles) add(k int) {
 	s.counts[uint8(k)]++
 	s.n++
 }
 
 // quantile returns the smallest k that has more than num/den of the numbers at or below it.
-func (s *spread) quantile(num, den int) int {
+func (s *quantiles) quantile(num, den int) int {
 	skip := s.n * num / den
 	for k, n := range &s.counts {
-		if skip -= int(n); skip < 0 {
+		skip -= int(n)
+		if skip < 0 {
 			return k
 		}
 	}

@@ -77,7 +77,7 @@ func (c *Coder) appendChanges(dst []byte, s sample, baseType Type, x, base []byt
 		return dst
 	}
 
-	sp.x, sp.base = collect(sp.x, t, x, at), collect(sp.base, t, base, at)
+	sp.x, sp.base = takeValues(sp.x, t, x, at), takeValues(sp.base, t, base, at)
 	sp.bands = resize(sp.bands, len(at))
 	grid{t: t, last: 255}.classify(c.simd(), sp.bands, sp.base)
 	b := chooseBands(s, sp.bands)
@@ -110,8 +110,8 @@ func (c *Coder) appendGaps(dst []byte, sizes [numBands]int) []byte {
 	return varbuf.AppendString(append(append(dst, head...), words...), c.sparse.bits)
 }
 
-// collect returns the values of data at the given places, in buf's memory.
-func collect(buf []byte, t Type, data []byte, at []uint32) []byte {
+// takeValues returns the values of data at the given places, in buf's memory.
+func takeValues(buf []byte, t Type, data []byte, at []uint32) []byte {
 	buf = resize(buf, len(at)*t.Width())
 	if t == F32 {
 		for k, i := range at {
@@ -125,8 +125,8 @@ func collect(buf []byte, t Type, data []byte, at []uint32) []byte {
 	return buf
 }
 
-// deposit undoes collect.
-func deposit(data []byte, t Type, values []byte, at []uint32) {
+// putValues undoes takeValues.
+func putValues(data []byte, t Type, values []byte, at []uint32) {
 	if t == F32 {
 		for k, i := range at {
 			*(*[4]byte)(data[4*int(i):]) = [4]byte(values[4*k:])
@@ -167,7 +167,7 @@ func (c *Coder) applySparse(dst []byte, t Type, in cursor) error {
 		return corrupt("changes do not fit the base")
 	}
 
-	sp.base, sp.x = collect(sp.base, t, dst, at), resize(sp.x, changes*t.Width())
+	sp.base, sp.x = takeValues(sp.base, t, dst, at), resize(sp.x, changes*t.Width())
 	var err error
 	switch m := Method(in.Byte()); {
 	case m == methodGrid && in.Byte() == typePair(t, t):
@@ -178,7 +178,7 @@ func (c *Coder) applySparse(dst []byte, t Type, in cursor) error {
 		err = corrupt("bad method for the values")
 	}
 	if err == nil {
-		deposit(dst, t, sp.x, at)
+		putValues(dst, t, sp.x, at)
 	}
 	return err
 }
@@ -214,11 +214,13 @@ func (c *Coder) readMarks(in *cursor, sizes [numBands]int, n int) error {
 		}
 		window, used := padded(raw, int(pos/8), len(syms)*maxGapBits/8+8, c.dense.spare[:]), pos%8
 		for band, run := range runs {
-			if next[band], used = mark(sp.marks[band*stride:][:stride], next[band], run, window, used); next[band] > uint(n) {
+			next[band], used = mark(sp.marks[band*stride:][:stride], next[band], run, window, used)
+			if next[band] > uint(n) {
 				return corrupt("gap leaves the chunk")
 			}
 		}
-		if pos = pos&^7 + used; pos > 8*uint(len(raw)) {
+		pos = pos&^7 + used
+		if pos > 8*uint(len(raw)) {
 			return corrupt("gaps are cut short")
 		}
 	}

@@ -64,7 +64,8 @@ func (w *weights) read(in *bitReader) bool {
 	var weight uint32
 	for s := first; s < first+n; s++ {
 		step := in.golomb(stepOrder(weight))
-		if weight += step>>1 ^ -(step & 1); weight > maxWeight {
+		weight += step>>1 ^ -(step & 1)
+		if weight > maxWeight {
 			return false
 		}
 		w[s] = weight

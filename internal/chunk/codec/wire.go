@@ -47,7 +47,8 @@ type bitWriter struct {
 // put writes v, which fits in width bits; width is at most 32.
 func (w *bitWriter) put(v uint32, width uint) {
 	w.acc |= uint64(v) << (w.held & 63)
-	if w.held += width; w.held >= 32 {
+	w.held += width
+	if w.held >= 32 {
 		w.buf = le.AppendUint32(w.buf, uint32(w.acc))
 		w.acc >>= 32
 		w.held -= 32

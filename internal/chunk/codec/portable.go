@@ -2,10 +2,10 @@ package codec
 
 import "math"
 
-// A gridTwin is the portable split and join. Within one sign and octave, the way
+// A portableGrid is the portable split and join. Within one sign and octave, the way
 // from a value to its cell is a straight line, and so is the way back: with the
 // lines in tables, a value takes a multiplication each way and no branch.
-type gridTwin struct {
+type portableGrid struct {
 	grid
 	octaves [512]octave // by a value's sign and exponent
 	spans   [512]span   // by the sign and exponent of 2×cell+1 as a float32
@@ -15,7 +15,7 @@ type gridTwin struct {
 	fields [blockLen]uint32 // for split: raw bits<<6 | width
 	starts [blockLen]start  // for join
 
-	atlas *atlas // made for the first long chunk of a 16-bit type
+	lookup *gridLookup // made for the first long chunk of a 16-bit type
 }
 
 // An octave places its values: the cell of x is (x×slope + offset) >> 32.
@@ -44,8 +44,8 @@ func (s start) width() uint { return uint(s >> 58) }
 // plus returns the value that has the low ones of bits as its raw bits. For F32, bits must have at most 26.
 func (s start) plus(bits uint64) uint32 { return uint32(s) + uint32(bits)&uint32(s>>32) }
 
-// on returns t, with its tables made for g.
-func (t *gridTwin) on(g grid) *gridTwin {
+// forGrid returns t, with its tables made for g.
+func (t *portableGrid) forGrid(g grid) *portableGrid {
 	if t.grid == g {
 		return t
 	}
@@ -89,13 +89,13 @@ type (
 	format interface{ bf16 | f16 | f32 }
 )
 
-func (t *gridTwin) split(syms, raw []byte, pos int, x, base []byte) int {
+func (t *portableGrid) split(syms, raw []byte, pos int, x, base []byte) int {
 	fields := t.fields[:len(x)/t.t.Width()]
 	switch {
-	case base == nil && t.atlas.serves(t.grid, len(fields)):
-		t.atlas.symboliseAlone(fields, syms, x)
-	case t.atlas.serves(t.grid, len(fields)):
-		t.atlas.symbolise(fields, syms, x, base)
+	case base == nil && t.lookup.canCode(t.grid, len(fields)):
+		t.lookup.symboliseAlone(fields, syms, x)
+	case t.lookup.canCode(t.grid, len(fields)):
+		t.lookup.symbolise(fields, syms, x, base)
 	case t.t == BF16:
 		symbolise[bf16](t, syms, x, base)
 	case t.t == F16:
@@ -137,7 +137,7 @@ func valueAt(b []byte, i, size int) uint32 {
 }
 
 // symbolise writes the symbols of xs, and leaves their raw bits in t.fields.
-func symbolise[F format](t *gridTwin, syms, xs, bases []byte) {
+func symbolise[F format](t *portableGrid, syms, xs, bases []byte) {
 	var f F
 	mant, size := len(f), 2+len(f)/16*2
 	floor := t.floor()
@@ -164,13 +164,13 @@ func (o *octave) cell(x uint32) uint32 { return uint32((int64(x)*o.slope + o.off
 // isSpecial returns all ones for symSame and symEscape, and otherwise zero.
 func isSpecial(sym uint32) uint32 { return uint32(int32(symSame-1-sym) >> 31) }
 
-func (t *gridTwin) join(dst, syms, raw []byte, pos int, base []byte) int {
+func (t *portableGrid) join(dst, syms, raw []byte, pos int, base []byte) int {
 	starts := t.starts[:len(syms)]
 	switch {
 	case base == nil && len(syms) > len(t.alone):
 		t.findAlone(starts, syms)
-	case base != nil && t.atlas.serves(t.grid, len(syms)):
-		t.atlas.findCells(starts, syms, base)
+	case base != nil && t.lookup.canCode(t.grid, len(syms)):
+		t.lookup.findCells(starts, syms, base)
 	default:
 		t.findCells(syms, base)
 	}
@@ -215,7 +215,7 @@ func addFields16(dst []byte, starts []start, raw []byte, at uint) uint {
 }
 
 // findAlone is findCells without a base, when each symbol has one answer.
-func (t *gridTwin) findAlone(starts []start, syms []byte) {
+func (t *portableGrid) findAlone(starts []start, syms []byte) {
 	if t.alone[symOrigin] == 0 {
 		var all [256]byte
 		for sym := range all {
@@ -230,7 +230,7 @@ func (t *gridTwin) findAlone(starts []start, syms []byte) {
 }
 
 // findCells leaves the start of each symbol's cell in t.starts.
-func (t *gridTwin) findCells(syms, base []byte) {
+func (t *portableGrid) findCells(syms, base []byte) {
 	switch t.t {
 	case BF16:
 		findCells[bf16](t, syms, base)
@@ -241,7 +241,7 @@ func (t *gridTwin) findCells(syms, base []byte) {
 	}
 }
 
-func findCells[F format](t *gridTwin, syms, bases []byte) {
+func findCells[F format](t *portableGrid, syms, bases []byte) {
 	var f F
 	mant, size := len(f), 2+len(f)/16*2
 	for i := range min(len(syms), blockLen) {

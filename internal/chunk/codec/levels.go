@@ -10,24 +10,25 @@ import (
 // for each run of values or for each column. The chunk's shape is not needed:
 // runs have a fixed length, and the length of a row shows as a period.
 const (
-	flat   = 0 // no classes
-	byRuns = 1 // a class for each runLen values; any higher layout is 1 + columns/columnStep
+	noLevels = 0 // no classes
+	byRuns   = 1 // a class for each runLen values; any higher layout is 1 + columns/columnStep
 
-	runLen     = 256
-	columnStep = 64
-	minTerrain = 1 << 16 // fewer values do not pay for more tables
+	runLen         = 256
+	columnStep     = 64
+	minLevelValues = 1 << 16 // fewer values do not pay for more tables
 )
 
-type terrain struct {
+// A levelMap holds those classes, which are called levels.
+type levelMap struct {
 	layout int
 	levels []byte     // the class of each run or column
 	wide   []byte     // the same, as the high bytes of symbols
-	sums   [2][]int32 // of the heights in each run, and in each column
+	sums   [2][]int32 // of the exponents in each run, and in each column
 	block  [2 * blockLen]byte
 }
 
 // count returns the number of levels in a chunk of n values.
-func (t *terrain) count(n int) int {
+func (t *levelMap) count(n int) int {
 	if t.layout == byRuns {
 		return (n + runLen - 1) / runLen
 	}
@@ -36,7 +37,7 @@ func (t *terrain) count(n int) int {
 
 // classes writes the classes of the values from first on, a multiple of runLen, to dst.
 // They take size bytes each: 1, or 2 as in a symbol.
-func (t *terrain) classes(dst []byte, first, size int) {
+func (t *levelMap) classes(dst []byte, first, size int) {
 	if t.layout > byRuns {
 		row := t.levels
 		if size == 2 {
@@ -63,25 +64,26 @@ var runsOf = func() (runs [2][maxClasses][2 * runLen]byte) {
 }()
 
 // label gives the symbols from first on, which have class 0, their classes.
-func (t *terrain) label(syms []byte, first int) {
+func (t *levelMap) label(syms []byte, first int) {
 	t.classes(t.block[:len(syms)], first, 2)
 	subtle.XORBytes(syms, syms, t.block[:len(syms)])
 }
 
-// mapTerrain chooses c.terrain for x, whose exponents are nearly all at most high.
-// It works on heights: exponents, held to the eight octaves up to there.
-func (c *Coder) mapTerrain(typ Type, x []byte, high int) {
-	t, n := &c.terrain, len(x)/typ.Width()
-	if t.layout = flat; n < minTerrain {
+// chooseLevels chooses c.levelMap for x, whose exponents are nearly all at most high.
+// It works on exponents that are held to the eight octaves up to there.
+func (c *Coder) chooseLevels(typ Type, x []byte, high int) {
+	t, n := &c.levelMap, len(x)/typ.Width()
+	t.layout = noLevels
+	if n < minLevelValues {
 		return
 	}
 	c.syms = resize(c.syms, 2*n)
-	heights := c.syms[:n]
-	grid{t: typ, origin: max(high-7, 0), last: 7}.classify(c.simd(), heights, x)
+	exponents := c.syms[:n]
+	grid{t: typ, origin: max(high-7, 0), last: 7}.classify(c.simd(), exponents, x)
 	var sum, squares int64
 	const probes = 1024
 	for i := range probes {
-		h := int64(heights[i*((n/probes-1)|1)])
+		h := int64(exponents[i*((n/probes-1)|1)])
 		sum, squares = sum+h, squares+h*h
 	}
 	variance := cost(squares*probes-sum*sum) * oneBit / (probes * probes)
@@ -91,24 +93,24 @@ func (c *Coder) mapTerrain(typ Type, x []byte, high int) {
 
 	// More tables slow the decoder down, so they must save 1/64 of a bit for each value.
 	best, sums, each := cost(n)*oneBit/64, []int32(nil), 0
-	t.sums[0] = sumRuns(t.sums[0], heights)
-	if gain := terrainGain(t.sums[0], runLen, variance); gain > best {
+	t.sums[0] = sumRuns(t.sums[0], exponents)
+	if gain := levelsGain(t.sums[0], runLen, variance); gain > best {
 		best, sums, each, t.layout = gain, t.sums[0], runLen, byRuns
 	}
-	if columns := rowLength(heights, byte((sum+probes/2)/probes)); columns > 0 {
-		t.sums[1] = sumColumns(t.sums[1], heights, columns)
-		if terrainGain(t.sums[1], n/columns, variance) > best {
+	if columns := rowLength(exponents, byte((sum+probes/2)/probes)); columns > 0 {
+		t.sums[1] = sumColumns(t.sums[1], exponents, columns)
+		if levelsGain(t.sums[1], n/columns, variance) > best {
 			sums, each, t.layout = t.sums[1], n/columns, 1+columns/columnStep
 		}
 	}
-	if t.layout != flat {
+	if t.layout != noLevels {
 		t.setLevels(sums, each, n)
 	}
 }
 
-// terrainGain estimates what classes save, from the share of the heights'
-// variance that lies between the groups. Each sum is over each heights.
-func terrainGain(sums []int32, each int, variance cost) cost {
+// levelsGain estimates what classes save, from the share of the exponents'
+// variance that lies between the groups. The argument each is the size of a group.
+func levelsGain(sums []int32, each int, variance cost) cost {
 	var total, squares int64
 	for _, s := range sums {
 		total += int64(s)
@@ -123,9 +125,9 @@ func terrainGain(sums []int32, each int, variance cost) cost {
 }
 
 // setLevels sorts the groups into classes, at least a third of an octave apart.
-func (t *terrain) setLevels(sums []int32, each, n int) {
+func (t *levelMap) setLevels(sums []int32, each, n int) {
 	const perOctave = 32
-	var means spread
+	var means quantiles
 	for _, s := range sums {
 		means.add(int(s) * perOctave / each)
 	}
@@ -140,11 +142,11 @@ func (t *terrain) setLevels(sums []int32, each, n int) {
 	}
 }
 
-// sumRuns returns the sum of each whole run of heights, in buf's memory.
-func sumRuns(buf []int32, heights []byte) []int32 {
-	buf = resize(buf, len(heights)/runLen)
+// sumRuns returns the sum of each whole run of exponents, in buf's memory.
+func sumRuns(buf []int32, exponents []byte) []int32 {
+	buf = resize(buf, len(exponents)/runLen)
 	for r := range buf {
-		run, eight := (*[runLen]byte)(heights[r*runLen:]), uint64(0)
+		run, eight := (*[runLen]byte)(exponents[r*runLen:]), uint64(0)
 		for i := 0; i < runLen; i += 32 {
 			part := (*[32]byte)(run[i:])
 			eight += le.Uint64(part[:]) + le.Uint64(part[8:]) + le.Uint64(part[16:]) + le.Uint64(part[24:])
@@ -155,12 +157,12 @@ func sumRuns(buf []int32, heights []byte) []int32 {
 	return buf
 }
 
-// sumColumns returns the sum of each column over the whole rows of heights, in buf's memory.
-func sumColumns(buf []int32, heights []byte, columns int) []int32 {
-	const batch = 32 // this many heights add up within a byte
+// sumColumns returns the sum of each column over the whole rows of exponents, in buf's memory.
+func sumColumns(buf []int32, exponents []byte, columns int) []int32 {
+	const batch = 32 // this many exponents add up within a byte
 	buf = resize(buf, columns)
 	clear(buf)
-	for rows := heights[:len(heights)/columns*columns]; len(rows) > 0; rows = rows[min(batch*columns, len(rows)):] {
+	for rows := exponents[:len(exponents)/columns*columns]; len(rows) > 0; rows = rows[min(batch*columns, len(rows)):] {
 		some := rows[:min(batch*columns, len(rows))]
 		for col := 0; col < columns; col += 8 {
 			var eight uint64
@@ -175,16 +177,16 @@ func sumColumns(buf []int32, heights []byte, columns int) []int32 {
 	return buf
 }
 
-// rowLength returns the shortest period at which heights under middle clearly recur, or 0.
-func rowLength(heights []byte, middle byte) int {
-	const window, maxLag = 128, 128 // in words of columnStep heights
+// rowLength returns the shortest period at which exponents under middle clearly recur, or 0.
+func rowLength(exponents []byte, middle byte) int {
+	const window, maxLag = 128, 128 // in words of columnStep exponents
 	var low [window + maxLag]uint64
 	for w := range low {
-		low[w] = bytesUnder((*[64]byte)(heights[64*w:]), middle)
+		low[w] = bytesUnder((*[64]byte)(exponents[64*w:]), middle)
 	}
 	// A column needs 64 values or so to pay for its level.
 	var buf [maxLag]int
-	misses, total, fewest := buf[:min(maxLag, len(heights)/64/columnStep)], 0, 64*window
+	misses, total, fewest := buf[:min(maxLag, len(exponents)/64/columnStep)], 0, 64*window
 	for lag := range misses {
 		n := 0
 		for w, other := range low[lag+1:][:window] {
@@ -216,10 +218,11 @@ func bytesUnder(b *[64]byte, limit byte) (set uint64) {
 	return set
 }
 
-// readTerrain reads the levels of a chunk of n values into c.terrain.
-func (c *Coder) readTerrain(in *cursor, layout, n int) error {
-	t := &c.terrain
-	if t.layout = layout; layout == flat {
+// readLevels reads the levels of a chunk of n values into c.levelMap.
+func (c *Coder) readLevels(in *cursor, layout, n int) error {
+	t := &c.levelMap
+	t.layout = layout
+	if layout == noLevels {
 		return nil
 	}
 	t.levels = resize(t.levels, t.count(n))
