@@ -53,7 +53,8 @@ func (t *Tensor) checkSize() error {
 	count := uint64(1)
 	for _, dim := range t.Shape {
 		var carry uint64
-		if carry, count = bits.Mul64(count, dim); carry != 0 {
+		carry, count = bits.Mul64(count, dim)
+		if carry != 0 {
 			return invalid("tensor %.200q has a shape that overflows 64 bits", t.Name)
 		}
 	}

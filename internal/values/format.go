@@ -35,7 +35,8 @@ func Count(shape []uint64) (int64, bool) {
 	n := uint64(1)
 	for _, dim := range shape {
 		var carry uint64
-		if carry, n = bits.Mul64(n, dim); carry != 0 {
+		carry, n = bits.Mul64(n, dim)
+		if carry != 0 {
 			return 0, false
 		}
 	}

@@ -68,9 +68,9 @@ func CompareNames(a, b string) int {
 // matchSet tries ever looser rules on the tensors that are still single.
 func matchSet(a, b []merkle.Named) (pairs []Pair) {
 	exact := func(t merkle.Named) []string { return []string{t.Name} }
-	whole := func(t merkle.Named) []string { return []string{modern(t.Name)} }
+	whole := func(t merkle.Named) []string { return []string{modernName(t.Name)} }
 	content := func(t merkle.Named) []string { return []string{string(t.ID[:])} }
-	for _, rule := range [][2]func(merkle.Named) []string{{exact, exact}, {whole, whole}, {whole, tails}, {tails, whole}, {content, content}} {
+	for _, rule := range [][2]func(merkle.Named) []string{{exact, exact}, {whole, whole}, {whole, unwrappedNames}, {unwrappedNames, whole}, {content, content}} {
 		if len(a) == 0 || len(b) == 0 {
 			break
 		}
@@ -122,8 +122,8 @@ func matchBy(pairs []Pair, a, b []merkle.Named, aKeys, bKeys func(merkle.Named) 
 	return pairs, restA, restB
 }
 
-// modern spells a norm's parameters as transformers does when it loads an old checkpoint.
-func modern(name string) string {
+// modernName spells a norm's parameters as transformers does when it loads an old checkpoint.
+func modernName(name string) string {
 	if stem, ok := strings.CutSuffix(name, ".gamma"); ok {
 		return stem + ".weight"
 	} else if stem, ok := strings.CutSuffix(name, ".beta"); ok {
@@ -132,11 +132,11 @@ func modern(name string) string {
 	return name
 }
 
-// tails returns a name without the prefixes that wrappers add, such as
+// unwrappedNames returns a name without the prefixes that wrappers add, such as
 // "module." or "base_model.model.", the longest first.
-func tails(t merkle.Named) (keys []string) {
+func unwrappedNames(t merkle.Named) (keys []string) {
 	const maxWrappers = 4
-	name := modern(t.Name)
+	name := modernName(t.Name)
 	for range maxWrappers {
 		head, tail, ok := strings.Cut(name, ".")
 		if !ok || strings.Trim(head, "0123456789") == "" {

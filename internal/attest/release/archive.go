@@ -99,7 +99,8 @@ func (c *Checked) readTar(archive *io.SectionReader, m *manifest.Manifest, descr
 		seen[h.Name] = true
 	}
 	for _, name := range []string{manifest.ReleaseManifest, manifest.ReleaseSums} {
-		if name = m.Release.Name + "/" + name; !seen[name] {
+		name = m.Release.Name + "/" + name
+		if !seen[name] {
 			c.problem(name, "missing")
 		}
 	}

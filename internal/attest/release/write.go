@@ -58,7 +58,8 @@ func CheckFree(dir, name string) error {
 }
 
 func refuseFile(dir string) error {
-	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+	info, err := os.Stat(dir)
+	if err == nil && !info.IsDir() {
 		return fault.Errorf(fault.ErrUsage, "%s is a file: name the release's folder", dir)
 	}
 	return nil

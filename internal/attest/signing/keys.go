@@ -54,7 +54,8 @@ func readKey[Key any](path, kind, hint string, parse func(*pem.Block) (*Key, err
 	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
 		if strings.HasSuffix(block.Type, strings.ToUpper(kind)+" KEY") {
 			var key *Key
-			if key, err = parse(block); err == nil {
+			key, err = parse(block)
+			if err == nil {
 				return key, nil
 			}
 			break

@@ -134,7 +134,10 @@ func (e *entry) readZip(r *reader, head []byte) {
 	if e.isDistcp() {
 		format = formatDistributed
 		f, err = torch.ReadDistributed(r, e.Size, stem, e.items())
-	} else if f, err = torch.ReadZip(r, e.Size); errors.Is(err, torch.ErrDistributed) {
+	} else {
+		f, err = torch.ReadZip(r, e.Size)
+	}
+	if format == formatTorch && errors.Is(err, torch.ErrDistributed) {
 		format = formatDistributed
 		f, err = torch.ReadDistributed(r, e.Size, stem, nil)
 	}

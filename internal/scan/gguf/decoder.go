@@ -40,7 +40,8 @@ func (d *decoder) take(n uint64) []byte {
 		return nil
 	}
 	var b []byte
-	if b, d.err = d.r.Peek(int(n)); d.err != nil {
+	b, d.err = d.r.Peek(int(n))
+	if d.err != nil {
 		return nil
 	}
 	d.skip(n, 1)

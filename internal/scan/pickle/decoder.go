@@ -87,7 +87,8 @@ func (d *Decoder) read(n uint64) []byte {
 		return nil
 	}
 	var b []byte
-	if b, d.err = d.r.Peek(int(min(n, maxString))); d.err != nil {
+	b, d.err = d.r.Peek(int(min(n, maxString)))
+	if d.err != nil {
 		return nil
 	}
 	if n > maxString {
@@ -112,7 +113,8 @@ func (d *Decoder) counted(width uint64) []byte { return d.read(d.uint(width)) }
 func (d *Decoder) line() string {
 	var line []byte
 	for c := d.uint(1); c != '\n' && d.err == nil; c = d.uint(1) {
-		if line = append(line, byte(c)); len(line) > maxString {
+		line = append(line, byte(c))
+		if len(line) > maxString {
 			d.fail(ErrLimit, "a line of over %d bytes", maxString)
 		}
 	}

@@ -96,7 +96,8 @@ func rowMajorCount(shape, strides []uint64) (count uint64, ok bool) {
 		if dim != 1 && strides[i] != count {
 			return 0, false
 		}
-		if count, ok = multiply(count, dim); !ok {
+		count, ok = multiply(count, dim)
+		if !ok {
 			return 0, false
 		}
 	}
