@@ -135,6 +135,24 @@ func TestDiskWithoutLinks(t *testing.T) {
 	}
 }
 
+// Through FUSE, exFAT has no links, no rename that refuses a name, no owners and no case.
+func TestExFAT(t *testing.T) {
+	w := newWorkplace(t)
+	root := w.as(0)
+	mount := exec.Command("sh", "-ec", `truncate -s 32M image; mkfs.exfat image; mkdir disk
+		device=$(losetup --find --show image); trap 'losetup --detach $device' EXIT; mount.exfat-fuse $device disk`)
+	mount.Dir = w.dir
+	if err := mount.Run(); err != nil {
+		t.Skipf("exFAT cannot be mounted here: %v", err)
+	}
+	defer w.shell("umount disk") // which frees the device, since it has been detached
+	root.store = filepath.Join(w.dir, "disk", "store")
+	if out := root.run("add a m:1"); !strings.Contains(out, "one at a time") {
+		t.Errorf("add gives no warning:\n%s", out)
+	}
+	root.doesEverything()
+}
+
 func TestWritersOfOneHostNeedNoLinks(t *testing.T) {
 	u := newWorkplace(t).lacking("renameat2:error=EINVAL", "linkat:error=EPERM")
 	u.run("add a m:first")
