@@ -16,12 +16,12 @@ import (
 // A Folder is a [Backend] on a file system. What it creates is shared as the
 // top folder is: see [Share].
 type Folder struct {
-	dir       string
-	intercept Interceptor
-	durable   sync.Map             // folders whose own entry this process has synced
-	renaming  sync.Mutex           // held by checkThenRename
-	unguarded atomic.Bool          // a file was published by checkThenRename
-	networked atomic.Pointer[bool] // nil until the file system has answered
+	dir             string
+	intercept       Interceptor
+	durable         sync.Map             // folders whose own entry this process has synced
+	renaming        sync.Mutex           // held by checkThenRename
+	usedPlainRename atomic.Bool          // a file was published by checkThenRename
+	networked       atomic.Pointer[bool] // nil until the file system has answered
 }
 
 // NewFolder returns the backend in dir, which the first Create makes.
@@ -175,7 +175,7 @@ func (f *Folder) LocalDir() string {
 
 // Warnings implements [Backend].
 func (f *Folder) Warnings() []string {
-	if f.unguarded.Load() {
+	if f.usedPlainRename.Load() {
 		return []string{f.dir + " is on a disk with neither hard links nor a rename that refuses a taken name: " + oneWriter}
 	}
 	return nil

@@ -60,6 +60,6 @@ func (f *Folder) checkThenRename(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	f.unguarded.Store(true)
+	f.usedPlainRename.Store(true)
 	return nil
 }

@@ -128,7 +128,7 @@ func (tr *bucketTrial) fail(v *victim, afterAgain bool) error {
 	case hit == nil:
 		return err
 	case err == nil:
-		want = holds(tr.fresh)
+		want = holds(tr.finished)
 	case !strings.Contains(err.Error(), injected):
 		return fmt.Errorf("the error does not give its cause: %w", err)
 	}
@@ -158,7 +158,7 @@ func (tr *bucketTrial) afterLate(s backend.Step) action {
 	if s.Kind == backend.StepRemove && strings.HasSuffix(s.Name, backend.MendedSuffix) {
 		return tr.midway()
 	}
-	return holds(tr.fresh)
+	return holds(tr.finished)
 }
 
 // recover runs the operation again and then gc, on the same host or on a new one.
@@ -166,7 +166,7 @@ func (tr *bucketTrial) recover(b bucket) error {
 	if tr.rng.IntN(2) == 0 {
 		forgetCaches()
 	}
-	if err := b.run(inTurn(tr.again, gc(true), holds(tr.fresh)), nil); err != nil {
+	if err := b.run(inTurn(tr.again, gc(true), holds(tr.finished)), nil); err != nil {
 		return fmt.Errorf("running it again: %w", err)
 	}
 	return b.tidy()
@@ -189,7 +189,7 @@ func (tr *bucketTrial) repeatEverything() error {
 		return do()
 	})
 	if err == nil {
-		err = b.run(inTurn(holds(tr.fresh), gc(true)), nil)
+		err = b.run(inTurn(holds(tr.finished), gc(true)), nil)
 	}
 	if err != nil {
 		return fmt.Errorf("with every write repeated: %w", err)

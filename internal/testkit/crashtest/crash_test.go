@@ -19,8 +19,8 @@ import (
 
 // faults fails one step, or that and all later ones, as a kill does.
 type faults struct {
-	from    func(number int, s backend.Step) bool
-	forGood bool
+	from  func(number int, s backend.Step) bool
+	kills bool
 
 	mu    sync.Mutex
 	steps int
@@ -32,10 +32,11 @@ func (f *faults) over(next backend.Interceptor) backend.Interceptor {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		first := f.hit == nil && f.from(f.steps, s)
-		if f.steps++; first {
+		f.steps++
+		if first {
 			f.hit = &s
 		}
-		if first || f.hit != nil && f.forGood {
+		if first || f.hit != nil && f.kills {
 			return &fs.PathError{Op: string(s.Kind), Path: s.Name, Err: syscall.EIO}
 		}
 		return next(s, do)
@@ -44,7 +45,7 @@ func (f *faults) over(next backend.Interceptor) backend.Interceptor {
 
 // killAt lets n of the steps that count go by, and dies at the next.
 func killAt(n int, counts func(backend.Step) bool) *faults {
-	return &faults{forGood: true, from: func(_ int, s backend.Step) bool {
+	return &faults{kills: true, from: func(_ int, s backend.Step) bool {
 		if counts(s) {
 			n--
 		}
@@ -57,17 +58,18 @@ func syncsFolder(s backend.Step) bool { return s.Kind == backend.StepSyncDir }
 // A trial is an operation, ready to be run many times.
 type trial struct {
 	operation
-	start      image
-	old, fresh state
-	rng        *rand.Rand
-	ignore     func(backend.Step) bool
+	start         image
+	old, finished state
+	rng           *rand.Rand
+	ignore        func(backend.Step) bool
 
 	steps, failures, kills, cuts, images int
 }
 
 func newTrial(t *testing.T, op operation) *trial {
 	tr := &trial{operation: op, start: op.before(), rng: newRand(t)}
-	if tr.fresh = tr.start.then(op.run).state(); op.intact == nil {
+	tr.finished = tr.start.then(op.run).state()
+	if op.intact == nil {
 		tr.old = tr.start.state()
 	}
 	return tr
@@ -78,7 +80,7 @@ func (tr *trial) midway() action {
 	if tr.intact != nil {
 		return tr.intact
 	}
-	return holds(tr.old, tr.fresh)
+	return holds(tr.old, tr.finished)
 }
 
 // again is the operation as a user would run it after a crash.
@@ -98,7 +100,8 @@ func (tr *trial) cutEverywhere(d *disk, a action, kinds []cut, check action) (im
 	d.after = func(s backend.Step) {
 		for _, c := range kinds {
 			tr.cuts++
-			if img := d.image(c, tr.rng); !seen[img.key()] {
+			img := d.image(c, tr.rng)
+			if !seen[img.key()] {
 				seen[img.key()], images = true, append(images, img)
 				when = append(when, fmt.Sprintf("power cut of kind %d after %s %s %s", c, s.Kind, s.Name, s.To))
 			}
@@ -107,8 +110,10 @@ func (tr *trial) cutEverywhere(d *disk, a action, kinds []cut, check action) (im
 	err = a.on(d.dir, d.step)
 	d.after = nil
 	for i := 0; i < len(images) && err == nil; i++ {
-		if tr.images++; check != nil {
-			if err = images[i].check(check); err != nil {
+		tr.images++
+		if check != nil {
+			err = images[i].check(check)
+			if err != nil {
 				err = fmt.Errorf("%s: %w", when[i], err)
 			}
 		}
@@ -119,7 +124,7 @@ func (tr *trial) cutEverywhere(d *disk, a action, kinds []cut, check action) (im
 // acknowledged checks that the outcome survives the worst power cuts.
 func (tr *trial) acknowledged(d *disk, kinds ...cut) error {
 	for _, c := range kinds {
-		if err := d.image(c, tr.rng).check(holds(tr.fresh)); err != nil {
+		if err := d.image(c, tr.rng).check(holds(tr.finished)); err != nil {
 			return fmt.Errorf("power cut of kind %d after success: %w", c, err)
 		}
 	}
@@ -184,7 +189,8 @@ func (tr *trial) failEverywhere(kill bool) error {
 			touched := false
 			d.after = func(s backend.Step) { touched = touched || s.Kind != backend.StepSyncDir }
 			err := tr.run.on(d.dir, f.over(d.step))
-			if d.after, done = nil, f.hit == nil; done {
+			d.after, done = nil, f.hit == nil
+			if done {
 				tr.steps = max(tr.steps, f.steps)
 				return err
 			}
@@ -277,7 +283,8 @@ func TestEveryFsyncMatters(t *testing.T) {
 			t.Parallel()
 			tr := newTrial(t, all[slices.IndexFunc(all, func(op operation) bool { return op.name == c.operation })])
 			for range 20 { // reordering is a matter of chance
-				if tr.ignore = c.ignore(); tr.powerCuts(false) != nil {
+				tr.ignore = c.ignore()
+				if tr.powerCuts(false) != nil {
 					return
 				}
 			}
@@ -302,7 +309,7 @@ func TestUnsyncedWorkIsSettled(t *testing.T) {
 		dir, remove := start.write()
 		defer remove()
 		d, renamed := newDisk(dir), false
-		f := &faults{forGood: true, from: func(_ int, s backend.Step) bool {
+		f := &faults{kills: true, from: func(_ int, s backend.Step) bool {
 			defer func() { renamed = path.Dir(s.To) == c.folder }()
 			return renamed
 		}}

@@ -17,7 +17,8 @@ import (
 // with returns a copy of the image in which one file is changed, or deleted if change returns nil.
 func (img image) with(name string, change func(data []byte) []byte) image {
 	changed := maps.Clone(img)
-	if changed[name] = change(slices.Clone(img[name])); changed[name] == nil {
+	changed[name] = change(slices.Clone(img[name]))
+	if changed[name] == nil {
 		delete(changed, name)
 	}
 	return changed
@@ -57,7 +58,7 @@ func TestFlippedBits(t *testing.T) {
 		size := len(start[name])
 		// The header, the footer and its length, and then anywhere, with the table and the nodes favoured.
 		offsets := []int{0, size - 1, size - 8}
-		for range map[bool]int{false: 1 + size/1500, true: 10 + size/200}[*thorough] {
+		for range byEffort(1+size/1500, 10+size/200) {
 			offsets = append(offsets, rng.IntN(size), size-1-rng.IntN(min(size, 3000)))
 		}
 		for _, offset := range offsets {
@@ -65,7 +66,8 @@ func TestFlippedBits(t *testing.T) {
 				data[offset] ^= 1 << rng.IntN(8)
 				return data
 			})
-			if flips++; rng.IntN(2) == 0 {
+			flips++
+			if rng.IntN(2) == 0 {
 				delete(img, "index.db")
 			}
 			if err := img.check(inTurn(neverWrong("m:a"), neverWrong("m:base"), damaged, repair(""), holds(want))); err != nil {
@@ -88,7 +90,7 @@ func TestDamagedIndex(t *testing.T) {
 		"noise":       func(data []byte) []byte { return noise(rng, len(data)) },
 	}
 	used := len(strings.TrimRight(string(start["index.db"]), "\x00"))
-	for range map[bool]int{false: 8, true: 60}[*thorough] {
+	for range byEffort(8, 60) {
 		at, page := rng.IntN(used), rng.IntN(used/blockSize)*blockSize
 		cases[fmt.Sprint("cut at ", at)] = func(data []byte) []byte { return data[:at] }
 		cases[fmt.Sprint("scrambled at ", at)] = func(data []byte) []byte { copy(data[at:], noise(rng, 64)); return data }

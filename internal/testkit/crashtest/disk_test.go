@@ -77,7 +77,8 @@ func newDisk(dir string) *disk {
 			}
 			at = at.durable[part]
 		}
-		if last := parts[len(parts)-1]; last != "" && !strings.HasPrefix(name, "index.db") {
+		last := parts[len(parts)-1]
+		if last != "" && !strings.HasPrefix(name, "index.db") {
 			at.durable[last] = &node{data: data, synced: len(data)}
 		}
 	}
@@ -93,7 +94,8 @@ func (d *disk) find(name string) *node {
 		at.pending = append(at.pending, change{"store", newFolder()}) // Create makes it with no step
 	}
 	for part := range strings.SplitSeq(path.Join("store", name), "/") {
-		if at = at.entries(always)[part]; at == nil {
+		at = at.entries(always)[part]
+		if at == nil {
 			return nil
 		}
 	}
@@ -188,14 +190,17 @@ func (d *disk) image(c cut, rng *rand.Rand) image {
 			return
 		}
 		img[name] = slices.Clone(n.data[:n.synced])
-		if lost := len(n.data) - n.synced; lost > 0 && c != dropAll {
+		lost := len(n.data) - n.synced
+		if lost > 0 && c != dropAll {
 			img[name] = append(img[name], noise(rng, lost-rng.IntN(2)*rng.IntN(lost))...)
 		}
 	}
 	if top := d.parent.entries(landed)["store"]; top != nil {
 		visit("", top)
-		if index, err := os.ReadFile(filepath.Join(d.dir, "index.db")); err == nil && c != garbleData && img["format"] != nil {
-			if img["index.db"] = index; c == shuffle && len(index) > 0 && rng.IntN(2) == 0 {
+		index, err := os.ReadFile(filepath.Join(d.dir, "index.db"))
+		if err == nil && c != garbleData && img["format"] != nil {
+			img["index.db"] = index
+			if c == shuffle && len(index) > 0 && rng.IntN(2) == 0 {
 				copy(index[rng.IntN(len(index)):], noise(rng, blockSize))
 			}
 		}

@@ -57,6 +57,14 @@ func newRand(t *testing.T) *rand.Rand {
 // sampled reports whether to run one of many like cases, of which one in n runs by default.
 func sampled(rng *rand.Rand, n int) bool { return *thorough || rng.IntN(n) == 0 }
 
+// byEffort returns usual, or with -thorough the other number.
+func byEffort(usual, ifThorough int) int {
+	if *thorough {
+		return ifThorough
+	}
+	return usual
+}
+
 // A sample is a small model on disk.
 type sample struct {
 	dir     string
@@ -268,7 +276,8 @@ func holds(states ...state) action {
 			return fmt.Errorf("the store has %v", slices.Sorted(maps.Keys(got)))
 		}
 		// A read marks the damage that it meets, which verify would then excuse.
-		if err := verify(ctx, s); err != nil && (len(got) > 0 || !errors.Is(err, store.ErrNotFound)) {
+		err = verify(ctx, s)
+		if err != nil && (len(got) > 0 || !errors.Is(err, store.ErrNotFound)) {
 			return err
 		}
 		for ref := range got {

@@ -43,7 +43,8 @@ func (s *site) matches(ctx context.Context, st *store.Store) error {
 			return fmt.Errorf("%s has no latest", name)
 		}
 	}
-	if maps.DeleteFunc(got, func(ref string, _ merkle.ID) bool { return strings.HasSuffix(ref, ":latest") }); !maps.Equal(got, want) {
+	maps.DeleteFunc(got, func(ref string, _ merkle.ID) bool { return strings.HasSuffix(ref, ":latest") })
+	if !maps.Equal(got, want) {
 		return fmt.Errorf("the store has %v, and should have %v", slices.Sorted(maps.Keys(got)), slices.Sorted(maps.Keys(want)))
 	}
 	for ref := range s.want {
@@ -88,7 +89,12 @@ func runModel(t *testing.T, rng *rand.Rand, steps int) {
 		here, there := sites[i], sites[(i+1+rng.IntN(2))%3]
 		changed, kind := here, []string{"add", "add", "push", "pull", "rm", "rm", "gc"}[rng.IntN(7)]
 		ref := []string{"m:", "n:"}[rng.IntN(2)] + tags[rng.IntN(len(tags))]
-		if has := slices.Sorted(maps.Keys(map[bool]*site{false: here, true: there}[kind == "pull"].want)); len(has) == 0 {
+		source := here
+		if kind == "pull" {
+			source = there
+		}
+		has := slices.Sorted(maps.Keys(source.want))
+		if len(has) == 0 {
 			kind = "add"
 		} else if kind != "add" {
 			ref = has[rng.IntN(len(has))]
@@ -119,7 +125,8 @@ func runModel(t *testing.T, rng *rand.Rand, steps int) {
 		if err := errors.Join(s.do(gc(false)), tidy(s.dir)); err != nil {
 			t.Fatal(err)
 		}
-		if img := readImage(s.dir); len(img.under("packs"))+len(img.under("versions")) > 0 || img["index.db"] != nil {
+		img := readImage(s.dir)
+		if len(img.under("packs"))+len(img.under("versions")) > 0 || img["index.db"] != nil {
 			t.Errorf("an emptied store still has %v", slices.Concat(img.under("packs"), img.under("versions")))
 		}
 	}

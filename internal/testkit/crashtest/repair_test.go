@@ -9,8 +9,8 @@ import (
 	"mstore/store"
 )
 
-// spotless demands that verify has not even a note.
-func spotless(ctx context.Context, s *store.Store) error {
+// verifiesWithNoNote demands that verify has not even a note.
+func verifiesWithNoNote(ctx context.Context, s *store.Store) error {
 	v, err := s.Verify(ctx, "", store.VerifyOptions{ReadOnly: true})
 	if err == nil && len(v.Problems)+len(v.Notes) > 0 {
 		return fmt.Errorf("verify: %+v %v", v.Problems, v.Notes)
@@ -43,22 +43,23 @@ func TestSecondRepairLasts(t *testing.T) {
 	} {
 		t.Run(harm, func(t *testing.T) {
 			t.Parallel()
-			if img.check(spotless) == nil {
+			if img.check(verifiesWithNoNote) == nil {
 				t.Fatal("the store is not harmed")
 			}
 			for n := 0; ; n++ {
 				dir, remove := img.write()
 				defer remove()
 				d, f := newDisk(dir), killAt(n, syncsFolder)
-				if err := repair("base").on(dir, f.over(d.step)); f.hit == nil {
+				err := repair("base").on(dir, f.over(d.step))
+				if f.hit == nil {
 					if err != nil || n == 0 {
 						t.Errorf("after %d kills, an undisturbed repair gave %v", n, err)
 					}
 					return
 				}
-				err := repair("base").on(dir, d.step)
+				err = repair("base").on(dir, d.step)
 				if err == nil {
-					err = d.image(dropAll, nil).check(inTurn(spotless, holds(want)))
+					err = d.image(dropAll, nil).check(inTurn(verifiesWithNoNote, holds(want)))
 				}
 				if err != nil {
 					t.Errorf("killed at fsync %d, of %s: %v", n, f.hit.Name, err)

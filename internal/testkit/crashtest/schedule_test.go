@@ -33,7 +33,8 @@ func start(at place, a action, n int, hide func(backend.Step) bool) (p *process,
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			if !unseen {
-				if p.left--; p.left == -1 {
+				p.left--
+				if p.left == -1 {
 					close(p.paused)
 					<-p.resume
 				}
@@ -111,7 +112,7 @@ func (s schedule) run(rng *rand.Rand, both bool) (runs int, err error) {
 			more, _, err = once(i, never)
 		}
 		// The pairs are too many for each run, even a thorough one.
-		stride := map[bool]int{false: 150, true: 16}[*thorough]
+		stride := byEffort(150, 16)
 		for j, further := rng.IntN(stride), both; further && err == nil; j += stride {
 			more, further, err = once(i, j)
 		}

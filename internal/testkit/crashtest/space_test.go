@@ -56,7 +56,8 @@ func TestGCReachesWhatAFreshStoreWould(t *testing.T) {
 		if dry.FreedBytes != done.FreedBytes {
 			t.Errorf("%v: a dry run promised %d bytes, and gc freed %d", c, dry.FreedBytes, done.FreedBytes)
 		}
-		if after.then(collect(store.GCOptions{}, &again)); again.WrittenBytes != 0 || again.DeletedPacks != 0 {
+		after.then(collect(store.GCOptions{}, &again))
+		if again.WrittenBytes != 0 || again.DeletedPacks != 0 {
 			t.Errorf("%v: a second gc did %+v", c, again)
 		}
 		if err := after.check(holds(before.state())); err != nil {
