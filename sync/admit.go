@@ -51,6 +51,14 @@ func inTurn[Request, Reply any](turns func(*limits) budget.Turns, answer answerF
 	}
 }
 
+// holdsInTurn is holds. Files are searched for and read back, which few requests may do at once.
+func (p *peer) holdsInTurn(ctx context.Context, req holdsRequest) (holdsReply, error) {
+	if len(req.Files) == 0 {
+		return p.holds(ctx, req)
+	}
+	return inTurn(func(l *limits) budget.Turns { return l.readBacks }, (*peer).holds)(p, ctx, req)
+}
+
 // waitIfRoom is wait. With too many waiting already it gives any news at once, or else says to ask later.
 func (p *peer) waitIfRoom(ctx context.Context, req waitRequest) (offer, error) {
 	limits := limitsOf(ctx)
@@ -82,10 +90,8 @@ const (
 func cacheCost(nodes int) int64 { return min(viewCache, int64(nodes)*cachedNode) }
 
 func (p *peer) holdsCost(req holdsRequest) int64 {
-	if len(req.Files) > 0 {
-		return viewCache
-	}
-	return cacheCost(len(req.Nodes))
+	const perFile = 256
+	return cacheCost(len(req.Nodes)) + int64(len(req.Files))*perFile
 }
 
 // The costs of nodes and survey are found by reading nodes, so their caches are paid for first.

@@ -198,8 +198,9 @@ func TestWaitsBeyondTheLimitAreToldToAskLater(t *testing.T) {
 
 func TestClientAsksABusyServerAgain(t *testing.T) {
 	r, refusals := newRemote("busy", RemoteOptions{}), 1
-	r.transport = transport.Local(func(_ context.Context, _ string, in *wire.Reader, w *wire.Writer) error {
-		if refusals--; refusals >= 0 {
+	r.transport = transport.Local(func(_ context.Context, _ string, _ *wire.Reader, w *wire.Writer) error {
+		refusals--
+		if refusals >= 0 {
 			return budget.ErrBusy
 		}
 		return wire.Send(w, store.Removed{Kept: 7})

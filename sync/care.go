@@ -50,11 +50,11 @@ func (p *peer) verifyAndMark(ctx context.Context, req verifyRequest) (*store.Ver
 }
 
 func (p *peer) remove(ctx context.Context, req removeRequest) (*store.Removed, error) {
-	return p.store().Remove(ctx, req.Refs, store.RemoveOptions{All: req.All, DryRun: req.DryRun})
+	return p.concealRemoved(p.store().Remove(ctx, req.Refs, store.RemoveOptions{All: req.All, DryRun: req.DryRun}))
 }
 
 func (p *peer) prune(ctx context.Context, req pruneRequest) (*store.Removed, error) {
-	return p.store().Prune(ctx, req.Name, store.PruneOptions{KeepLast: req.KeepLast, KeepEvery: req.KeepEvery, KeepBest: req.KeepBest, DryRun: req.DryRun})
+	return p.concealRemoved(p.store().Prune(ctx, req.Name, store.PruneOptions{KeepLast: req.KeepLast, KeepEvery: req.KeepEvery, KeepBest: req.KeepBest, DryRun: req.DryRun}))
 }
 
 func (p *peer) gc(ctx context.Context, req gcRequest) (*store.Collected, error) {

@@ -37,3 +37,10 @@ func (p *peer) concealVerdict(v *store.Verdict, err error) (*store.Verdict, erro
 	v.Notes = p.concealAll(v.Notes)
 	return v, nil
 }
+
+func (p *peer) concealRemoved(removed *store.Removed, err error) (*store.Removed, error) {
+	if err == nil {
+		removed.Notes = p.concealAll(removed.Notes)
+	}
+	return removed, err
+}

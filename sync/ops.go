@@ -23,7 +23,7 @@ var (
 	opOffer    = op[greetRequest, greetReply]{"offer", mayWrite, (*peer).greet} // greet, from one who means to write
 	opWait     = op[waitRequest, offer]{"wait", mayRead, (*peer).waitIfRoom}
 	opNodes    = op[idList, blobList]{"nodes", mayRead, costing((*peer).nodesCacheCost, costing((*peer).nodesCost, (*peer).nodes))}
-	opHolds    = op[holdsRequest, holdsReply]{"holds", mayRead, costing((*peer).holdsCost, (*peer).holds)}
+	opHolds    = op[holdsRequest, holdsReply]{"holds", mayRead, costing((*peer).holdsCost, (*peer).holdsInTurn)}
 	opSurvey   = op[surveyRequest, surveyReply]{"survey", mayRead, costing((*peer).surveyCacheCost, costing((*peer).surveyCost, (*peer).survey))}
 	opSketches = op[idList, blobList]{"sketches", mayRead, costing((*peer).sketchesCost, (*peer).sketches)}
 	opMatch    = op[matchRequest, matchReply]{"match", mayRead, costing((*peer).matchCost, (*peer).match)}

@@ -65,7 +65,7 @@ func (o *Observer) WatchMemory(b *budget.Budget) {
 
 // Metrics serves the Prometheus metrics.
 func (o *Observer) Metrics() http.Handler {
-	return promhttp.HandlerFor(o.registry, promhttp.HandlerOpts{})
+	return promhttp.HandlerFor(o.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8})
 }
 
 type failureKey struct{}
