@@ -98,7 +98,8 @@ func serve(t *testing.T, dir string, opts sync.ServerOptions) string {
 	ended := make(chan error)
 	go func() { ended <- server.Serve(ctx) }()
 	t.Cleanup(func() {
-		if stop(); <-ended != nil || s.Close() != nil {
+		stop()
+		if <-ended != nil || s.Close() != nil {
 			t.Error("the server did not stop cleanly")
 		}
 		if strings.Contains(log.String(), "panic") || opts.WriteToken != "" && strings.Contains(log.String(), opts.WriteToken) {

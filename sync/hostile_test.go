@@ -211,7 +211,8 @@ func TestWhatIsNoFrameIsRefused(t *testing.T) {
 				stops := make(chan context.CancelFunc, 1)
 				var requests atomic.Int64
 				server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-					if _, _ = io.Copy(io.Discard, r.Body); requests.Add(1) == 2 {
+					_, _ = io.Copy(io.Discard, r.Body)
+					if requests.Add(1) == 2 {
 						(<-stops)()
 					}
 					w.Header().Set("Content-Type", contentType)

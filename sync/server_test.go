@@ -80,7 +80,8 @@ func TestOpenServerAnswersOnlyAsLocalhost(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if _ = response.Body.Close(); response.StatusCode != want {
+		_ = response.Body.Close()
+		if response.StatusCode != want {
 			t.Errorf("as %s the status is %d", host, response.StatusCode)
 		}
 	}

@@ -37,7 +37,8 @@ func (d Dialer) dial(ctx context.Context, network, address string, wrap func(net
 	if err != nil {
 		return nil, err
 	}
-	if c = wrap(c); d.Gauge != nil {
+	c = wrap(c)
+	if d.Gauge != nil {
 		c = conn{c, d.Gauge.Stream(c)}
 	}
 	return c, nil

@@ -35,7 +35,8 @@ func (g *Gauge) portion(p []byte) []byte {
 }
 
 func (g *Gauge) count(n int) {
-	if g.bytes.Add(int64(n)); g.limiter != nil {
+	g.bytes.Add(int64(n))
+	if g.limiter != nil {
 		time.Sleep(g.limiter.ReserveN(time.Now(), n).Delay())
 	}
 }

@@ -139,7 +139,8 @@ func (t *httpTransport) post(ctx context.Context, op string, body io.Reader, len
 			return nil, fault.WithHint(err, "check the URL; for a private CA, give its certificate with --ca-file")
 		}
 		// A wrong address should not take a round of retries to be noticed.
-		if opErr := (*net.OpError)(nil); errors.As(err, &opErr) && opErr.Op == "dial" && !t.answered.Load() {
+		var opErr *net.OpError
+		if errors.As(err, &opErr) && opErr.Op == "dial" && !t.answered.Load() {
 			return nil, fault.Errorf(fault.ErrUnreachable, "%w", opErr)
 		}
 		return nil, wire.Broken(urlErr.Err)

@@ -62,11 +62,13 @@ func (s *stream) connect(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { _ = conn.hangUp() })()
 	gauged := s.gauge.Stream(conn)
 	s.out, s.in = gauged, bufio.NewReaderSize(gauged, 64<<10)
-	if err = awaitGreeting(s.in); err == nil {
+	err = awaitGreeting(s.in)
+	if err == nil {
 		s.conn, s.greeted = conn, true
 		return nil
 	}
-	if why := conn.hangUp(); why != nil && errors.Is(err, io.EOF) {
+	why := conn.hangUp()
+	if why != nil && errors.Is(err, io.EOF) {
 		err = why
 	}
 	if errors.Is(err, fault.ErrDenied) {
@@ -116,7 +118,8 @@ func (s *stream) RoundTrip(ctx context.Context, op string, request func(io.Write
 		return nil
 	}
 	s.conn = nil // nobody knows where in the stream the two sides are
-	if why := conn.hangUp(); why != nil && errors.Is(err, wire.ErrBroken) {
+	why := conn.hangUp()
+	if why != nil && errors.Is(err, wire.ErrBroken) {
 		return wire.Broken(why)
 	}
 	return err
@@ -137,7 +140,8 @@ func exchange(request, reply func() error, abort func()) error {
 	if replyErr != nil {
 		abort()
 	}
-	if err := <-sent; err != nil && (replyErr == nil || !errors.Is(err, wire.ErrBroken)) {
+	err := <-sent
+	if err != nil && (replyErr == nil || !errors.Is(err, wire.ErrBroken)) {
 		return err
 	}
 	return replyErr

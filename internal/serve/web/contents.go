@@ -46,7 +46,8 @@ func (l *lister) entries(list merkle.ID) (all []merkle.Entry) {
 		return nil
 	}
 	var n *merkle.Node
-	if n, l.err = l.nodes.Node(list); l.err != nil {
+	n, l.err = l.nodes.Node(list)
+	if l.err != nil {
 		return nil
 	} else if n.Height == 0 {
 		return n.Entries

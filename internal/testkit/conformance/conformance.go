@@ -63,7 +63,8 @@ var baseModel = gosync.OnceValue(func() modeltest.Model { return modeltest.New(1
 
 func must[T any](value T, err error) func(*rig) T {
 	return func(r *rig) T {
-		if r.Helper(); err != nil {
+		r.Helper()
+		if err != nil {
 			r.Fatal(err)
 		}
 		return value

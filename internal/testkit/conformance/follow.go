@@ -62,7 +62,8 @@ func (r *rig) follow() {
 			r.Errorf("a follower keeps %v", kept)
 		}
 	}
-	if stop(nil); !errors.Is(context.Cause(ctx), context.Canceled) {
+	stop(nil)
+	if !errors.Is(context.Cause(ctx), context.Canceled) {
 		r.Errorf("a follower ended with %v", context.Cause(ctx))
 	}
 }

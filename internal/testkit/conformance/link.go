@@ -21,7 +21,8 @@ func (r *rig) rateLimit() {
 	r.Options.BWLimit, r.Options.Timeout = 300_000, stallTime
 	began := time.Now()
 	moved := r.push(v).IncrementalSyncBytes
-	if rate := float64(moved) / time.Since(began).Seconds(); rate > 1.1*float64(r.Options.BWLimit) || moved > v.LogicalBytes {
+	rate := float64(moved) / time.Since(began).Seconds()
+	if rate > 1.1*float64(r.Options.BWLimit) || moved > v.LogicalBytes {
 		r.Errorf("%d bytes moved at %.0f a second", moved, rate)
 	}
 }

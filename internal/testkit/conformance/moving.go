@@ -51,7 +51,8 @@ func (r *rig) steps() {
 		}
 		v := must(store.Hash(ctx, files, store.ReadOptions{}))(r)
 		pushed := must(remote.Push(ctx, v, sync.PushOptions{As: ref, Base: previous}))(r)
-		if previous = v; !r.Direct || step <= 10 { // for a skip delta, S3 has to give the older step back
+		previous = v
+		if !r.Direct || step <= 10 { // for a skip delta, S3 has to give the older step back
 			r.wantCost("the push of "+ref, pushed, share)
 		}
 		r.wantCost("the pull of "+ref+" into a folder", must(remote.PullInto(ctx, "run", dir, sync.FolderOptions{}))(r), share)
@@ -71,7 +72,8 @@ func (r *rig) names() {
 	newer := r.add(here, small(2), "run:new")
 	r.push(newer)
 	older := must(here.Version(ctx, "run:old"))(r)
-	if r.push(saved{Version: older}); r.rootOf("run") != newer.Root || r.rootOf("run:old") != older.Root {
+	r.push(saved{Version: older})
+	if r.rootOf("run") != newer.Root || r.rootOf("run:old") != older.Root {
 		r.Error("pushing an old step moved latest, or lost its tag")
 	}
 	models, versions := must(r.remote().Models(ctx))(r), must(r.remote().Versions(ctx, "run"))(r)
@@ -88,13 +90,15 @@ func (r *rig) names() {
 		r.Errorf("pushing onto a taken tag gives %v", err)
 	}
 	taking.Force = true
-	if must(r.remote().Push(ctx, older, taking))(r); r.rootOf("run:new") != older.Root {
+	must(r.remote().Push(ctx, older, taking))(r)
+	if r.rootOf("run:new") != older.Root {
 		r.Error("force did not move the tag")
 	}
 }
 
 func (r *rig) wantClose(what string, got, want int64, share float64, slack int64) {
-	if r.Helper(); math.Abs(float64(got-want)) > share*float64(want)+float64(slack) {
+	r.Helper()
+	if math.Abs(float64(got-want)) > share*float64(want)+float64(slack) {
 		r.Errorf("%s is %d, and should be within %v of %d", what, got, share, want)
 	}
 }

@@ -149,12 +149,14 @@ func (p *Proxy) carry(c *connection, from, to net.Conn) {
 	for {
 		data := make([]byte, 64<<10)
 		n, err := from.Read(data)
-		if p.count(data[:n], c); c.stalled.Load() {
+		p.count(data[:n], c)
+		if c.stalled.Load() {
 			<-p.done
 			c.close()
 			return
 		}
-		if queue <- (packet{data[:n], time.Now().Add(time.Duration(p.Delay.Load()))}); err != nil {
+		queue <- packet{data[:n], time.Now().Add(time.Duration(p.Delay.Load()))}
+		if err != nil {
 			return
 		}
 	}
