@@ -159,13 +159,7 @@ func (r *Remote) Versions(ctx context.Context, name string) ([]store.Info, error
 // from the store at location. It returns when the stream ends.
 func ServeStream(ctx context.Context, location string, in io.Reader, out io.Writer) error {
 	s := &lazyStore{location: location, pool: source.NewPool()}
-	open := func(ctx context.Context) (*peer, error) {
-		if err := transport.CheckHome(location); err != nil {
-			return nil, err
-		}
-		return s.peer(ctx)
-	}
-	return errors.Join(transport.ServeStream(ctx, handler(open), in, out), s.close())
+	return errors.Join(transport.ServeStream(ctx, handler(s.peer), in, out), s.close())
 }
 
 // A lazyStore opens on the first request, so that the client hears of any failure.

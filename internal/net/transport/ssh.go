@@ -71,16 +71,6 @@ func quoteWord(word string) string {
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
-// CheckHome refuses a path that still starts with "~user": the shell knew no such user.
-func CheckHome(path string) error {
-	first, _, _ := strings.Cut(path, "/")
-	if !homePrefix.MatchString(first) {
-		return nil
-	}
-	err := fault.Errorf(fault.ErrUsage, "the remote host has no home folder %s", first)
-	return fault.WithHint(err, "check the user's name; for a folder of that very name, write ./"+first)
-}
-
 type sshProcess struct {
 	io.Reader
 	io.Writer

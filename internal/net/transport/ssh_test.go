@@ -25,11 +25,3 @@ func TestShellSeesThePathThatWasMeant(t *testing.T) {
 		}
 	}
 }
-
-func TestUnknownHomeIsRefused(t *testing.T) {
-	for path, refused := range map[string]bool{"~nobody-here/x": true, "~bob": true, "./~bob": false, "/home/bob/~x": false} {
-		if err := CheckHome(path); (err != nil) != refused {
-			t.Errorf("%q gives %v", path, err)
-		}
-	}
-}
