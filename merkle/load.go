@@ -123,6 +123,9 @@ func openRoot(nodes Nodes, root ID) (sets, files Entry, err error) {
 	if err != nil {
 		return sets, files, err
 	}
+	if len(n.Head) == 1 && n.Head[0] > Scheme {
+		return sets, files, laterScheme{root, n.Head[0]}
+	}
 	if len(n.Head) != 1 || n.Head[0] != Scheme {
 		return sets, files, fmt.Errorf("version %s uses scheme %v, and this mstore knows only scheme %d: %w", root.Short(), n.Head, Scheme, ErrInvalid)
 	}

@@ -8,6 +8,9 @@ import (
 	"mstore/internal/lib/varbuf"
 )
 
+// ErrTooNew is wrapped, beside [ErrInvalid], by the error about a tree of a later scheme.
+var ErrTooNew = errors.New("written by a later release")
+
 // ErrInvalid is wrapped by every error about a tree that breaks the scheme.
 var ErrInvalid = errors.New("invalid tree")
 

@@ -83,3 +83,15 @@ func checkPaths(files []File) error {
 	}
 	return nil
 }
+
+// A laterScheme is the error about a version that follows rules which this release does not know.
+type laterScheme struct {
+	root   ID
+	scheme byte
+}
+
+func (e laterScheme) Error() string {
+	return fmt.Sprintf("version %s uses scheme %d, and this mstore knows only scheme %d", e.root.Short(), e.scheme, Scheme)
+}
+
+func (laterScheme) Unwrap() []error { return []error{ErrTooNew, ErrInvalid} }

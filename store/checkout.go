@@ -1,9 +1,11 @@
 package store
 
 import (
+	"context"
 	"fmt"
 
 	"mstore/internal/checkout"
+	"mstore/internal/net/link"
 	"mstore/internal/repo"
 	"mstore/internal/scan"
 	"mstore/internal/source"
@@ -37,7 +39,7 @@ func (v *Version) Checkout(dir string, opts CheckoutOptions) (written int64, err
 	opened := v.opened()
 	target, err := checkout.OpenTarget(opened.Context, dir, tree, checkout.WriteOptions{
 		Filter: scan.Filter(opts.Filter), Force: opts.Force, Atomic: opts.Atomic, Progress: opts.Progress,
-		Executables: opened.About.Executables, Model: opened.Model, CheckFiles: fileChecker(opened, opts.Progress),
+		Executables: opened.About.Executables, Model: opened.Model, Store: storeFolder(opened), CheckFiles: fileChecker(opened, opts.Progress),
 	})
 	if err != nil {
 		return 0, err
@@ -67,6 +69,33 @@ func fileChecker(opened *repo.Opened, progress Progress) func([]checkout.Query) 
 		for _, q := range queries {
 			check.Files = append(check.Files, q.FileQuery)
 		}
-		return opened.View.Repo().CheckFiles(opened.Context, check)
+		statuses, err := opened.View.Repo().CheckFiles(opened.Context, check)
+		for i, q := range queries[:len(statuses)] {
+			elsewhere := q.Store != "" && q.Store != storeFolder(opened)
+			if statuses[i] != repo.FileSound && elsewhere && soundInOwnStore(opened.Context, q, check) {
+				statuses[i] = repo.FileSound
+			}
+		}
+		return statuses, err
 	}
+}
+
+// storeFolder returns where the version's store is, or "" if that is no folder.
+func storeFolder(opened *repo.Opened) string {
+	if opened.View == nil || opened.View.Repo().Distant() {
+		return ""
+	}
+	return opened.View.Repo().Location()
+}
+
+// soundInOwnStore asks the store that a file was checked out of. One that cannot be read vouches for nothing.
+func soundInOwnStore(ctx context.Context, q checkout.Query, check repo.FileCheck) bool {
+	r, err := repo.Open(ctx, q.Store, link.Dialer{})
+	if err != nil {
+		return false
+	}
+	defer r.Close()
+	check.Files = []repo.FileQuery{q.FileQuery}
+	statuses, err := r.CheckFiles(ctx, check)
+	return err == nil && statuses[0] == repo.FileSound
 }

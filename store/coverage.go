@@ -63,7 +63,7 @@ func (v *Version) unrestorableFiles(ctx context.Context) (paths []string, err er
 		return nil, err
 	}
 	view := v.opened().View.Repo().View(ctx) // one of its own, so that v may still try every copy
-	if err := view.AvoidDoomed(); err != nil {
+	if err := view.SkipUnsafePacks(); err != nil {
 		return nil, err
 	}
 	// Only after that, so that the index knows where gc has moved what it is deleting.

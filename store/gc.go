@@ -3,7 +3,7 @@ package store
 import (
 	"context"
 
-	"mstore/internal/repo"
+	"mstore/internal/upkeep"
 )
 
 // GCOptions adjust [Store.GC].
@@ -30,6 +30,6 @@ type Collected struct {
 // It runs beside readers, writers and other runs, and may be interrupted at any
 // point. If it meets anything unreadable it stops with [ErrCorrupt].
 func (s *Store) GC(ctx context.Context, opts GCOptions) (*Collected, error) {
-	c, err := s.repo().GC(ctx, repo.GCOptions{DryRun: opts.DryRun, Unfinished: opts.Unfinished, Progress: opts.Progress})
+	c, err := upkeep.GC(ctx, s.repo(), upkeep.GCOptions{DryRun: opts.DryRun, Unfinished: opts.Unfinished, Progress: opts.Progress})
 	return (*Collected)(c), err
 }

@@ -7,6 +7,7 @@ import (
 
 	"mstore/internal/lib/fault"
 	"mstore/internal/repo/catalog"
+	"mstore/internal/upkeep"
 	"mstore/internal/upkeep/optimize"
 	"mstore/merkle"
 )
@@ -56,11 +57,11 @@ func (s *Store) optimize(ctx context.Context, opts optimize.Options) (*Optimized
 	if err != nil {
 		return nil, err
 	}
-	o := &Optimized{FreedBytes: done.Saved, LowRankTensors: done.LowRank, RebasedTensors: done.Rebased}
+	o := &Optimized{FreedBytes: done.Saved, LowRankTensors: done.Predicted, RebasedTensors: done.Rebased}
 	if opts.DryRun {
 		return o, nil
 	}
-	freed, err := s.repo().Supersede(ctx, done.Chosen, opts.Progress)
+	freed, err := upkeep.Supersede(ctx, s.repo(), done.Chosen, opts.Progress)
 	if err != nil {
 		return nil, err
 	}

@@ -17,17 +17,17 @@ import (
 	"mstore/store"
 )
 
-// A shelf is a store, and the folders that its models were added from.
-type shelf struct {
+// A testStore is a store, and the folders that its models were added from.
+type testStore struct {
 	*store.Store
 	t      *testing.T
 	dir    string
 	models map[string]string
 }
 
-// newShelf adds models in order, as m0, m1 and so on.
-func newShelf(t *testing.T, models ...modeltest.Model) *shelf {
-	s := &shelf{t: t, dir: t.TempDir(), models: map[string]string{}}
+// newTestStore adds models in order, as m0, m1 and so on.
+func newTestStore(t *testing.T, models ...modeltest.Model) *testStore {
+	s := &testStore{t: t, dir: t.TempDir(), models: map[string]string{}}
 	var err error
 	s.Store, err = store.Open(t.Context(), s.dir)
 	s.check(err)
@@ -38,20 +38,20 @@ func newShelf(t *testing.T, models ...modeltest.Model) *shelf {
 	return s
 }
 
-func (s *shelf) check(err error) {
+func (s *testStore) check(err error) {
 	if s.t.Helper(); err != nil {
 		s.t.Fatal(err)
 	}
 }
 
-func (s *shelf) add(m modeltest.Model) error {
+func (s *testStore) add(m modeltest.Model) error {
 	name := fmt.Sprint("m", len(s.models))
 	s.models[name] = m.Dir(s.t)
 	_, err := s.Add(s.t.Context(), s.models[name], name, store.AddOptions{})
 	return err
 }
 
-func (s *shelf) size() (size int64) {
+func (s *testStore) size() (size int64) {
 	packs, err := os.ReadDir(filepath.Join(s.dir, "packs"))
 	s.check(err)
 	for _, p := range packs {
@@ -62,7 +62,7 @@ func (s *shelf) size() (size int64) {
 	return size
 }
 
-func (s *shelf) wantWhole() {
+func (s *testStore) wantWhole() {
 	s.t.Helper()
 	for name, dir := range s.models {
 		v, err := s.Version(s.t.Context(), name)
@@ -75,7 +75,7 @@ func (s *shelf) wantWhole() {
 }
 
 // optimize also checks what holds after every run.
-func (s *shelf) optimize(names ...string) *store.Optimized {
+func (s *testStore) optimize(names ...string) *store.Optimized {
 	s.t.Helper()
 	before := s.size()
 	o, err := s.Optimize(s.t.Context(), store.OptimizeOptions{Names: names})
@@ -92,7 +92,7 @@ func (s *shelf) optimize(names ...string) *store.Optimized {
 }
 
 // depth returns the links beneath the first chunk of a model's embedding.
-func (s *shelf) depth(name string) int {
+func (s *testStore) depth(name string) int {
 	v, err := s.Version(s.t.Context(), name)
 	s.check(err)
 	tree, err := v.Tree()
@@ -104,7 +104,7 @@ func (s *shelf) depth(name string) int {
 
 func TestOptimizeMergedLoRA(t *testing.T) {
 	base := modeltest.New(1, 0, 560) // of two chunks
-	s := newShelf(t, base)
+	s := newTestStore(t, base)
 	alone := s.size()
 	s.check(s.add(base.Merged(1, 2)))
 	plain := s.size() - alone
@@ -135,7 +135,7 @@ func TestOptimizeMergedLoRA(t *testing.T) {
 
 func TestOptimizeDryRunSamples(t *testing.T) {
 	base := modeltest.New(1, 70, 32)
-	s := newShelf(t, base, base.Merged(1, 1))
+	s := newTestStore(t, base, base.Merged(1, 1))
 	predicted, err := s.Optimize(t.Context(), store.OptimizeOptions{DryRun: true, Names: []string{"m1"}})
 	s.check(err)
 	if o := s.optimize(); o.FreedBytes == 0 || predicted.FreedBytes < o.FreedBytes*9/10 || predicted.FreedBytes > o.FreedBytes*11/10 {
@@ -146,7 +146,7 @@ func TestOptimizeDryRunSamples(t *testing.T) {
 func TestOptimizeLeavesWhatIsGood(t *testing.T) {
 	base := modeltest.New(1, 1, 100)
 	step := base.Tune(2, 2e-7)
-	s := newShelf(t, base, base.Tune(1, 2e-4), step, step.Tune(3, 2e-7), modeltest.New(2, 1, 100))
+	s := newTestStore(t, base, base.Tune(1, 2e-4), step, step.Tune(3, 2e-7), modeltest.New(2, 1, 100))
 	if o := s.optimize(); o.FreedBytes != 0 || o.LowRankTensors+o.RebasedTensors != 0 {
 		t.Errorf("did %+v", o)
 	}
@@ -159,7 +159,7 @@ func TestOptimizeLateBase(t *testing.T) {
 		"LoRAs":      {base.Merged(1, 2), base.Merged(2, 2), base.Merged(3, 2)},
 	} {
 		t.Run(name, func(t *testing.T) {
-			best, late := newShelf(t, append([]modeltest.Model{base}, tunes...)...), newShelf(t, append(tunes, base)...)
+			best, late := newTestStore(t, append([]modeltest.Model{base}, tunes...)...), newTestStore(t, append(tunes, base)...)
 			best.optimize()
 			before := late.size()
 			if o := late.optimize(); late.size() > best.size()*101/100 || before < best.size()*103/100 || o.RebasedTensors == 0 {
@@ -176,7 +176,7 @@ func TestOptimizeLateBase(t *testing.T) {
 func TestOptimizeAroundOthers(t *testing.T) {
 	base := modeltest.New(1, 0, 560)
 	first := base.Tune(1, 2e-4)
-	s := newShelf(t, first, base.Tune(2, 2e-4), base.Tune(3, 2e-4), first.Tune(4, 2e-5), base)
+	s := newTestStore(t, first, base.Tune(2, 2e-4), base.Tune(3, 2e-4), first.Tune(4, 2e-5), base)
 	if o := s.optimize("m0", "m1", "m2", "m4"); o.FreedBytes == 0 || s.depth("m4") != 0 || s.depth("m3") != 2 {
 		t.Errorf("did %+v, and left chains of %d and %d", o, s.depth("m4"), s.depth("m3"))
 	}
@@ -191,7 +191,7 @@ func TestOptimizeCheckpointsOfOneAdapter(t *testing.T) {
 	for i, v := range more[0].Values {
 		later[0].Values[i] += (v - base[0].Values[i]) / 2
 	}
-	s := newShelf(t, base, early, later)
+	s := newTestStore(t, base, early, later)
 	before := s.depth("m2")
 	if o := s.optimize(); o.LowRankTensors != 2 || before != 2 || s.depth("m2") != 1 {
 		t.Errorf("did %+v, and %d links became %d", o, before, s.depth("m2"))
@@ -201,7 +201,7 @@ func TestOptimizeCheckpointsOfOneAdapter(t *testing.T) {
 func TestOptimizeResumes(t *testing.T) {
 	const layers = 60 // more than there are workers
 	base := modeltest.New(1, layers, 32)
-	s, whole := newShelf(t, base, base.Merged(1, 1)), newShelf(t, base, base.Merged(1, 1))
+	s, whole := newTestStore(t, base, base.Merged(1, 1)), newTestStore(t, base, base.Merged(1, 1))
 	all := whole.optimize()
 
 	ctx, cancel := context.WithCancel(t.Context())
@@ -223,9 +223,9 @@ func TestOptimizeResumes(t *testing.T) {
 // A run starts again when a version goes from under it.
 func TestOptimizeCountsNothingTwice(t *testing.T) {
 	base, stranger := modeltest.New(1, 10, 48), modeltest.New(2, 40, 32)
-	want := newShelf(t, base, base.Merged(1, 1)).optimize().LowRankTensors
+	want := newTestStore(t, base, base.Merged(1, 1)).optimize().LowRankTensors
 	for _, dry := range []bool{true, false} {
-		s := newShelf(t, base, base.Merged(1, 1), stranger, stranger.Tune(1, 2e-4))
+		s := newTestStore(t, base, base.Merged(1, 1), stranger, stranger.Tune(1, 2e-4))
 		passes, removed := 0, false
 		o, err := s.Optimize(t.Context(), store.OptimizeOptions{DryRun: dry, Progress: func(phase string, done, total int64) {
 			if phase != "optimizing" && phase != "sampling" {
@@ -251,7 +251,7 @@ func TestOptimizeCountsNothingTwice(t *testing.T) {
 
 func TestOptimizeBesideOthers(t *testing.T) {
 	base := modeltest.New(1, 2, 64)
-	s := newShelf(t, base.Merged(1, 2), base.Merged(2, 2), base.Merged(3, 2), base, base.Tune(4, 2e-4))
+	s := newTestStore(t, base.Merged(1, 2), base.Merged(2, 2), base.Merged(3, 2), base, base.Tune(4, 2e-4))
 	delete(s.models, "m4")
 	var g errgroup.Group
 	beside := func(fn func(*store.Store) error) {

@@ -3,7 +3,7 @@ package store
 import (
 	"context"
 
-	"mstore/internal/repo"
+	"mstore/internal/upkeep"
 )
 
 // RepairOptions adjust [Store.Repair].
@@ -16,11 +16,13 @@ type RepairOptions struct {
 
 // Mended counts what a repair did.
 type Mended struct {
-	Files        int      `json:"mended_files"`      // log entries, records and the like
-	Corrected    int      `json:"corrected_objects"` // chunks and nodes in which one bit had flipped
+	Files        int      `json:"mended_files"`        // log entries, records and the like
+	Corrected    int      `json:"corrected_objects"`   // chunks and nodes in which one bit had flipped
+	FromParity   int      `json:"objects_from_parity"` // chunks, nodes and tables that parity gave back
 	Fetched      int      `json:"fetched_objects"`
-	DeletedPacks int      `json:"deleted_packs"`    // damaged ones, once nothing needed them
-	Losses       []string `json:"losses,omitempty"` // tags, messages and labels that are gone
+	DeletedPacks int      `json:"deleted_packs"`               // damaged ones, once nothing needed them
+	Restored     []string `json:"restored_versions,omitempty"` // refs of those that a merge of two copies of the store had hidden
+	Losses       []string `json:"losses,omitempty"`            // tags, messages and labels that are gone
 }
 
 // Repaired is what a repair did, and the verdict on the store after it.
@@ -32,11 +34,11 @@ type Repaired struct {
 // Repair rebuilds the index, mends what the store can mend by itself, and fetches
 // what else is damaged or missing. It removes no version. Then it verifies the store.
 func (s *Store) Repair(ctx context.Context, opts RepairOptions) (*Repaired, error) {
-	var donor repo.Donor
+	var supplier upkeep.Supplier
 	if opts.From != nil {
-		donor = repo.SourceDonor{Source: opts.From.opened().Source}
+		supplier = upkeep.LocalSupplier{Source: opts.From.opened().Source}
 	}
-	mended, err := s.repo().Repair(ctx, donor, opts.Progress)
+	mended, err := upkeep.Repair(ctx, s.repo(), supplier, opts.Progress)
 	if err != nil {
 		return nil, err
 	}

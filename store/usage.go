@@ -5,8 +5,8 @@ import (
 	"context"
 	"slices"
 
-	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
+	"mstore/internal/upkeep"
 	"mstore/merkle"
 )
 
@@ -27,7 +27,7 @@ type Sizes struct {
 	ExclusiveBytes    int64 `json:"exclusive_bytes"`     // that nothing else needs, and removing these would free
 }
 
-func (s *Sizes) add(v *repo.VersionUsage) {
+func (s *Sizes) add(v *upkeep.VersionUsage) {
 	s.LogicalBytes += v.Logical
 	s.IdenticalBytes += v.Logical - v.Delta - v.New
 	s.DeltaBytes += v.Delta
@@ -42,8 +42,9 @@ func (s *Sizes) add(v *repo.VersionUsage) {
 // StoredBytes is the size of its packs.
 type Usage struct {
 	Sizes
-	GarbageBytes int64        `json:"garbage_bytes"` // in the store's packs, and needed by no version
-	Models       []ModelUsage `json:"models"`        // by name
+	GarbageBytes int64        `json:"garbage_bytes"`          // in the store's packs, and needed by no version
+	ParityBytes  int64        `json:"parity_bytes,omitempty"` // beside the store's packs, and not in StoredBytes
+	Models       []ModelUsage `json:"models"`                 // by name
 }
 
 // ModelUsage is one model's part of a [Usage].
@@ -77,20 +78,20 @@ func (s *Store) Usage(ctx context.Context, name string) (*Usage, error) {
 			return nil, err
 		}
 	}
-	all, err := s.repo().Usage(ctx)
+	all, err := upkeep.Measure(ctx, s.repo())
 	if err != nil {
 		return nil, err
 	}
 	tags := map[*catalog.Model]map[merkle.ID][]string{}
-	refTo := func(v *repo.VersionUsage) string {
+	refTo := func(v *upkeep.VersionUsage) string {
 		if tags[v.Model] == nil {
 			tags[v.Model] = v.Model.TagsByRoot()
 		}
 		return catalog.RefAmong(v.Model.Name, v.Root, tags[v.Model][v.Root]).String()
 	}
-	foreign := map[string]map[*repo.VersionUsage]int64{} // each model's bases
-	u := &Usage{GarbageBytes: all.Garbage, Models: []ModelUsage{}}
-	slices.SortStableFunc(all.Versions, func(a, b *repo.VersionUsage) int { return cmp.Compare(a.Model.Name, b.Model.Name) })
+	foreign := map[string]map[*upkeep.VersionUsage]int64{} // each model's bases
+	u := &Usage{GarbageBytes: all.Garbage, ParityBytes: all.Parity, Models: []ModelUsage{}}
+	slices.SortStableFunc(all.Versions, func(a, b *upkeep.VersionUsage) int { return cmp.Compare(a.Model.Name, b.Model.Name) })
 	for _, v := range all.Versions {
 		if name != "" && v.Model.Name != name {
 			continue
@@ -105,7 +106,7 @@ func (s *Store) Usage(ctx context.Context, name string) (*Usage, error) {
 		u.add(v)
 		m.Versions = append(m.Versions, version)
 		if foreign[m.Name] == nil {
-			foreign[m.Name] = map[*repo.VersionUsage]int64{}
+			foreign[m.Name] = map[*upkeep.VersionUsage]int64{}
 		}
 		for base, size := range v.Bases {
 			if base == nil || base.Model != v.Model {
@@ -122,7 +123,7 @@ func (s *Store) Usage(ctx context.Context, name string) (*Usage, error) {
 	return u, nil
 }
 
-func basesOf(sizes map[*repo.VersionUsage]int64, refTo func(*repo.VersionUsage) string) []Base {
+func basesOf(sizes map[*upkeep.VersionUsage]int64, refTo func(*upkeep.VersionUsage) string) []Base {
 	bases := []Base{}
 	for base, size := range sizes {
 		if base == nil {

@@ -7,10 +7,12 @@ import (
 	"maps"
 	"slices"
 
+	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
 	"mstore/internal/scan"
+	"mstore/internal/upkeep"
 	"mstore/merkle"
 )
 
@@ -79,7 +81,7 @@ func (v *verifier) store() error {
 	if err := checkExists(v.ctx, v.repo); err != nil {
 		return err
 	}
-	scrubbed, err := v.repo.Scrub(v.ctx, v.progress)
+	scrubbed, err := upkeep.Scrub(v.ctx, v.repo, v.progress)
 	if err != nil {
 		return err
 	}
@@ -106,9 +108,10 @@ func (v *verifier) store() error {
 			}
 		}
 	}
+	v.Notes = append(v.Notes, scrubbed.Notes...)
 	whole := len(v.Problems) == 0
 	for _, flaw := range scrubbed.Flaws[:min(len(scrubbed.Flaws), maxProblems)] {
-		if whole && flaw.MadeGood {
+		if whole && flaw.Harmless {
 			v.Notes = append(v.Notes, flaw.Err.Error()+"; no version is harmed, and `mstore repair` clears it")
 		} else {
 			v.Problems = append(v.Problems, Problem{Reason: flaw.Err.Error()})
@@ -160,7 +163,9 @@ func (v *verifier) report(ref string, problems []Problem) {
 // restore reads a version as if its files were being added, and compares the root.
 func (v *verifier) restore(view *repo.View, root merkle.ID) ([]Problem, error) {
 	tree, err := merkle.Load(view, root)
-	if errors.Is(err, ErrCorrupt) || errors.Is(err, merkle.ErrInvalid) {
+	if errors.Is(err, ErrTooNew) {
+		return nil, fault.WithHint(err, "upgrade mstore")
+	} else if errors.Is(err, ErrCorrupt) || errors.Is(err, merkle.ErrInvalid) {
 		return []Problem{{Reason: "its tree cannot be read: " + err.Error()}}, nil
 	} else if err != nil {
 		return nil, err

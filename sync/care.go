@@ -80,12 +80,12 @@ func (r *Remote) Verify(ctx context.Context, ref string, opts store.VerifyOption
 		return s.Verify(ctx, ref, opts)
 	}
 	if !opts.ReadOnly {
-		verdict, err := opScrub.insist(ctx, r, verifyRequest{ref})
+		verdict, err := opScrub.askWithRetries(ctx, r, verifyRequest{ref})
 		if !errors.Is(err, store.ErrDenied) {
 			return answered(verdict, err)
 		}
 	}
-	return answered(opVerify.insist(ctx, r, verifyRequest{ref}))
+	return answered(opVerify.askWithRetries(ctx, r, verifyRequest{ref}))
 }
 
 // Remove is [store.Store.Remove] on the remote. It is not tried again if the link
@@ -96,7 +96,7 @@ func (r *Remote) Remove(ctx context.Context, refs []string, opts store.RemoveOpt
 
 // Prune is [store.Store.Prune] on the remote.
 func (r *Remote) Prune(ctx context.Context, name string, opts store.PruneOptions) (*store.Removed, error) {
-	return answered(opPrune.insist(ctx, r, pruneRequest{name, opts.KeepLast, opts.KeepEvery, opts.KeepBest, opts.DryRun}))
+	return answered(opPrune.askWithRetries(ctx, r, pruneRequest{name, opts.KeepLast, opts.KeepEvery, opts.KeepBest, opts.DryRun}))
 }
 
 // GC is [store.Store.GC] on the remote. Only S3 reports progress.
@@ -108,12 +108,12 @@ func (r *Remote) GC(ctx context.Context, opts store.GCOptions) (*store.Collected
 	if s != nil {
 		return s.GC(ctx, opts)
 	}
-	return answered(opGC.insist(ctx, r, gcRequest{opts.DryRun, opts.Unfinished}))
+	return answered(opGC.askWithRetries(ctx, r, gcRequest{opts.DryRun, opts.Unfinished}))
 }
 
 // Usage is [store.Store.Usage] on the remote.
 func (r *Remote) Usage(ctx context.Context, name string) (*store.Usage, error) {
-	return answered(opUsage.insist(ctx, r, listRequest{name}))
+	return answered(opUsage.askWithRetries(ctx, r, listRequest{name}))
 }
 
 // asStore returns the remote's store if this process does its work, or nil.

@@ -51,7 +51,7 @@ func (r *Remote) Follow(ctx context.Context, ref, dir string, opts FollowOptions
 	var current merkle.ID
 	// The first question is answered at once, so that a wrong address or token ends the command.
 	for patient := false; ; patient = true {
-		o, err := opWait.insist(ctx, r, waitRequest{ref, current, patient})
+		o, err := opWait.askWithRetries(ctx, r, waitRequest{ref, current, patient})
 		if err != nil && !patient {
 			return err
 		}

@@ -69,11 +69,12 @@ func (p *peer) measure(ctx context.Context, req sendRequest) (t tally, err error
 
 // factorBytes returns what the factors of a stored copy add to its frame.
 func (p *peer) factorBytes(c *index.Copy, run *factorRun) int64 {
-	factors, _ := p.view.FactorsCopy(&c.Entry)
-	switch {
-	case factors == nil:
+	others, _ := p.view.OtherNeeds(&c.Entry)
+	if len(others) == 0 {
 		return 0
-	case run.repeats(factors.ID):
+	}
+	factors := others[0]
+	if run.repeats(factors.ID) {
 		return int64(len(factors.ID))
 	}
 	return int64(len(factors.ID) + 6 + factors.Stored)

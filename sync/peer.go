@@ -136,7 +136,7 @@ func (p *peer) holds(ctx context.Context, req holdsRequest) (reply holdsReply, e
 		return reply, err
 	}
 	if p.repo != nil && len(req.Chunks) > 0 {
-		if err := p.view.AvoidDoomed(); err != nil {
+		if err := p.view.SkipUnsafePacks(); err != nil {
 			return reply, err
 		}
 	}

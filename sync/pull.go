@@ -40,7 +40,7 @@ func (r *Remote) resolve(ctx context.Context, ref string) (offer, error) {
 	if err != nil {
 		return offer{}, err
 	}
-	o, err := opResolve.insist(ctx, r, resolveRequest{ref})
+	o, err := opResolve.askWithRetries(ctx, r, resolveRequest{ref})
 	if err == nil && (o.Name != parsed.Name || o.Root.String()[:len(parsed.Root)] != parsed.Root) {
 		return o, wire.Violation("it offers %.200q@%s in place of %s", o.Name, o.Root.Short(), ref)
 	}

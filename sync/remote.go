@@ -125,8 +125,8 @@ func (r *Remote) callUntilAdmitted(ctx context.Context, op string, request func(
 	}
 }
 
-// insist is ask with retries.
-func (o op[Request, Reply]) insist(ctx context.Context, r *Remote, req Request) (reply Reply, err error) {
+// askWithRetries is ask with retries.
+func (o op[Request, Reply]) askWithRetries(ctx context.Context, r *Remote, req Request) (reply Reply, err error) {
 	err = retry(ctx, func() int { return 0 }, func() (err error) {
 		reply, err = o.ask(ctx, r.endpoint(), req)
 		return err
@@ -136,7 +136,7 @@ func (o op[Request, Reply]) insist(ctx context.Context, r *Remote, req Request) 
 
 // Models lists the remote's models by name. A store that has not been created has none.
 func (r *Remote) Models(ctx context.Context) ([]store.Model, error) {
-	models, err := opModels.insist(ctx, r, none{})
+	models, err := opModels.askWithRetries(ctx, r, none{})
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, nil
 	}
@@ -146,13 +146,13 @@ func (r *Remote) Models(ctx context.Context) ([]store.Model, error) {
 // CheckExists is [store.Store.CheckExists] on the remote, at the cost of [Remote.Models].
 // The store of a [Server] counts as created.
 func (r *Remote) CheckExists(ctx context.Context) error {
-	_, err := opModels.insist(ctx, r, none{})
+	_, err := opModels.askWithRetries(ctx, r, none{})
 	return err
 }
 
 // Versions lists the versions of one of the remote's models, the most recently added first.
 func (r *Remote) Versions(ctx context.Context, name string) ([]store.Info, error) {
-	return opVersions.insist(ctx, r, listRequest{name})
+	return opVersions.askWithRetries(ctx, r, listRequest{name})
 }
 
 // ServeStream answers one client on a byte stream, as the far end of ssh does,

@@ -9,6 +9,7 @@ import (
 	"mstore/internal/chunk/codec"
 	"mstore/internal/repo"
 	"mstore/internal/source"
+	"mstore/internal/upkeep"
 	"mstore/merkle"
 	"mstore/store"
 )
@@ -22,10 +23,10 @@ type RepairOptions struct {
 // be under any name there, and no name or tag changes on either side.
 func (r *Remote) Repair(ctx context.Context, s *store.Store, opts RepairOptions) (*store.Repaired, error) {
 	// Asking about a file also brings the remote's index up to date.
-	if _, err := opHolds.insist(ctx, r, holdsRequest{Files: []merkle.ID{{}}}); err != nil {
+	if _, err := opHolds.askWithRetries(ctx, r, holdsRequest{Files: []merkle.ID{{}}}); err != nil {
 		return nil, err
 	}
-	mended, err := repo.Of(s).Repair(ctx, donor{r}, opts.Progress)
+	mended, err := upkeep.Repair(ctx, repo.Of(s), supplier{r}, opts.Progress)
 	if err != nil {
 		return nil, err
 	}
@@ -36,15 +37,15 @@ func (r *Remote) Repair(ctx context.Context, s *store.Store, opts RepairOptions)
 	return &store.Repaired{Mended: store.Mended(*mended), Verdict: *verdict}, nil
 }
 
-// A donor is a remote as a repo.Donor.
-type donor struct{ *Remote }
+// A supplier is a remote as a upkeep.Supplier.
+type supplier struct{ *Remote }
 
-// donorBatch keeps a request and its reply well inside a message.
-const donorBatch = 256
+// supplierBatch keeps a request and its reply well inside a message.
+const supplierBatch = 256
 
 // held returns those of ids that the remote has. request puts them in their place.
-func (d donor) held(ctx context.Context, ids []merkle.ID, request func([]merkle.ID) holdsRequest) (held []merkle.ID, err error) {
-	reply, err := opHolds.insist(ctx, d.Remote, request(ids))
+func (d supplier) held(ctx context.Context, ids []merkle.ID, request func([]merkle.ID) holdsRequest) (held []merkle.ID, err error) {
+	reply, err := opHolds.askWithRetries(ctx, d.Remote, request(ids))
 	if err := sameLength(len(reply.Held), len(ids), err); err != nil {
 		return nil, err
 	}
@@ -56,13 +57,13 @@ func (d donor) held(ctx context.Context, ids []merkle.ID, request func([]merkle.
 	return held, nil
 }
 
-func (d donor) Nodes(ctx context.Context, ids []merkle.ID) (nodes []*merkle.Node, err error) {
-	for batch := range slices.Chunk(ids, donorBatch/8) {
+func (d supplier) Nodes(ctx context.Context, ids []merkle.ID) (nodes []*merkle.Node, err error) {
+	for batch := range slices.Chunk(ids, supplierBatch/8) {
 		held, err := d.held(ctx, batch, func(ids []merkle.ID) holdsRequest { return holdsRequest{Nodes: ids} })
 		if err != nil {
 			return nil, err
 		}
-		reply, err := opNodes.insist(ctx, d.Remote, idList{held})
+		reply, err := opNodes.askWithRetries(ctx, d.Remote, idList{held})
 		if err != nil {
 			return nil, err
 		}
@@ -79,8 +80,8 @@ func (d donor) Nodes(ctx context.Context, ids []merkle.ID) (nodes []*merkle.Node
 	return nodes, nil
 }
 
-func (d donor) Chunks(ctx context.Context, wants []repo.Want, keep func(*source.Scratch, merkle.ID, codec.Chunk) error) error {
-	for batch := range slices.Chunk(wants, donorBatch) {
+func (d supplier) Chunks(ctx context.Context, wants []upkeep.Want, keep func(*source.Scratch, merkle.ID, codec.Chunk) error) error {
+	for batch := range slices.Chunk(wants, supplierBatch) {
 		asked := map[merkle.ID]want{}
 		for _, w := range batch {
 			if w.Size > 0 {
@@ -104,7 +105,7 @@ func (d donor) Chunks(ctx context.Context, wants []repo.Want, keep func(*source.
 
 // fetch gets chunks coded alone. A remote that meets damage of its own stops
 // sending, so the rest are then asked for in halves.
-func (d donor) fetch(ctx context.Context, req sendRequest, keep func(*source.Scratch, merkle.ID, codec.Chunk) error) error {
+func (d supplier) fetch(ctx context.Context, req sendRequest, keep func(*source.Scratch, merkle.ID, codec.Chunk) error) error {
 	if len(req.Wants) == 0 {
 		return nil
 	}

@@ -173,7 +173,7 @@ func readBundle(dir string) (*bundle, error) {
 		return nil, fault.WithHint(fault.Errorf(fault.ErrCorrupt, "%s is damaged", path), "copy it again from where it was made")
 	}
 	if b.Format != bundleFormat {
-		return nil, fault.WithHint(fmt.Errorf("%s has format %d, and this mstore reads format %d", path, b.Format, bundleFormat), "upgrade mstore")
+		return nil, fault.TooNew("%s has format %d, and this mstore reads format %d", path, b.Format, bundleFormat)
 	}
 	return &b, nil
 }

@@ -9,7 +9,6 @@ import (
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
 	"mstore/internal/net/wire"
-	"mstore/internal/repo"
 	"mstore/internal/repo/index"
 	"mstore/internal/source"
 	"mstore/merkle"
@@ -75,16 +74,18 @@ func (p *peer) asStored(w want, stored *index.Copy, buf []byte) (*chunk, error) 
 		return nil, err
 	}
 	c := w.carrying(payload)
-	id := repo.FactorsOf(&stored.Entry)
+	id := stored.Recipe()
 	if id.IsZero() {
 		return c, nil
 	}
 	if c.Factors = p.lastFactors.Load(); c.Factors != nil && c.Factors.ID == id {
 		return c, nil
 	}
-	if stored, err = p.view.FactorsCopy(&stored.Entry); err != nil {
+	others, err := p.view.OtherNeeds(&stored.Entry)
+	if err != nil {
 		return nil, err
 	}
+	stored = &others[0]
 	c.Factors = &source.Encoded{Chunk: merkle.Chunk{ID: stored.ID, Size: stored.Size}}
 	if c.Factors.Payload, err = p.view.Payload(stored, nil); err != nil {
 		return nil, err

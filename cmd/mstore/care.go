@@ -11,11 +11,11 @@ import (
 )
 
 func (a *app) careCommands() []*cobra.Command {
-	return []*cobra.Command{a.du(), a.rm(), a.prune(), a.gc(), a.verify(), a.repair()}
+	return []*cobra.Command{a.du(), a.rm(), a.prune(), a.gc(), a.verify(), a.repair(), a.parity(), a.upgrade()}
 }
 
-// A keeper is a store or a remote, to be listed or looked after.
-type keeper interface {
+// A storeOrRemote is a store or a remote, to be listed or looked after.
+type storeOrRemote interface {
 	CheckExists(context.Context) error
 	Models(context.Context) ([]store.Model, error)
 	Versions(ctx context.Context, name string) ([]store.Info, error)
@@ -26,23 +26,23 @@ type keeper interface {
 	Verify(ctx context.Context, ref string, opts store.VerifyOptions) (*store.Verdict, error)
 }
 
-// keeperFlags choose between the store and a remote.
-type keeperFlags struct {
+// whereFlags choose between the store and a remote.
+type whereFlags struct {
 	remote string
 	reach  remoteFlags
 }
 
-func (f *keeperFlags) register(flags *pflag.FlagSet) {
+func (f *whereFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.remote, "remote", "", "work on this `remote` instead of the store")
 	f.reach.register(flags)
 }
 
-func (f *keeperFlags) given() bool { return f.remote != "" }
+func (f *whereFlags) given() bool { return f.remote != "" }
 
-// withKeeper adapts a command's body to cobra, and opens what it works on.
-func (a *app) withKeeper(f *keeperFlags, body func(ctx context.Context, k keeper, args []string) error) func(*cobra.Command, []string) error {
+// withStoreOrRemote adapts a command's body to cobra, and opens what it works on.
+func (a *app) withStoreOrRemote(f *whereFlags, body func(ctx context.Context, k storeOrRemote, args []string) error) func(*cobra.Command, []string) error {
 	return a.run(func(ctx context.Context, args []string) (err error) {
-		var k keeper
+		var k storeOrRemote
 		if f.given() {
 			k, err = a.openRemote(f.remote, &f.reach)
 		} else {
@@ -57,7 +57,7 @@ func (a *app) withKeeper(f *keeperFlags, body func(ctx context.Context, k keeper
 
 // checkNamed refuses a store that was named and does not exist, which would otherwise pass
 // for an empty one. The default store cannot be mistyped. Other faults are the command's to meet.
-func (a *app) checkNamed(ctx context.Context, k keeper) error {
+func (a *app) checkNamed(ctx context.Context, k storeOrRemote) error {
 	if _, local := k.(*store.Store); local && a.namedStore() == "" {
 		return nil
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 func (a *app) du() *cobra.Command {
-	var where keeperFlags
+	var where whereFlags
 	cmd := &cobra.Command{
 		Use:   "du [NAME]",
 		Short: "Show where the space goes, and what is based on what",
@@ -26,7 +26,7 @@ EXCLUSIVE is what nothing else needs, and so the least that rm and gc would free
   mstore du smol`,
 		Args:              takes(0, 1),
 		ValidArgsFunction: a.completeRefs,
-		RunE: a.withKeeper(&where, func(ctx context.Context, k keeper, args []string) error {
+		RunE: a.withStoreOrRemote(&where, func(ctx context.Context, k storeOrRemote, args []string) error {
 			u, err := k.Usage(ctx, optional(args))
 			if err == nil && u.StoredBytes == 0 {
 				err = a.checkNamed(ctx, k)

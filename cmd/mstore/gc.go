@@ -10,7 +10,7 @@ import (
 )
 
 func (a *app) gc() *cobra.Command {
-	var where keeperFlags
+	var where whereFlags
 	var opts store.GCOptions
 	cmd := &cobra.Command{
 		Use:   "gc",
@@ -23,7 +23,7 @@ It stops if it meets anything unreadable.`,
 		Example: `  mstore gc -n
   mstore gc --remote gpu1:models`,
 		Args: takes(0, 0),
-		RunE: a.withKeeper(&where, func(ctx context.Context, k keeper, _ []string) error {
+		RunE: a.withStoreOrRemote(&where, func(ctx context.Context, k storeOrRemote, _ []string) error {
 			opts.Progress = a.report()
 			c, err := k.GC(ctx, opts)
 			if err == nil && c.StoredBytes == 0 {

@@ -12,7 +12,7 @@ import (
 )
 
 func (a *app) ls() *cobra.Command {
-	var where keeperFlags
+	var where whereFlags
 	cmd := &cobra.Command{
 		Use:   "ls [NAME]",
 		Short: "List models, or one model's versions",
@@ -21,7 +21,7 @@ func (a *app) ls() *cobra.Command {
   mstore ls --remote gpu1:models`,
 		Args:              takes(0, 1),
 		ValidArgsFunction: a.completeRefs,
-		RunE: a.withKeeper(&where, func(ctx context.Context, from keeper, args []string) error {
+		RunE: a.withStoreOrRemote(&where, func(ctx context.Context, from storeOrRemote, args []string) error {
 			if len(args) == 0 {
 				return a.listModels(ctx, from)
 			}
@@ -34,7 +34,7 @@ func (a *app) ls() *cobra.Command {
 
 func when(t time.Time) string { return t.Local().Format("2006-01-02 15:04") }
 
-func (a *app) listModels(ctx context.Context, from keeper) error {
+func (a *app) listModels(ctx context.Context, from storeOrRemote) error {
 	models, err := from.Models(ctx)
 	if err == nil && len(models) == 0 {
 		err = a.checkNamed(ctx, from)
@@ -53,7 +53,7 @@ func (a *app) listModels(ctx context.Context, from keeper) error {
 	}{append([]store.Model{}, models...)}, names, func() { a.table(rows) })
 }
 
-func (a *app) listVersions(ctx context.Context, from keeper, name string) error {
+func (a *app) listVersions(ctx context.Context, from storeOrRemote, name string) error {
 	versions, err := from.Versions(ctx, name)
 	if err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 )
 
 func (a *app) prune() *cobra.Command {
-	var where keeperFlags
+	var where whereFlags
 	var opts store.PruneOptions
 	cmd := &cobra.Command{
 		Use:   "prune NAME",
@@ -25,7 +25,7 @@ in it, such as best, and one whose --keep-best label is not a number.`,
   mstore prune run --keep-last 5 --remote s3://models/team`,
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeRefs,
-		RunE: a.withKeeper(&where, func(ctx context.Context, k keeper, args []string) error {
+		RunE: a.withStoreOrRemote(&where, func(ctx context.Context, k storeOrRemote, args []string) error {
 			removed, err := k.Prune(ctx, args[0], opts)
 			if err != nil {
 				return err

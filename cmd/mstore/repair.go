@@ -20,9 +20,9 @@ func (a *app) repair() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "repair",
 		Short: "Rebuild the index, and replace damaged data",
-		Long: `Rebuild the index, save what is sound from damaged packs, and correct single flipped
-bits. With --from, fetch whatever else is damaged or missing: from a remote, or from plain
-files, which need only have the same bytes somewhere in them.
+		Long: `Rebuild the index, save what is sound from damaged packs, heal them from parity, and
+correct single flipped bits. With --from, fetch whatever else is damaged or missing:
+from a remote, or from plain files, which need only have the same bytes somewhere in them.
 
 It removes no version, and ends by verifying the store. If damage is left, the exit code is 4.`,
 		Example: `  mstore repair
@@ -44,6 +44,12 @@ It removes no version, and ends by verifying the store. If damage is left, the e
 			if !a.quiet {
 				a.printf("rebuilt the index; mended %s, corrected %s, fetched %s, deleted %s", text.Count(r.Files, "file"),
 					text.Count(r.Corrected, "flipped bit"), text.Count(r.Fetched, "object"), text.Count(r.DeletedPacks, "damaged pack"))
+				if r.FromParity > 0 {
+					a.printf("healed %s from parity", text.Count(r.FromParity, "object"))
+				}
+				for _, ref := range r.Restored {
+					a.printf("brought back %s", ref)
+				}
 			}
 			return a.printDamage(&r.Verdict, "run `mstore repair --from` with a remote or files that have these versions, or `mstore rm` them and repair again")
 		}),

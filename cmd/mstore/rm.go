@@ -10,7 +10,7 @@ import (
 )
 
 func (a *app) rm() *cobra.Command {
-	var where keeperFlags
+	var where whereFlags
 	var opts store.RemoveOptions
 	cmd := &cobra.Command{
 		Use:   "rm REF...",
@@ -25,7 +25,7 @@ The space comes back with mstore gc.`,
   mstore rm --all old-run --remote gpu1:models`,
 		Args:              takes(1, -1),
 		ValidArgsFunction: a.completeRefs,
-		RunE: a.withKeeper(&where, func(ctx context.Context, k keeper, args []string) error {
+		RunE: a.withStoreOrRemote(&where, func(ctx context.Context, k storeOrRemote, args []string) error {
 			removed, err := k.Remove(ctx, args, opts)
 			if err != nil {
 				return err

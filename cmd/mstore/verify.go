@@ -14,7 +14,7 @@ import (
 )
 
 func (a *app) verify() *cobra.Command {
-	var where keeperFlags
+	var where whereFlags
 	var onDisk pathCheck
 	cmd := &cobra.Command{
 		Use:   "verify [REF] [PATH]",
@@ -31,7 +31,7 @@ With a PATH, check files on disk: against a REF, a root, a manifest or a signatu
 		Args:              takes(0, 2),
 		ValidArgsFunction: a.completeRefs,
 	}
-	stored := a.withKeeper(&where, func(ctx context.Context, k keeper, args []string) error {
+	stored := a.withStoreOrRemote(&where, func(ctx context.Context, k storeOrRemote, args []string) error {
 		if len(args) == 1 && address.IsPath(args[0]) {
 			return fault.WithHint(fault.Errorf(store.ErrUsage, "there is nothing to check %q against", args[0]), needsExpectation+"; name a store with --store")
 		}

@@ -17,6 +17,7 @@ import (
 type Query struct {
 	repo.FileQuery
 	Remote merkle.ID // as in the Origin that the file was written with
+	Store  string    // likewise
 }
 
 // FileUnchecked is the status of a file that a remote is too old to read back.
@@ -69,7 +70,7 @@ func (t *Target) statuses(losses []loss) ([]repo.FileStatus, error) {
 		}
 		q := Query{FileQuery: repo.FileQuery{SHA256: l.sum}}
 		if l.asRecorded() {
-			q.Model, q.Root, q.Remote = l.recorded.Model, l.recorded.Root, l.recorded.Remote
+			q.Model, q.Root, q.Remote, q.Store = l.recorded.Model, l.recorded.Root, l.recorded.Remote, l.recorded.Store
 			q.Replaceable = !l.recorded.Adopted && q.Model != "" && q.Model == t.origin.Model
 		}
 		queries, asked = append(queries, q), append(asked, i)

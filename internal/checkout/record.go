@@ -37,6 +37,7 @@ type Origin struct {
 	Model  string    `json:"model,omitempty"`
 	Root   merkle.ID `json:"root,omitzero"`
 	Remote merkle.ID `json:"remote,omitzero"` // the hash of its address, which may hold a password
+	Store  string    `json:"store,omitempty"` // the folder of the store that it was checked out of
 }
 
 // openRecord reads the record of dir, an absolute path, and keeps this user's other

@@ -24,9 +24,10 @@ type WriteOptions struct {
 	Resumable   bool // keep unfinished files for a rerun
 	Progress    work.Progress
 
-	// Model and Remote say where the version comes from, as in an Origin.
+	// Model, Remote and Store say where the version comes from, as in an Origin.
 	Model  string
 	Remote merkle.ID
+	Store  string
 	// CheckFiles returns a status for each query. If it is nil, no file can be brought back.
 	CheckFiles func([]Query) ([]repo.FileStatus, error)
 	// Known has the files in the folder that were just hashed, by path.
@@ -70,7 +71,7 @@ func OpenTarget(ctx context.Context, dir string, v *merkle.Version, opts WriteOp
 	if err != nil {
 		return nil, err
 	}
-	t := &Target{ctx: ctx, opts: opts, origin: Origin{opts.Model, v.Root, opts.Remote}, placements: map[merkle.ID]*placement{}}
+	t := &Target{ctx: ctx, opts: opts, origin: Origin{opts.Model, v.Root, opts.Remote, opts.Store}, placements: map[merkle.ID]*placement{}}
 	for i := range files {
 		t.outputs = append(t.outputs, &output{File: &files[i]})
 	}

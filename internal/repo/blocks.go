@@ -8,6 +8,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"mstore/internal/chunk"
 	"mstore/internal/repo/backend"
 	"mstore/internal/repo/index"
 	"mstore/internal/repo/pack"
@@ -73,7 +74,7 @@ func (c *blockCache) plan(copies []index.Copy) {
 // now. It returns none if the copy is better read by itself.
 func (c *blockCache) extents(copied *index.Copy) (list []extent) {
 	start, end := copied.Offset, copied.Offset+int64(copied.Stored)
-	dense := linkWork(copied.Stored, copied.Size) == denseWork && copied.Stored > maxGap
+	dense := chunk.DeltaWork(copied.Stored, copied.Size) == chunk.DenseWork && copied.Stored > maxGap
 	ahead := 0
 	if dense { // a block of sparse deltas lasts long enough
 		ahead = readAhead

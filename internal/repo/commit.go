@@ -1,6 +1,7 @@
 package repo
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -46,7 +47,7 @@ func (w *Writer) Commit(v *merkle.Version, nodes merkle.NodeMap, sketches map[me
 	}
 	if err == nil {
 		w.adoptTransfers(v.Root)
-		w.repo.keepReserve(w.ctx)
+		w.repo.KeepReserve(w.ctx)
 	}
 	return err
 }
@@ -92,7 +93,7 @@ func (c *commit) checkName() error {
 func (c *commit) secure() error {
 	for {
 		c.needed, c.direct = map[pack.Name]int64{}, map[pack.Name]bool{}
-		for _, step := range []func() error{c.needOrRescueChunks, c.needNodes, c.needSketches, c.drain} {
+		for _, step := range []func() error{c.needOrRescueChunks, c.needNodes, c.needSketches, c.Flush} {
 			if err := step(); err != nil {
 				return err
 			}
@@ -102,10 +103,10 @@ func (c *commit) secure() error {
 		if c.under, err = c.claim(c.as.Name, names); err != nil {
 			return c.fail(err)
 		}
-		if err := c.AvoidDoomed(); err != nil {
+		if err := c.SkipUnsafePacks(); err != nil {
 			return err
 		}
-		if known, err := c.probe(names); err != nil || known && !slices.ContainsFunc(names, c.avoids) {
+		if known, err := c.probe(names); err != nil || known && !slices.ContainsFunc(names, c.skipsPack) {
 			return err
 		}
 		// Whatever gc kept of those packs now lies in others.
@@ -115,10 +116,7 @@ func (c *commit) secure() error {
 	}
 }
 
-func (v *View) avoids(name pack.Name) bool {
-	_, why := v.usable([]index.Copy{{Pack: name}})
-	return why != nil
-}
+func (v *View) skipsPack(name pack.Name) bool { return v.whySkipped(pack.Place{Pack: name}) != nil }
 
 // probe learns each pack's size, and avoids those whose last byte cannot be read now.
 // It reports whether the index still knew them all.
@@ -134,7 +132,7 @@ func (c *commit) probe(names []pack.Name) (known bool, err error) {
 			if sizes[i] = p.Size; !p.published {
 				return nil
 			}
-		} else if err := c.repo.indexed(c.ctx, func(x *index.Index) error {
+		} else if err := c.repo.withIndex(c.ctx, func(x *index.Index) error {
 			known, err := x.Pack(names[i])
 			sizes[i] = known.Size
 			return err
@@ -147,10 +145,10 @@ func (c *commit) probe(names []pack.Name) (known bool, err error) {
 		}
 		err := pack.Probe(c.ctx, c.repo.backend, names[i], sizes[i])
 		if errors.Is(err, fault.ErrCorrupt) {
-			_ = c.repo.mark(c.ctx, place{pack: names[i]})
+			_ = c.repo.Mark(c.ctx, pack.Place{Pack: names[i]})
 		}
-		if isLoss(err) {
-			c.avoid(place{pack: names[i]}, fault.Errorf(fault.ErrCorrupt, "pack %s is missing or cut short", names[i]))
+		if IsLoss(err) {
+			c.NoteDamage(pack.Place{Pack: names[i]}, fault.Errorf(fault.ErrCorrupt, "pack %s is missing or cut short", names[i]))
 			return nil
 		}
 		return err
@@ -171,42 +169,58 @@ func (c *commit) record(about catalog.About, entry int) *catalog.Record {
 
 // appendLog writes the version's record, then the log entry that makes it exist.
 func (c *commit) appendLog() error {
-	root, record := c.version.Root, ""
-	inDoubt := false
+	record := ""  // once it is written
+	adds := false // the last entry that was tried cites it
 	err := c.repo.catalog.Append(c.ctx, c.as.Name, func(m *catalog.Model) (*catalog.Entry, error) {
-		if inDoubt = false; slices.Contains(m.Fenced, c.under) {
-			return nil, errFenced
-		}
-		if err := m.CheckTags(root, c.as.Tags, c.as.Force); err != nil {
+		adds = false
+		about, changed, err := c.aboutAfter(m)
+		switch {
+		case err != nil:
 			return nil, err
+		case !changed && m.Tagged(c.version.Root, c.as.Tags):
+			return nil, nil
+		case !changed:
+			return &catalog.Entry{Op: catalog.OpTag, Root: c.version.Root, Tags: c.as.Tags}, nil
 		}
-		about, changed := c.as.About, true
-		if known := m.Version(root); known != nil {
-			old, err := c.repo.catalog.Record(c.ctx, known)
-			if err == nil {
-				about, changed = old.Update(about)
-			} else if !errors.Is(err, fault.ErrCorrupt) {
-				return nil, err
-			}
-		}
-		if !changed {
-			if m.Tagged(root, c.as.Tags) {
-				return nil, nil
-			}
-			return &catalog.Entry{Op: catalog.OpTag, Root: root, Tags: c.as.Tags}, nil
-		}
-		if inDoubt = true; record == "" {
-			var err error
+		adds = true
+		if record == "" {
 			record, err = c.repo.catalog.PutRecord(c.ctx, c.owner, c.record(about, m.Entries+1))
 			if err != nil {
 				return nil, c.fail(err)
 			}
 		}
-		return &catalog.Entry{Op: catalog.OpAdd, Root: root, Record: record, Tags: c.as.Tags}, nil
+		return &catalog.Entry{Op: catalog.OpAdd, Root: c.version.Root, Record: record, Tags: c.as.Tags}, nil
 	})
+	// A record that neither an entry nor a claim accounts for would pass for a lost version.
 	// An entry whose writing failed may yet land, so its claim stays until gc fences it off.
-	if err != nil && inDoubt {
-		c.claims = slices.DeleteFunc(c.claims, func(name string) bool { return name == c.under })
+	unaccounted := adds && err != nil
+	if !adds && record != "" {
+		unaccounted = c.repo.backend.Delete(context.WithoutCancel(c.ctx), catalog.RecordDir+"/"+record) != nil
+	}
+	if unaccounted {
+		c.leaveClaim(c.under)
 	}
 	return err
+}
+
+// aboutAfter returns what the version's record is to say in a model, and whether that takes a new one.
+func (c *commit) aboutAfter(m *catalog.Model) (about catalog.About, changed bool, err error) {
+	if slices.Contains(m.Fenced, c.under) {
+		return about, false, errFenced
+	}
+	if err := m.CheckTags(c.version.Root, c.as.Tags, c.as.Force); err != nil {
+		return about, false, err
+	}
+	known := m.Version(c.version.Root)
+	if known == nil {
+		return c.as.About, true, nil
+	}
+	old, err := c.repo.catalog.Record(c.ctx, known)
+	if errors.Is(err, fault.ErrCorrupt) {
+		return c.as.About, true, nil
+	} else if err != nil {
+		return about, false, err
+	}
+	about, changed = old.Update(c.as.About)
+	return about, changed, nil
 }

@@ -78,7 +78,7 @@ func (v *View) FileAt(root merkle.ID, path string) (File, bool, error) {
 
 // fileNode returns the node of a file with this SHA-256, or the zero ID.
 func (v *View) fileNode(sum merkle.ID) (id merkle.ID, err error) {
-	err = v.repo.indexed(v.ctx, func(x *index.Index) (err error) {
+	err = v.repo.withIndex(v.ctx, func(x *index.Index) (err error) {
 		id, err = x.FileNode(sum)
 		return err
 	})
@@ -125,7 +125,3 @@ func (v *View) Span(f File, offset, end int64) (chunks []merkle.Chunk, start int
 	err = walk(f.Node, 0)
 	return chunks, start, err
 }
-
-// EndTransfer lets go, once the Writer is closed, of what was claimed under the
-// key that it was made with. Commit does so by itself if that was the version's root.
-func (w *Writer) EndTransfer() { w.adoptTransfers(w.transfer) }

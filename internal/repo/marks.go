@@ -12,31 +12,39 @@ import (
 	"mstore/internal/repo/pack"
 )
 
-// markDir has an empty file for each place that has been found damaged. Writers
+// MarkDir has an empty file for each place that has been found damaged. Writers
 // do without those, so good bytes that come again are stored again.
-const markDir = "damaged"
+const MarkDir = "damaged"
 
-func (p place) markPath() string { return fmt.Sprintf("%s/%s.%d", markDir, p.pack, p.offset) }
+// MarkPath returns the name of a place's mark.
+func MarkPath(p pack.Place) string { return fmt.Sprintf("%s/%s.%d", MarkDir, p.Pack, p.Offset) }
 
-// mark notes damage in the store. A reader ignores the error: it may have no right to write.
-func (r *Repo) mark(ctx context.Context, p place) error {
+// Mark notes damage in the store. A reader ignores the error: it may have no right to write.
+func (r *Repo) Mark(ctx context.Context, p pack.Place) error {
 	if r.unmarked {
 		return nil
 	}
-	if err := backend.Put(ctx, r.backend, p.markPath(), nil); !errors.Is(err, fs.ErrExist) {
+	if err := r.CheckFormat(ctx); err != nil {
 		return err
 	}
-	return nil
+	err := backend.Put(ctx, r.backend, MarkPath(p), nil)
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	r.marked.Store(p, true)
+	return err
 }
 
-func (r *Repo) marks(ctx context.Context) (map[place]bool, error) {
-	names, err := listFiles(ctx, r.backend, markDir)
-	marks := map[place]bool{}
-	for _, file := range names {
-		text, number, _ := strings.Cut(file, ".")
-		name, ok := pack.ParseName(text)
-		if offset, err := strconv.ParseInt(number, 10, 64); ok && err == nil {
-			marks[place{name, offset}] = true
+// Marks returns the places that are known to be damaged.
+func (r *Repo) Marks(ctx context.Context) (map[pack.Place]bool, error) {
+	infos, err := r.backend.List(ctx, MarkDir)
+	marks := map[pack.Place]bool{}
+	for _, info := range infos {
+		text, number, _ := strings.Cut(info.Name, ".")
+		name, ok := pack.ParseName(strings.ToLower(text))
+		offset, err := strconv.ParseInt(number, 10, 64)
+		if ok && err == nil {
+			marks[pack.Place{Pack: name, Offset: offset}] = true
 		}
 	}
 	return marks, err

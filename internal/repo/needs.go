@@ -5,13 +5,13 @@ import (
 	"maps"
 	"slices"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/chunk/sketch"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
 	"mstore/internal/repo/index"
 	"mstore/internal/repo/pack"
-	"mstore/internal/source"
 	"mstore/merkle"
 )
 
@@ -28,7 +28,7 @@ func (c *commit) needOrRescueChunks() error {
 		return err
 	}
 	all := c.repo.View(c.ctx)
-	err := work.Each(c.ctx, len(incomplete.Chunks), func(s *source.Scratch, i int) error {
+	err := work.Each(c.ctx, len(incomplete.Chunks), func(s *chunk.Scratch, i int) error {
 		id := incomplete.Chunks[i]
 		if held, err := c.Holds(merkle.KindChunk, id); held || err != nil {
 			return err
@@ -62,7 +62,7 @@ func (c *commit) needChunks() error {
 				return err
 			} else if !ok {
 				lacking = append(lacking, e.ID)
-				delete(c.written, pack.Key{Kind: pack.Chunk, ID: e.ID})
+				delete(c.written, pack.ChunkKey(e.ID))
 				continue
 			}
 			if int64(chain[0].Size) != e.Size {
@@ -82,17 +82,13 @@ func (c *commit) needChunks() error {
 	return nil
 }
 
-// needChain notes the packs of a chain's links, and of their factors.
+// needChain notes the packs of a chain's links, and of all else that those need.
 func (c *commit) needChain(chain []index.Copy) error {
-	for _, link := range chain {
-		c.needed[link.Pack] = 0
-		if factors, err := c.FactorsCopy(&link.Entry); err != nil {
-			return err
-		} else if factors != nil {
-			c.needed[factors.Pack] = 0
-		}
+	copies, err := c.withOtherNeeds(chain)
+	for _, needed := range copies {
+		c.needed[needed.Pack] = 0
 	}
-	return nil
+	return err
 }
 
 // noteDirect notes the packs with a copy of one of the version's chunks. On a
@@ -103,7 +99,7 @@ func (c *commit) noteDirect(top index.Copy) error {
 		return nil
 	}
 	copies, err := c.copies(top.Key)
-	if spare, ok := c.spares[top.ID]; ok && !c.avoids(spare) {
+	if spare, ok := c.spares[top.ID]; ok && !c.skipsPack(spare) {
 		copies = append(copies, index.Copy{Pack: spare})
 	}
 	for _, spare := range copies {
@@ -115,15 +111,9 @@ func (c *commit) noteDirect(top index.Copy) error {
 
 // ownChain is chain, with the Writer's own copies counted in.
 func (w *Writer) ownChain(id merkle.ID) ([]index.Copy, error) {
-	if own := w.own(pack.Key{Kind: pack.Chunk, ID: id}); own != nil {
-		if own.Depth == 0 {
-			return []index.Copy{*own}, nil
-		}
-		chain, err := w.chainBelow(own.Base(), int(own.Depth), []index.Copy{*own})
-		if err == nil {
-			_, err = w.FactorsCopy(&own.Entry)
-		}
-		if !errors.Is(err, fault.ErrCorrupt) {
+	if own := w.own(pack.ChunkKey(id)); own != nil {
+		chain, err := w.chainFrom(*own, nil)
+		if !isUnusable(err) {
 			return chain, err
 		}
 	}
@@ -132,7 +122,7 @@ func (w *Writer) ownChain(id merkle.ID) ([]index.Copy, error) {
 
 func (c *commit) needNodes() error {
 	for _, id := range slices.SortedFunc(maps.Keys(c.nodes), merkle.ID.Compare) {
-		if err := c.need(pack.Key{Kind: pack.Node, ID: id}, func() ([]byte, error) { return c.nodes[id].Encode(), nil }); err != nil {
+		if err := c.need(pack.NodeKey(id), func() ([]byte, error) { return c.nodes[id].Encode(), nil }); err != nil {
 			return err
 		}
 	}
@@ -140,14 +130,14 @@ func (c *commit) needNodes() error {
 }
 
 func (c *commit) needSketches() error {
-	var s source.Scratch
+	var s chunk.Scratch
 	for _, set := range c.version.Sets {
 		for _, t := range set.Tensors {
 			dtype := codec.TypeOf(t.DType)
 			if len(t.Chunks) == 0 || !sketch.Worthwhile(dtype, t.Chunks[0].Size) {
 				continue
 			}
-			err := c.need(pack.Key{Kind: pack.Sketch, ID: t.ID}, func() ([]byte, error) {
+			err := c.need(pack.SketchKey(t.ID), func() ([]byte, error) {
 				if given := c.sketches[t.ID]; given != nil {
 					return given.Encode(), nil
 				}
@@ -176,7 +166,7 @@ func (c *commit) need(key pack.Key, encode func() ([]byte, error)) error {
 		if err != nil {
 			return err
 		}
-		if err := c.write(mainLane, pack.Entry{Key: key}, data); err != nil {
+		if err := c.PutCopy(pack.Entry{Key: key}, data); err != nil {
 			return err
 		}
 		found = c.written[key]

@@ -3,42 +3,29 @@ package repo
 import (
 	"math"
 
-	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk"
 	"mstore/internal/repo/index"
-	"mstore/internal/repo/pack"
 )
 
 // This file bounds the work of a restore, however long a series grows. It is
 // policy: readers follow whatever chains they find.
 
-// Work is counted in tenths of a dense link, which takes about as long as hashing its chunk.
-const (
-	denseWork = 10
-	workLimit = 6 * denseWork
-)
+// WorkLimit bounds the sum of [pack.Entry.Work] over a chain.
+const WorkLimit = 6 * chunk.DenseWork
 
-// maxDepth keeps depths within their byte, also where a chain has been cut short beneath a copy.
-const maxDepth = 200
-
-// linkWork grows with the size of a sparse delta, up to about 2% of its chunk.
-func linkWork(stored, size int) int { return min(denseWork, 2+350*stored/max(size, 1)) }
-
-// LinkWork returns what a copy adds to the work of a restore.
-func LinkWork(e *pack.Entry) int {
-	switch {
-	case e.Depth == 0:
-		return 0
-	case e.Method == codec.LowRank: // however small, it touches every value
-		return denseWork
-	}
-	return linkWork(e.Stored, e.Size)
-}
+// MaxDepth keeps depths within their byte, also where a chain has been cut short beneath a copy.
+const MaxDepth = 200
 
 func chainWork(chain []index.Copy) (work int) {
 	for _, c := range chain[:len(chain)-1] {
-		work += LinkWork(&c.Entry)
+		work += c.Work()
 	}
 	return work
+}
+
+// hasRoom reports whether policy allows one more dense link on top of a chain.
+func hasRoom(chain []index.Copy) bool {
+	return chainWork(chain)+chunk.DenseWork <= WorkLimit && chain[0].Depth < MaxDepth
 }
 
 // depthCharge returns the bits per value that a base's chain adds to its cost.
@@ -48,7 +35,7 @@ func chainWork(chain []index.Copy) (work int) {
 func depthCharge(cost float64, chain []index.Copy) float64 {
 	switch {
 	case cost >= 0.5:
-		return 0.06 * float64(chainWork(chain)) / denseWork
+		return 0.06 * float64(chainWork(chain)) / chunk.DenseWork
 	case len(chain) > 1 && chain[0].Type != chain[1].Type:
 		return 1e-6
 	}
@@ -67,11 +54,11 @@ func skip(chain []index.Copy, stored, size int) (back int, level uint8) {
 	for _, c := range links {
 		// Such a link is a fine-tune's distance from its base, and costly to reach over.
 		if c.Skip == 0 && c.Stored > unlike*stored {
-			inherited += linkWork(c.Stored, c.Size)
+			inherited += chunk.DeltaWork(c.Stored, c.Size)
 		}
 	}
-	limit := workLimit + min(inherited, workLimit/2)
-	for back < len(links) && (chainWork(chain[back:])+linkWork(stored, size) > limit || chain[back].Depth >= maxDepth) {
+	limit := WorkLimit + min(inherited, WorkLimit/2)
+	for back < len(links) && (chainWork(chain[back:])+chunk.DeltaWork(stored, size) > limit || chain[back].Depth >= MaxDepth) {
 		top, squares := links[back], float64(stored)*float64(stored)
 		for ; back < len(links) && links[back].Skip == top.Skip && links[back].Stored <= unlike*top.Stored; back++ {
 			squares += float64(links[back].Stored) * float64(links[back].Stored)

@@ -4,6 +4,7 @@ import (
 	"math"
 	"testing"
 
+	"mstore/internal/chunk"
 	"mstore/internal/repo/index"
 	"mstore/internal/repo/pack"
 )
@@ -24,10 +25,10 @@ func drifts() map[string]drift {
 func series(steps int, share drift) (cost float64, mostWork int) {
 	const size = 1 << 20
 	bytes := func(k int) int { return int(size * share(k)) }
-	chain, stepOf := []index.Copy{{Entry: pack.Entry{Size: size, Stored: size * 2 / 3}}}, []int{0}
+	chain, stepOf := []index.Copy{{Entry: pack.Entry{Stored: size * 2 / 3, Coding: chunk.Coding{Size: size}}}}, []int{0}
 	for step := 1; step <= steps; step++ {
 		back, level := skip(chain, bytes(1), size)
-		link := pack.Entry{Size: size, Stored: bytes(step - stepOf[back]), Depth: chain[back].Depth + 1, Skip: level}
+		link := pack.Entry{Stored: bytes(step - stepOf[back]), Coding: chunk.Coding{Size: size, Depth: chain[back].Depth + 1, Skip: level}}
 		chain, stepOf = append([]index.Copy{{Entry: link}}, chain[back:]...), append([]int{step}, stepOf[back:]...)
 		cost, mostWork = cost+float64(link.Stored)/float64(steps*bytes(1)), max(mostWork, chainWork(chain))
 	}
@@ -39,7 +40,7 @@ func TestSkipsBoundWorkAndSize(t *testing.T) {
 		if cost, _ := series(1000, share); cost > 2.2 {
 			t.Errorf("%s: 1,000 steps take %.2f times their single deltas", name, cost)
 		}
-		if _, work := series(5000, share); work > workLimit {
+		if _, work := series(5000, share); work > WorkLimit {
 			t.Errorf("%s: a restore takes %d", name, work)
 		}
 	}
@@ -47,7 +48,7 @@ func TestSkipsBoundWorkAndSize(t *testing.T) {
 
 // A pack's table may say anything under a sound checksum.
 func TestEmptyChunkIsADenseLink(t *testing.T) {
-	if work := LinkWork(&pack.Entry{Depth: 1, Stored: 1}); work != denseWork {
+	if work := (&pack.Entry{Stored: 1, Coding: chunk.Coding{Depth: 1}}).Work(); work != chunk.DenseWork {
 		t.Errorf("its work is %d", work)
 	}
 }

@@ -3,14 +3,17 @@ package repo
 import (
 	"errors"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/chunk/sketch"
 	"mstore/internal/lib/fault"
 	"mstore/internal/repo/index"
 	"mstore/internal/repo/pack"
-	"mstore/internal/source"
 	"mstore/merkle"
 )
+
+// This file is the way by which chunks enter a store. Put encodes a chunk, PutEncoded
+// checks one that was encoded elsewhere, and both hand it to store.
 
 // In a chunk smaller than this, a delta cannot pay for naming its base.
 const minDeltaSize = 128
@@ -21,24 +24,24 @@ func (w *Writer) Reserve(id merkle.ID) (bool, error) {
 	if held, err := w.Holds(merkle.KindChunk, id); held || err != nil {
 		return false, err
 	}
-	key := pack.Key{Kind: pack.Chunk, ID: id}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if _, taken := w.written[key]; taken {
+	if _, taken := w.written[pack.ChunkKey(id)]; taken {
 		return false, nil
 	}
-	w.written[key] = nil
+	w.written[pack.ChunkKey(id)] = nil
 	return true, nil
 }
 
 // Put stores a chunk, as a delta against base if that is non-zero, readable and
 // worthwhile. It reports whether it was. The caller may reuse plain at once.
-func (w *Writer) Put(s *source.Scratch, id merkle.ID, plain codec.Chunk, base merkle.ID) (delta bool, err error) {
+func (w *Writer) Put(s *chunk.Scratch, id merkle.ID, plain codec.Chunk, base merkle.ID) (delta bool, err error) {
 	var from codec.Chunk
 	var chain []index.Copy
 	if !base.IsZero() && len(plain.Data) >= minDeltaSize {
 		from, chain, err = w.restore(s, base, s.Base)
-		if s.Base = from.Data; errors.Is(err, fault.ErrCorrupt) {
+		s.Base = from.Data
+		if isUnusable(err) {
 			from, chain = codec.Chunk{}, nil
 		} else if err != nil {
 			return false, err
@@ -48,94 +51,105 @@ func (w *Writer) Put(s *source.Scratch, id merkle.ID, plain codec.Chunk, base me
 	if err != nil {
 		return false, err
 	}
-	return w.store(s, id, plain, payload, chain)
+	return w.store(s, id, plain, payload, chain, nil)
 }
 
 // PutEncoded stores a chunk that was encoded elsewhere, after decoding it and
 // checking it against its ID. It returns the plain bytes, which live in s.Plain.
 // ErrCorrupt means that the chunk is wrong, or that its base cannot be read here.
-func (w *Writer) PutEncoded(s *source.Scratch, c *source.Encoded) (plain codec.Chunk, err error) {
+func (w *Writer) PutEncoded(s *chunk.Scratch, c *chunk.Encoded) (plain codec.Chunk, err error) {
 	var from codec.Chunk
 	var chain []index.Copy
-	if codec.MethodOf(c.Payload).UsesBase() {
+	method := codec.MethodOf(c.Payload)
+	if chunk.UsesBase(method) {
 		from, chain, err = w.restore(s, c.Base, s.Base)
-		if s.Base = from.Data; err != nil {
+		s.Base = from.Data
+		if err != nil {
 			return plain, err
 		}
 	}
-	if plain, err = s.Decode(c, from.Data); err != nil {
+	plain, err = s.Decode(c, from.Data)
+	if err != nil {
 		return plain, err
 	}
 	if fresh, err := w.Reserve(c.ID); !fresh {
 		return plain, err
 	}
-	switch {
-	case codec.MethodOf(c.Payload) != codec.LowRank:
-		_, err = w.store(s, c.ID, plain, c.Payload, chain)
-	case hasRoom(chain): // a skip would lose the fit
-		if err = w.putFactors(s, c.Factors); err == nil {
-			err = w.write(mainLane, withFactors(entryFor(c.ID, plain, c.Payload, chain, 0), c.Factors.ID), c.Payload)
-		}
-	default:
+	// A skip delta would lose the recipe's fit.
+	if !w.methods.Allow(method) || chunk.HasRecipe(method) && !hasRoom(chain) {
 		_, err = w.Put(s, c.ID, plain, c.Base)
+	} else {
+		_, err = w.store(s, c.ID, plain, c.Payload, chain, c.Factors)
 	}
 	return plain, err
 }
 
-// putFactors codes them anew: if s had them already, nothing has checked this payload.
-func (w *Writer) putFactors(s *source.Scratch, f *source.Encoded) error {
-	plain, err := s.FactorsFrom(f)
-	if err != nil {
-		return err
-	}
-	fresh, err := w.Reserve(f.ID)
-	if fresh {
-		_, err = w.Put(s, f.ID, codec.Chunk{Data: plain}, merkle.ID{})
-	}
-	return err
-}
-
 // store writes a verified payload, made against chain[0] if against anything.
 // Where policy wants a base further down that chain, it codes plain again.
-func (w *Writer) store(s *source.Scratch, id merkle.ID, plain codec.Chunk, payload []byte, chain []index.Copy) (delta bool, err error) {
+func (w *Writer) store(s *chunk.Scratch, id merkle.ID, plain codec.Chunk, payload []byte, chain []index.Copy, recipe *chunk.Encoded) (delta bool, err error) {
+	method := codec.MethodOf(payload)
+	if chunk.HasRecipe(method) {
+		if err := w.putRecipe(s, recipe); err != nil {
+			return false, err
+		}
+		return true, w.PutCopy(pack.ChunkEntry(id, plain, payload, chain[0].AsNeed(), chunk.Need{ID: recipe.ID}), payload)
+	}
 	var back int
 	var level uint8
-	if codec.MethodOf(payload).UsesBase() {
+	if chunk.UsesBase(method) {
 		back, level = skip(chain, len(payload), len(plain.Data))
 	}
 	if back > 0 {
 		// S3 cannot code a delta for a reader, and most readers hold the version before.
-		if w.repo.Distant() && linkWork(len(payload), len(plain.Data)) < denseWork {
-			if err := w.write(spareLane, entryFor(id, plain, payload, chain, 0), payload); err != nil {
+		if w.repo.Distant() && chunk.DeltaWork(len(payload), len(plain.Data)) < chunk.DenseWork {
+			if err := w.PutSpare(entryFor(id, plain, payload, chain, 0), payload); err != nil {
 				return false, err
 			}
 		}
 		chain = chain[back:]
-		from, err := w.decode(s, chain, s.Base)
-		if s.Base = from.Data; errors.Is(err, fault.ErrCorrupt) {
+		from, err := w.decodeFromNearby(s, chain, s.Base)
+		s.Base = from.Data
+		if errors.Is(err, fault.ErrCorrupt) {
 			from = codec.Chunk{}
 		} else if err != nil {
 			return false, err
 		}
-		if payload, err = s.Encode(plain, from); err != nil {
+		payload, err = s.Encode(plain, from)
+		if err != nil {
 			return false, err
 		}
 	}
 	e := entryFor(id, plain, payload, chain, level)
-	return e.Depth > 0, w.write(mainLane, e, payload)
+	return e.Depth > 0, w.PutCopy(e, payload)
 }
 
-func entryFor(id merkle.ID, plain codec.Chunk, payload []byte, chain []index.Copy, level uint8) pack.Entry {
-	e := pack.Entry{Key: pack.Key{Kind: pack.Chunk, ID: id}, Size: len(plain.Data), Type: plain.Type, Method: codec.MethodOf(payload)}
-	if e.Method.UsesBase() {
-		e.Depth, e.Skip, e.Needs = chain[0].Depth+1, level, []pack.Key{chain[0].Key}
+// putRecipe codes it anew: if s had its bytes already, nothing has checked this payload.
+func (w *Writer) putRecipe(s *chunk.Scratch, recipe *chunk.Encoded) error {
+	plain, err := s.DecodeRecipe(recipe)
+	if err != nil {
+		return err
 	}
+	fresh, err := w.Reserve(recipe.ID)
+	if fresh {
+		_, err = w.Put(s, recipe.ID, codec.Chunk{Data: plain}, merkle.ID{})
+	}
+	return err
+}
+
+// entryFor describes a payload that was made against chain[0], if against anything.
+func entryFor(id merkle.ID, plain codec.Chunk, payload []byte, chain []index.Copy, level uint8) pack.Entry {
+	if !chunk.UsesBase(codec.MethodOf(payload)) {
+		return pack.ChunkEntry(id, plain, payload)
+	}
+	e := pack.ChunkEntry(id, plain, payload, chain[0].AsNeed())
+	e.Skip = level
 	return e
 }
 
 // PutSketch stores a tensor's sketch, unless it is nil or the tensor has one.
 func (w *Writer) PutSketch(tensor merkle.ID, s *sketch.Sketch) error {
-	if c, err := w.find(pack.Key{Kind: pack.Sketch, ID: tensor}); s == nil || c != nil || err != nil {
+	stored, err := w.find(pack.SketchKey(tensor))
+	if s == nil || stored != nil || err != nil {
 		return err
 	}
 	w.mu.Lock()
@@ -161,10 +175,8 @@ func (w *Writer) own(key pack.Key) *index.Copy {
 	w.mu.Lock()
 	c := w.written[key]
 	w.mu.Unlock()
-	if c != nil {
-		if _, why := w.usable([]index.Copy{*c}); why != nil {
-			return nil
-		}
+	if c == nil || w.whySkipped(c.Place()) != nil {
+		return nil
 	}
 	return c
 }

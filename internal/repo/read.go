@@ -1,175 +1,216 @@
 package repo
 
 import (
-	"cmp"
+	"bytes"
 	"errors"
 	"io/fs"
-	"math"
+	"maps"
 	"slices"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
 	"mstore/internal/repo/index"
 	"mstore/internal/repo/pack"
-	"mstore/internal/source"
 	"mstore/merkle"
 )
 
-// chain returns the copies that decode to a chunk: its own first, and last one
-// that is coded alone. The factors of its low-rank links are here too, though not
-// in the list. If there is no such chain, the error is ErrCorrupt.
-func (v *View) chain(id merkle.ID) ([]index.Copy, error) {
-	return v.chainBelow(id, math.MaxUint8+1, nil)
-}
-
-func (v *View) chainBelow(id merkle.ID, depth int, chain []index.Copy) ([]index.Copy, error) {
-	copies, err := v.copies(pack.Key{Kind: pack.Chunk, ID: id})
-	if err != nil {
-		return nil, err
-	}
-	slices.SortStableFunc(copies, func(a, b index.Copy) int { return cmp.Or(cmp.Compare(a.Depth, b.Depth), a.Stored-b.Stored) })
-	err = missing{pack.Chunk, id}
-	for _, c := range copies {
-		if int(c.Depth) >= depth {
-			break
-		}
-		if c.Depth == 0 {
-			return append(chain, c), nil
-		}
-		if _, err = v.FactorsCopy(&c.Entry); errors.Is(err, fault.ErrCorrupt) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		var whole []index.Copy
-		if whole, err = v.chainBelow(c.Base(), int(c.Depth), append(chain, c)); !errors.Is(err, fault.ErrCorrupt) {
-			return whole, err
-		}
-	}
-	return nil, err
-}
+// This file decodes chunks. Every way of doing so ends in decodeChain, and every stored byte comes through Payload.
 
 // Read implements source.Source. It passes over damaged copies.
-func (v *View) Read(s *source.Scratch, id merkle.ID, buf []byte) (c codec.Chunk, err error) {
+func (v *View) Read(s *chunk.Scratch, id merkle.ID, buf []byte) (c codec.Chunk, err error) {
 	c.Data = buf
-	err = v.persist(func() error {
-		for {
-			var chain []index.Copy
-			if c, chain, err = v.restore(s, id, c.Data); err != nil || merkle.Sum(c.Data) == id {
-				return err
-			}
-			top := chain[0]
-			v.avoid(place{top.Pack, top.Offset}, wrongCopy(top.Pack, id))
-		}
+	err = v.retryAfterReload(func() (err error) {
+		c, err = v.readBelow(s, id, chunk.AnyDepth, c.Data)
+		return err
 	})
 	return c, err
 }
 
 // ReadUnchecked implements source.Source.
-func (v *View) ReadUnchecked(s *source.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
-	c, _, err := v.restore(s, id, buf)
+func (v *View) ReadUnchecked(s *chunk.Scratch, id merkle.ID, buf []byte) (c codec.Chunk, err error) {
+	c.Data = buf
+	err = v.retryAfterReload(func() (err error) {
+		c, _, err = v.restore(s, id, c.Data)
+		return err
+	})
 	return c, err
 }
 
-// restore decodes a chunk on the strength of the stored checksums alone, and
-// returns the chain that it used.
-func (v *View) restore(s *source.Scratch, id merkle.ID, buf []byte) (codec.Chunk, []index.Copy, error) {
+// readBelow is Read from a copy under a depth, with the index as it is.
+func (v *View) readBelow(s *chunk.Scratch, id merkle.ID, depth int, buf []byte) (codec.Chunk, error) {
 	for {
-		chain, err := v.chain(id)
-		if err != nil {
-			return codec.Chunk{Data: buf}, nil, err
+		c, chain, err := v.restoreBelow(s, id, depth, buf)
+		if err != nil || v.checkID(&chain[0], c.Data) == nil {
+			return c, err
 		}
-		c, err := v.decode(s, chain, buf)
-		if buf = c.Data; !errors.Is(err, fault.ErrCorrupt) {
-			return c, chain, err
-		}
+		buf = c.Data
 	}
 }
 
-// decode returns the chunk at the top of a chain. It takes buf over.
-func (v *View) decode(s *source.Scratch, chain []index.Copy, buf []byte) (codec.Chunk, error) {
-	n, start := v.fromNearby(s, chain, buf)
-	return v.apply(s, chain[:n], start)
+// restore decodes a chunk on the strength of the stored checksums alone, and returns the chain that it used.
+func (v *View) restore(s *chunk.Scratch, id merkle.ID, buf []byte) (codec.Chunk, []index.Copy, error) {
+	return v.restoreBelow(s, id, chunk.AnyDepth, buf)
 }
 
-// apply turns c, the base of the last link, into the chunk of the first. A copy
-// that fails is avoided from then on.
-func (v *View) apply(s *source.Scratch, chain []index.Copy, c codec.Chunk) (codec.Chunk, error) {
+func (v *View) restoreBelow(s *chunk.Scratch, id merkle.ID, depth int, buf []byte) (codec.Chunk, []index.Copy, error) {
+	for {
+		chain, err := v.chainBelow(id, depth, nil)
+		if err != nil {
+			return codec.Chunk{Data: buf}, nil, err
+		}
+		c, err := v.decodeFromNearby(s, chain, buf)
+		if !errors.Is(err, fault.ErrCorrupt) {
+			return c, chain, err
+		}
+		buf = c.Data
+	}
+}
+
+// ReadChain is Read through these very copies, the chunk's own first. It takes buf over.
+func (v *View) ReadChain(s *chunk.Scratch, chain []index.Copy, buf []byte) (c codec.Chunk, err error) {
+	c.Data = buf
+	decode := func() (err error) {
+		c, err = v.decodeChain(s, chain, codec.Chunk{Data: c.Data[:0]})
+		return err
+	}
+	// Other needs are found through the index, which may be behind a gc.
+	if slices.ContainsFunc(chain, func(link index.Copy) bool { return len(link.Needs) > 1 }) {
+		err = v.retryAfterReload(decode)
+	} else {
+		err = decode()
+	}
+	if err != nil {
+		return c, err
+	}
+	return c, v.checkID(&chain[0], c.Data)
+}
+
+// checkID does without a copy from now on if it has decoded to the wrong bytes.
+func (v *View) checkID(c *index.Copy, plain []byte) error {
+	if merkle.Sum(plain) == c.ID {
+		return nil
+	}
+	err := fault.Errorf(fault.ErrCorrupt, "pack %s has a wrong copy of chunk %s", c.Pack, c.ID.Short())
+	v.NoteDamage(c.Place(), err)
+	return err
+}
+
+// decodeChain turns c, the base of the last link, into the chunk of the first. A copy
+// that fails is passed over from then on.
+func (v *View) decodeChain(s *chunk.Scratch, chain []index.Copy, c codec.Chunk) (codec.Chunk, error) {
 	for i := len(chain) - 1; i >= 0; i-- {
 		link := &chain[i]
-		factors, err := v.factors(s, FactorsOf(&link.Entry))
+		needs, err := v.readNeeds(s, &link.Entry, c.Data)
 		if err != nil {
 			return c, err
 		}
-		if s.Stored, err = v.readCopy(link, s.Stored); err != nil {
+		s.Stored, err = v.Payload(link, s.Stored)
+		if err != nil {
 			return c, err
 		}
-		base := c.Data
-		if link.Depth == 0 {
-			base = nil
-		}
-		if !link.Method.InPlace() || link.Type != c.Type || link.Size != len(base) {
+		inPlace := link.Depth > 0 && link.Method.InPlace() && link.Type == c.Type && link.Size == len(c.Data)
+		if !inPlace {
 			c.Data, s.Spare = work.Sized(s.Spare, link.Size), c.Data
 		}
 		c.Type = link.Type
-		if err := s.Expand(c.Data, s.Stored, base, factors); err != nil {
+		if err := s.Expand(c.Data, s.Stored, needs...); err != nil {
 			err = fault.Errorf(fault.ErrCorrupt, "pack %s: chunk %s: %w", link.Pack, link.ID.Short(), err)
-			v.avoid(place{link.Pack, link.Offset}, err)
+			v.NoteDamage(link.Place(), err)
 			return c, err
 		}
 	}
 	return c, nil
 }
 
-func (v *View) readCopy(c *index.Copy, buf []byte) ([]byte, error) {
+// readNeeds returns the plain bytes of all that a copy needs, given those of its first base.
+// The others are checked against their IDs, and must not be changed.
+func (v *View) readNeeds(s *chunk.Scratch, e *pack.Entry, base []byte) ([][]byte, error) {
+	// They must be in this store, also when s has their bytes from another.
+	if _, err := v.OtherNeeds(e); err != nil || len(e.Needs) == 0 {
+		return nil, err
+	}
+	needs := [][]byte{base}
+	for i := 1; i < len(e.Needs); i++ {
+		plain, err := s.Recent(e.Needs[i], func() ([]byte, error) {
+			c, err := v.readBelow(s, e.Needs[i], e.NeedBelow(i), nil)
+			plain := bytes.Clone(c.Data)
+			s.Spare = c.Data // it has probably come from there
+			return plain, err
+		})
+		if err != nil {
+			return nil, err
+		}
+		needs = append(needs, plain)
+	}
+	return needs, nil
+}
+
+// Payload returns the stored bytes of a copy, checked against their checksum.
+func (v *View) Payload(c *index.Copy, buf []byte) ([]byte, error) {
 	if blocks := v.repo.blocks; blocks != nil {
-		if buf = work.Sized(buf, c.Stored); blocks.read(v.ctx, c, buf) {
+		buf = work.Sized(buf, c.Stored)
+		if blocks.read(v.ctx, c, buf) {
 			return buf, nil
 		}
 	}
-	buf, err := pack.Read(v.ctx, v.repo.backend, c.Pack, &c.Entry, buf)
-	if errors.Is(err, fs.ErrNotExist) {
+	buf, healed, err := v.repo.ReadCopy(v.ctx, c, buf)
+	if healed != nil {
+		v.noteHealed(c.Place(), healed)
+	} else if errors.Is(err, fs.ErrNotExist) {
 		err = fault.Errorf(fault.ErrCorrupt, "pack %s is missing", c.Pack)
-		v.avoid(place{pack: c.Pack}, err)
+		v.NoteDamage(pack.Place{Pack: c.Pack}, err)
 	} else if errors.Is(err, fault.ErrCorrupt) {
-		v.avoid(place{c.Pack, c.Offset}, err)
+		v.NoteDamage(c.Place(), err)
 	}
 	return buf, err
 }
 
-// Stored returns the smallest copy of a chunk that is coded against base, or
-// alone if base is zero. It returns nil if there is none.
-//
-// The copy may be low-rank, and is then of use only with the chunk that
-// [FactorsOf] names. That chunk is here, and Stored with a zero base finds it.
-func (v *View) Stored(id, base merkle.ID) (*index.Copy, error) {
-	copies, err := v.copies(pack.Key{Kind: pack.Chunk, ID: id})
-	if ok, err := present(err); !ok {
-		return nil, err
-	}
-	var best *index.Copy
-	for i, c := range copies {
-		if c.Base() != base || best != nil && c.Stored >= best.Stored {
-			continue
-		}
-		if _, err := v.FactorsCopy(&c.Entry); err == nil {
-			best = &copies[i]
-		} else if !errors.Is(err, fault.ErrCorrupt) {
-			return nil, err
+// Decodes reports whether a payload gives the chunk of e. ErrCorrupt means that what it needs is unreadable.
+func (v *View) Decodes(s *chunk.Scratch, e *pack.Entry, payload []byte) (bool, error) {
+	var base codec.Chunk
+	if e.Depth > 0 {
+		var err error
+		base, err = v.readBelow(s, e.Base(), chunk.AnyDepth, s.Base)
+		s.Base = base.Data
+		if err != nil {
+			return false, err
 		}
 	}
-	return best, nil
+	needs, err := v.readNeeds(s, e, base.Data)
+	if err != nil {
+		return false, err
+	}
+	s.Plain = work.Sized(s.Plain, e.Size)
+	return s.Expand(s.Plain, payload, needs...) == nil && merkle.Sum(s.Plain) == e.ID, nil
 }
 
-// Payload returns the bytes of a copy, checked against their checksum.
-func (v *View) Payload(c *index.Copy, buf []byte) ([]byte, error) { return v.readCopy(c, buf) }
-
-// Shallowest returns the copy that Read starts from.
-func (v *View) Shallowest(id merkle.ID) (*index.Copy, error) {
-	chain, err := v.chain(id)
-	if err != nil {
-		return nil, err
+// Unreadable reads chunks, and returns why each that fails does.
+func (v *View) Unreadable(ids []merkle.ID) (map[merkle.ID]error, error) {
+	// Beside gc, a second try with a fresh index finds what has moved.
+	for {
+		if err := v.repo.Refresh(v.ctx); err != nil {
+			return nil, err
+		}
+		errs := make([]error, len(ids))
+		err := work.Each(v.ctx, len(ids), func(s *chunk.Scratch, i int) error {
+			c, err := v.readBelow(s, ids[i], chunk.AnyDepth, s.Plain)
+			s.Plain, errs[i] = c.Data, err
+			if errors.Is(err, fault.ErrCorrupt) {
+				return nil
+			}
+			return err
+		})
+		failed := map[merkle.ID]error{}
+		for i, err := range errs {
+			if err != nil {
+				failed[ids[i]] = err
+			}
+		}
+		if err != nil || len(failed) == len(ids) {
+			return failed, err
+		}
+		ids = slices.Collect(maps.Keys(failed))
 	}
-	return &chain[0], nil
 }

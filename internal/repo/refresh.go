@@ -3,23 +3,17 @@ package repo
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"mstore/internal/lib/fault"
-	"mstore/internal/lib/userdir"
 	"mstore/internal/lib/work"
 	"mstore/internal/repo/backend"
 	"mstore/internal/repo/index"
 	"mstore/internal/repo/pack"
-	"mstore/merkle"
 )
-
-const inTempDir = "" // the index's last resort
 
 // Either bound ends a batch. They limit the memory of a rebuild, and how long it holds the index.
 const (
@@ -27,88 +21,13 @@ const (
 	copiesPerBatch = 1 << 17
 )
 
-// indexPlaces lists where the index may live. bbolt is unsafe on network file
-// systems, and a store may be read-only or full.
-func (r *Repo) indexPlaces(storeID string) (places []string) {
-	if dir := r.backend.LocalDir(); dir != "" {
-		places = append(places, filepath.Join(dir, "index.db"))
-	}
-	cached := userdir.Cache("indexes", r.cacheName(storeID))
-	return append(places, cached+hostSuffix(cached, (*backend.Folder).Networked)+".db", inTempDir)
-}
-
-// hostSuffix keeps hosts from sharing the file at path, as those of a cluster
-// would in a home folder. It is empty on a local disk.
-func hostSuffix(path string, networked func(*backend.Folder) bool) string {
-	for _, err := os.Stat(path); err != nil && path != filepath.Dir(path); _, err = os.Stat(path) {
-		path = filepath.Dir(path)
-	}
-	if !networked(backend.NewFolder(path)) {
-		return ""
-	}
-	host, _ := os.Hostname()
-	return "." + merkle.Sum([]byte(host)).Short()
-}
-
-func (r *Repo) cacheName(storeID string) string {
-	return merkle.Sum([]byte(storeID + r.location)).String()[:32]
-}
-
-// indexed runs fn on the index. If that fails, it rebuilds or moves the index
-// and runs fn again. A store that does not exist has none, and fn is skipped.
-func (r *Repo) indexed(ctx context.Context, fn func(*index.Index) error) error {
-	for attempt := 0; ; attempt++ {
-		x := r.index.Load()
-		if x == nil {
-			return nil
-		}
-		err := fn(x)
-		if !errors.Is(err, index.ErrFailed) || attempt == 3 {
-			return err
-		}
-		if err := r.replaceIndex(ctx, x, err); err != nil {
-			return err
-		}
-	}
-}
-
-// replaceIndex builds a successor to old, unless another goroutine already has.
-func (r *Repo) replaceIndex(ctx context.Context, old *index.Index, cause error) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.index.Load() != old {
-		return nil
-	}
-	for x, resets := old, 0; ; {
-		if resets++; !errors.Is(cause, index.ErrDamaged) || resets > 2 || x.Reset() != nil {
-			if len(r.places) == 1 {
-				return cause
-			}
-			x.Close()
-			r.places, resets = r.places[1:], 0
-		}
-		if r.places[0] == inTempDir {
-			var err error
-			if r.tempDir, err = os.MkdirTemp("", "mstore-index-"); err != nil {
-				return errors.Join(cause, err)
-			}
-			r.places[0] = filepath.Join(r.tempDir, "index.db")
-		}
-		x = index.New(r.places[0])
-		if cause = r.fill(ctx, x); !errors.Is(cause, index.ErrFailed) {
-			r.index.Store(x)
-			return cause
-		}
-	}
-}
-
 // Refresh brings the index in line with the packs that exist now.
 func (r *Repo) Refresh(ctx context.Context) error {
 	if _, err := r.Exists(ctx); err != nil {
 		return err
 	}
 	r.refreshes.Add(1)
-	return r.indexed(ctx, func(x *index.Index) error {
+	return r.withIndex(ctx, func(x *index.Index) error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		return r.fill(ctx, x)
@@ -124,7 +43,7 @@ func (r *Repo) Catchup(ctx context.Context) error {
 	}
 	now, ok := r.backend.Changed(pack.Dir)
 	var known uint64
-	err := r.indexed(ctx, func(x *index.Index) (err error) {
+	err := r.withIndex(ctx, func(x *index.Index) (err error) {
 		known, err = x.Complete()
 		return err
 	})
@@ -164,7 +83,7 @@ func (r *Repo) Rebuild(ctx context.Context) error {
 // carryOver keeps what the old index knew of packs whose tables have become
 // unreadable. Nothing else does, and their chunks may well be sound.
 func (r *Repo) carryOver(ctx context.Context, old, fresh *index.Index) error {
-	unread, err := r.listPacks(ctx)
+	unread, err := r.ListPacks(ctx)
 	if err != nil {
 		return err
 	}
@@ -178,11 +97,12 @@ func (r *Repo) carryOver(ctx context.Context, old, fresh *index.Index) error {
 	return nil
 }
 
-func (r *Repo) listPacks(ctx context.Context) (map[pack.Name]int64, error) {
+// ListPacks returns the size of every pack.
+func (r *Repo) ListPacks(ctx context.Context) (map[pack.Name]int64, error) {
 	infos, err := r.backend.List(ctx, pack.Dir)
 	sizes := make(map[pack.Name]int64, len(infos))
 	for _, info := range infos {
-		if name, ok := pack.ParseName(info.Name); ok {
+		if name, ok := pack.ParseName(strings.ToLower(info.Name)); ok && !info.Dir {
 			sizes[name] = info.Size
 		}
 	}
@@ -195,7 +115,7 @@ func (r *Repo) fill(ctx context.Context, x *index.Index) error {
 	if err != nil {
 		return err
 	}
-	fresh, err := r.listPacks(ctx)
+	fresh, err := r.ListPacks(ctx)
 	if err != nil {
 		return err
 	}
@@ -229,7 +149,7 @@ func (r *Repo) learnHinted(ctx context.Context) error {
 // learn indexes the packs of one version, so that reading it needs no listing.
 // A reader has no use for sketches, so distant ones are left for a Refresh.
 func (r *Repo) learn(ctx context.Context, packs map[pack.Name]int64) error {
-	return r.indexed(ctx, func(x *index.Index) error {
+	return r.withIndex(ctx, func(x *index.Index) error {
 		fresh := map[pack.Name]int64{}
 		for name, size := range packs {
 			if known, err := x.Pack(name); err != nil {
@@ -270,7 +190,10 @@ func (r *Repo) readBatch(ctx context.Context, names []pack.Name, sizes map[pack.
 		}
 		i := taken.Add(1) - 1 // so that those read have no gap between them
 		contents, err := r.readContents(ctx, names[i], sizes[names[i]], unsketched)
-		if isLoss(err) {
+		if errors.Is(err, fault.ErrTooNew) {
+			r.tooNewPack.Store(&err)
+			return nil
+		} else if IsLoss(err) {
 			return nil
 		}
 		batch[i] = contents
@@ -280,11 +203,28 @@ func (r *Repo) readBatch(ctx context.Context, names []pack.Name, sizes map[pack.
 	return batch[:taken.Load()], err
 }
 
+// readContents reads what the index takes from a pack, through its parity if it is damaged.
 func (r *Repo) readContents(ctx context.Context, name pack.Name, size int64, unsketched bool) (index.Contents, error) {
-	contents := index.Contents{Name: name, Size: size, Unsketched: unsketched}
-	table, err := pack.ReadTable(ctx, r.backend, name, size)
-	if err != nil {
+	contents, whole, err := readContents(ctx, r.backend, name, size, unsketched)
+	err = r.AsDamage(ctx, name, err)
+	if whole || err != nil && !errors.Is(err, fault.ErrCorrupt) {
 		return contents, err
+	}
+	if source, ok := r.healed(ctx, name); ok {
+		healed, _, failed := readContents(ctx, source, name, source.reader.PackSize(), unsketched)
+		if failed == nil {
+			return healed, nil
+		}
+	}
+	return contents, err
+}
+
+// readContents leaves out damaged nodes and sketches, and reports whether there was none.
+func readContents(ctx context.Context, b backend.Backend, name pack.Name, size int64, unsketched bool) (contents index.Contents, whole bool, err error) {
+	contents = index.Contents{Name: name, Size: size, Unsketched: unsketched}
+	table, err := pack.ReadTable(ctx, b, name, size)
+	if err != nil {
+		return contents, false, err
 	}
 	contents.Copies = make([]index.Copy, 0, len(table.Entries))
 	for _, e := range table.Entries {
@@ -292,17 +232,15 @@ func (r *Repo) readContents(ctx context.Context, name pack.Name, size int64, uns
 			contents.Copies = append(contents.Copies, index.Copy{Pack: name, Entry: e})
 		}
 	}
-	err = pack.Walk(ctx, r.backend, &table, func(e *pack.Entry) bool { return e.Kind == pack.Node || e.Kind == pack.Sketch && !unsketched },
-		func(e *pack.Entry, data []byte, damage error) error {
-			if damage == nil {
-				contents.Copies = append(contents.Copies, index.Copy{Pack: name, Entry: *e, Data: slices.Clone(data)})
-			}
+	whole = true
+	wanted := func(e *pack.Entry) bool { return e.Kind == pack.Node || e.Kind == pack.Sketch && !unsketched }
+	err = pack.Walk(ctx, b, &table, wanted, func(e *pack.Entry, data []byte, damage error) error {
+		if damage != nil {
+			whole = false
 			return nil
-		})
-	return contents, err
-}
-
-// isLoss tells missing or damaged data from a failure to reach it.
-func isLoss(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fault.ErrCorrupt)
+		}
+		contents.Copies = append(contents.Copies, index.Copy{Pack: name, Entry: *e, Data: slices.Clone(data)})
+		return nil
+	})
+	return contents, whole && err == nil, err
 }

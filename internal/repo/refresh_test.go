@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"mstore/internal/chunk"
 	"mstore/internal/repo/backend"
 	"mstore/internal/repo/pack"
 	"mstore/merkle"
@@ -29,15 +30,14 @@ func TestLargeTablesAreIndexedInSeveralBatches(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer r.Close()
-	err = r.create(ctx)
-	w := r.newWriter(ctx)
+	err = r.Create(ctx)
+	w := r.NewCopier(ctx)
 	defer w.Close()
-	w.eager, w.oneWay = true, true
 	for n := range byte(packs) {
 		for range 2 * copiesPerBatch / packs {
-			err = cmp.Or(err, w.write(mainLane, pack.Entry{Key: pack.Key{ID: merkle.ID{n}}, Size: 1}, []byte{n}))
+			err = cmp.Or(err, w.PutCopy(pack.Entry{Key: pack.Key{ID: merkle.ID{n}}, Coding: chunk.Coding{Size: 1}}, []byte{n}))
 		}
-		err = cmp.Or(err, w.drain())
+		err = cmp.Or(err, w.Flush())
 	}
 	if err = cmp.Or(err, r.Refresh(ctx)); err != nil {
 		t.Fatal(err)

@@ -1,44 +1,37 @@
-// Package repo is the engine of a store: objects in packs, found through the
-// index, named in the catalog, all over one backend.
+// Package repo is one store: objects in packs, found through the index, named in
+// the catalog, all over one backend.
 //
 // Its invariants:
 //   - Packs, records and logs are the truth, and never change. The index is a cache.
 //   - A log entry is written only after everything that its version needs has been
 //     seen in a pack that exists, under a claim that gc respects.
 //   - A delta decodes only through strictly shallower copies, so chains end.
+//   - What a later release wrote is neither marked nor deleted.
 package repo
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"mstore/internal/lib/cache"
 	"mstore/internal/lib/fault"
-	"mstore/internal/lib/userdir"
 	"mstore/internal/net/link"
 	"mstore/internal/repo/backend"
 	"mstore/internal/repo/catalog"
 	"mstore/internal/repo/index"
 	"mstore/internal/repo/pack"
+	"mstore/internal/repo/parity"
+	"mstore/merkle"
 )
 
-// FormatVersion numbers the layout of a store.
-const FormatVersion = 1
-
-const formatFile = "format"
-
-type format struct {
-	Version int    `json:"mstore"`
-	ID      string `json:"id"` // tells the indexes of different stores apart
-}
+// nodeCacheBytes bounds the decoded nodes that the Views of a Repo share.
+const nodeCacheBytes = 64 << 20
 
 // A Repo is safe for concurrent use, also beside other processes.
 type Repo struct {
@@ -46,15 +39,26 @@ type Repo struct {
 	backend  backend.Backend
 	catalog  *catalog.Catalog
 	blocks   *blockCache // nil unless the backend is distant
-	uncached bool        // the index is new, and this Repo's own
-	unmarked bool        // damage that is found is not marked in the store
+	nodes    *cache.Cache[merkle.ID, *merkle.Node]
+	// parityReaders are those of the last damaged packs. Each holds one healed stripe.
+	parityReaders *cache.Cache[pack.Name, *parity.Reader]
 
-	learning          sync.Mutex // makes a second miss wait for what the first is learning
+	uncached bool // the index is new, and this Repo's own
+	unmarked bool // damage that is found is not marked in the store
+
+	format     atomic.Pointer[format]      // nil until the store is known to exist
+	index      atomic.Pointer[index.Index] // likewise
+	refreshes  atomic.Int64
+	tooNewPack atomic.Pointer[error] // of a pack that the index could not take
+	marked     sync.Map              // the pack.Places that this process was first to mark
+
 	probed            sync.Once
 	ignoresConditions atomic.Bool
-	refreshes         atomic.Int64
 
-	index atomic.Pointer[index.Index] // nil until the store is known to exist
+	learning sync.Mutex // makes a second miss wait for what the first is learning
+
+	rebuilding sync.Mutex
+	rebuilt    time.Time // when damage last made this process rebuild the index
 
 	mu      sync.Mutex // guards the rest, and is held while the index is filled
 	places  []string   // where the index is, then where it may move to
@@ -84,10 +88,20 @@ func Open(ctx context.Context, location string, via link.Dialer) (*Repo, error) 
 // OpenBackend is [Open] for a given backend, which messages call location. If
 // that is a URL, the backend is taken to be distant.
 func OpenBackend(ctx context.Context, location string, b backend.Backend) (*Repo, error) {
+	return newRepo(location, b).open(ctx)
+}
+
+func newRepo(location string, b backend.Backend) *Repo {
 	r := &Repo{location: location, backend: b, catalog: catalog.New(b), hinted: map[pack.Name]int64{}}
+	r.nodes = cache.New[merkle.ID, *merkle.Node](nodeCacheBytes)
+	r.parityReaders = cache.New[pack.Name, *parity.Reader](2)
 	if strings.Contains(location, "://") {
 		r.blocks = newBlockCache(b)
 	}
+	return r
+}
+
+func (r *Repo) open(ctx context.Context) (*Repo, error) {
 	// Every use but a repair meets a damaged format file again.
 	if _, err := r.Exists(ctx); err != nil && !errors.Is(err, fault.ErrCorrupt) {
 		return nil, err
@@ -98,30 +112,17 @@ func OpenBackend(ctx context.Context, location string, b backend.Backend) (*Repo
 // Unmarked returns the same store for one who must not write to it. Damage that it
 // meets is reported, and is not marked. The caller closes it.
 func (r *Repo) Unmarked(ctx context.Context) (*Repo, error) {
-	u, err := OpenBackend(ctx, r.location, r.backend)
-	if err != nil {
-		return nil, err
-	}
+	u := newRepo(r.location, r.backend)
 	u.unmarked = true
-	return u, nil
+	return u.open(ctx)
 }
 
-// Uncached returns the same store with nothing remembered, and an index of its
-// own in a temporary folder. Unless mark is set it writes nothing to the store.
+// Uncached returns the same store with nothing remembered, and an index of its own.
+// It marks damage only if mark is set, and r does. The caller closes it.
 func (r *Repo) Uncached(ctx context.Context, mark bool) (*Repo, error) {
-	u, err := OpenBackend(ctx, r.location, r.backend)
-	if err != nil {
-		return nil, err
-	}
-	u.uncached, u.unmarked, u.catalog = true, !mark, catalog.New(r.backend)
-	if u.index.Load() != nil {
-		if u.tempDir, err = os.MkdirTemp("", "mstore-index-"); err != nil {
-			return nil, err
-		}
-		u.places = []string{filepath.Join(u.tempDir, "index.db")}
-		u.index.Store(index.NewScratch(u.places[0]))
-	}
-	return u, nil
+	u := newRepo(r.location, r.backend)
+	u.uncached, u.unmarked = true, r.unmarked || !mark
+	return u.open(ctx)
 }
 
 // Close lets go of the index.
@@ -131,112 +132,22 @@ func (r *Repo) Close() error {
 	if x := r.index.Load(); x != nil {
 		x.Close()
 	}
-	if r.tempDir != "" {
-		return os.RemoveAll(r.tempDir)
-	}
-	return nil
+	return r.removeTempDir()
 }
 
 // Location returns where the store is, for messages.
 func (r *Repo) Location() string { return r.location }
 
-// Distant reports whether every read and request costs enough to plan around, as on S3.
-func (r *Repo) Distant() bool { return r.blocks != nil }
-
-// Warnings returns what the user should know about the store after writing to it.
-func (r *Repo) Warnings() []string {
-	warnings := r.backend.Warnings()
-	if r.ignoresConditions.Load() {
-		warnings = append(warnings, r.location+" ignores conditional writes: two writers at once may lose a name or a tag, so write to it one at a time")
-	}
-	return warnings
-}
-
-// probeConditions writes one name twice. The second write must be refused.
-func (r *Repo) probeConditions(ctx context.Context) {
-	name := backend.TempName()
-	if backend.Put(ctx, r.backend, name, []byte("1")) == nil {
-		r.ignoresConditions.Store(backend.Put(ctx, r.backend, name, []byte("2")) == nil)
-		_ = r.backend.Delete(ctx, name)
-	}
-}
+// Backend returns the store's files.
+func (r *Repo) Backend() backend.Backend { return r.backend }
 
 // Catalog returns the store's names and records.
 func (r *Repo) Catalog() *catalog.Catalog { return r.catalog }
 
-// Exists reports whether the store has been created. It refuses a newer format.
-func (r *Repo) Exists(ctx context.Context) (bool, error) {
-	if r.index.Load() != nil {
-		return true, nil
-	}
-	f, err := backend.ReadSealed[format](ctx, r.backend, formatFile)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	} else if errors.Is(err, fault.ErrCorrupt) {
-		return false, fmt.Errorf("%s is a damaged store, or no store at all: %w", r.location, err)
-	} else if err != nil {
-		return false, fmt.Errorf("store %s: %w", r.location, err)
-	}
-	if f.Version != FormatVersion {
-		return false, fault.WithHint(fmt.Errorf("the store in %s has format %d, and this mstore reads format %d", r.location, f.Version, FormatVersion), "upgrade mstore")
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.index.Load() == nil {
-		r.places = r.indexPlaces(f.ID)
-		r.index.Store(index.New(r.places[0]))
-		lag := 8 // entries that are quicker read than a snapshot is written
-		if r.Distant() {
-			lag = 1
-		}
-		r.catalog.CacheIn(userdir.Cache("logs", r.cacheName(f.ID)), lag)
-	}
-	return true, nil
-}
+// Distant reports whether every read and request costs enough to plan around, as on S3.
+func (r *Repo) Distant() bool { return r.blocks != nil }
 
-// CheckIsStore accepts a store, or a place where one could be made. It refuses
-// a folder of someone's other files.
-func (r *Repo) CheckIsStore(ctx context.Context) error {
-	if ok, err := r.Exists(ctx); ok || err != nil {
-		return err
-	}
-	infos, err := r.backend.List(ctx, "")
-	if err != nil {
-		return err
-	}
-	// Another writer may have created the store since the first look.
-	if ok, err := r.Exists(ctx); ok || err != nil {
-		return err
-	}
-	if slices.ContainsFunc(infos, func(i backend.Info) bool { return i.Name == pack.Dir }) {
-		return fault.Repairable("the store in %s has lost its file %q", r.location, formatFile)
-	}
-	for _, info := range infos {
-		if info.Name != backend.TempDir && info.Name != "lost+found" && !strings.HasPrefix(info.Name, ".") {
-			err := fmt.Errorf("%s is not a store, and holds other files, such as %q", r.location, info.Name)
-			return fault.WithHint(err, "name a store, or a new or empty folder")
-		}
-	}
-	return nil
-}
-
-// ExistsOrIsEmpty is [Repo.Exists], with an error for a place that has something other than a store.
-func (r *Repo) ExistsOrIsEmpty(ctx context.Context) (bool, error) {
-	if err := r.CheckIsStore(ctx); err != nil {
-		return false, err
-	}
-	return r.Exists(ctx)
-}
-
-// create makes the store if there is none.
-func (r *Repo) create(ctx context.Context) error {
-	if err := r.CheckIsStore(ctx); err != nil || r.index.Load() != nil {
-		return err
-	}
-	err := backend.PutSealed(ctx, r.backend, formatFile, format{FormatVersion, rand.Text()})
-	if err != nil && !errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("create a store in %s: %w", r.location, err)
-	}
-	_, err = r.Exists(ctx)
-	return err
+// IsLoss tells missing or damaged data from a failure to reach it.
+func IsLoss(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fault.ErrCorrupt)
 }

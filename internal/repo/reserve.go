@@ -17,8 +17,8 @@ const (
 	reserveSize = 128 << 10
 )
 
-// keepReserve puts the reserve in place if it can.
-func (r *Repo) keepReserve(ctx context.Context) {
+// KeepReserve puts the reserve in place if it can.
+func (r *Repo) KeepReserve(ctx context.Context) {
 	if !r.Distant() && errors.Is(r.backend.ReadAt(ctx, reserveFile, make([]byte, 1), 0), fs.ErrNotExist) {
 		filler := make([]byte, reserveSize)
 		_, _ = rand.Read(filler) // so that no file system compresses it
@@ -26,8 +26,13 @@ func (r *Repo) keepReserve(ctx context.Context) {
 	}
 }
 
-// makingRoom runs write. While the disk is full it gives up the reserve, and then the index.
-func (r *Repo) makingRoom(ctx context.Context, write func() error) error {
+// DropCaches deletes the reserve and the index, of a store that has no packs left.
+func (r *Repo) DropCaches(ctx context.Context) error {
+	return errors.Join(r.index.Load().Reset(), r.backend.Delete(ctx, reserveFile))
+}
+
+// MakingRoom runs write. While the disk is full it gives up the reserve, and then the index.
+func (r *Repo) MakingRoom(ctx context.Context, write func() error) error {
 	err := write()
 	if backend.IsFull(err) && r.backend.Delete(ctx, reserveFile) == nil {
 		err = write()
@@ -40,5 +45,8 @@ func (r *Repo) makingRoom(ctx context.Context, write func() error) error {
 
 // Append is [catalog.Catalog.Append] for an entry that must get through on a full disk.
 func (r *Repo) Append(ctx context.Context, name string, decide func(*catalog.Model) (*catalog.Entry, error)) error {
-	return r.makingRoom(ctx, func() error { return r.catalog.Append(ctx, name, decide) })
+	if err := r.CheckFormat(ctx); err != nil {
+		return err
+	}
+	return r.MakingRoom(ctx, func() error { return r.catalog.Append(ctx, name, decide) })
 }

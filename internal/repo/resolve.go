@@ -7,8 +7,12 @@ import (
 	"maps"
 
 	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
 	"mstore/internal/repo/catalog"
 )
+
+// maxHinted keeps a server that runs for long from gathering the names of packs for ever.
+const maxHinted = 1 << 16
 
 // Found is a version, as a ref resolves to it.
 type Found struct {
@@ -36,6 +40,9 @@ func (r *Repo) Resolve(ctx context.Context, ref catalog.Ref) (Found, error) {
 		return Found{}, err
 	}
 	r.mu.Lock()
+	if len(r.hinted) > maxHinted {
+		clear(r.hinted) // a refresh finds them too
+	}
 	maps.Copy(r.hinted, record.BasePacks)
 	r.mu.Unlock()
 	return Found{m, record}, r.learn(ctx, record.Packs)
@@ -73,4 +80,20 @@ func (r *Repo) Model(ctx context.Context, name string) (*catalog.Model, error) {
 		return nil, fault.Errorf(fault.ErrNotFound, "there is no model called %s in %s", name, r.location)
 	}
 	return m, err
+}
+
+// Records reads the record of each of a model's versions, without its pack hints.
+// For one that is missing or damaged it has an error in damage instead.
+func (r *Repo) Records(ctx context.Context, m *catalog.Model) (records []*catalog.Record, damage []error, err error) {
+	records, damage = make([]*catalog.Record, len(m.Versions)), make([]error, len(m.Versions))
+	return records, damage, work.Requests(ctx, len(records), func(i int) error {
+		record, err := r.catalog.Record(ctx, &m.Versions[i])
+		if errors.Is(err, fault.ErrCorrupt) {
+			damage[i] = err
+			return nil
+		} else if err == nil {
+			record.Packs, record.BasePacks, records[i] = nil, nil, record
+		}
+		return err
+	})
 }

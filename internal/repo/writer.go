@@ -8,7 +8,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/sketch"
+	"mstore/internal/repo/backend"
 	"mstore/internal/repo/index"
 	"mstore/internal/repo/pack"
 	"mstore/merkle"
@@ -39,16 +41,18 @@ type Writer struct {
 	// View reads what was in the store before, less the packs that gc is deleting.
 	*View
 	owner    pack.Owner
-	transfer merkle.ID // the root that is being received, or zero
-	eager    bool      // each pack appears as soon as it is full
-	oneWay   bool      // it only writes: nothing is looked up, indexed or committed, so it remembers no copy
-	claims   []string  // to release
-	claimed  int       // how many it has made
+	transfer merkle.ID     // the root that is being received, or zero
+	eager    bool          // each pack appears as soon as it is full
+	oneWay   bool          // it only writes: nothing is looked up, indexed or committed, so it remembers no copy
+	methods  chunk.Methods // that the store's format allows
+	claims   []string      // to release
+	claimed  int           // how many it has made
 
 	flushing errgroup.Group
 
 	mu       sync.Mutex
 	open     [lanes]*writtenPack
+	packsTo  backend.Backend // which adds parity if the store keeps it; set before the first pack
 	packs    []*writtenPack
 	written  map[pack.Key]*index.Copy // nil while a chunk is being encoded
 	spares   map[merkle.ID]pack.Name
@@ -73,18 +77,24 @@ func (r *Repo) NewWriter(ctx context.Context) (*Writer, error) {
 // NewTransfer is [Repo.NewWriter] for receiving root. Each pack appears as soon
 // as it is full, and stays claimed until someone commits root, so that a rerun resumes.
 func (r *Repo) NewTransfer(ctx context.Context, root merkle.ID) (*Writer, error) {
-	if err := r.create(ctx); err != nil {
+	if err := r.Create(ctx); err != nil {
 		return nil, err
 	}
-	if r.Distant() {
-		r.probed.Do(func() { r.probeConditions(ctx) })
-	}
+	r.CheckConditions(ctx)
 	if err := r.Catchup(ctx); err != nil {
 		return nil, err
 	}
 	w := r.newWriter(ctx)
 	w.transfer, w.eager = root, w.eager || !root.IsZero()
-	return w, w.AvoidDoomed()
+	return w, w.SkipUnsafePacks()
+}
+
+// NewCopier returns a Writer for gc, which only puts copies. It touches neither the store nor the
+// index until then, remembers no copy, and publishes each pack as soon as it is full.
+func (r *Repo) NewCopier(ctx context.Context) *Writer {
+	w := r.newWriter(ctx)
+	w.eager, w.oneWay = true, true
+	return w
 }
 
 // newWriter touches neither the store nor the index.
@@ -93,6 +103,7 @@ func (r *Repo) newWriter(ctx context.Context) *Writer {
 	w.spares, w.sketches = map[merkle.ID]pack.Name{}, map[merkle.ID]*sketch.Sketch{}
 	_, _ = rand.Read(w.owner[:])
 	w.flushing.SetLimit(2)
+	w.methods = chunk.MethodsOf(r.Format())
 	return w
 }
 
@@ -102,6 +113,22 @@ func (w *Writer) StoredBytes() int64 {
 	defer w.mu.Unlock()
 	return w.stored
 }
+
+// PublishedBytes returns the size of those that have appeared in the store. No Put may run beside it.
+func (w *Writer) PublishedBytes() (size int64) {
+	for _, p := range w.packs {
+		if p.published {
+			size += p.Size
+		}
+	}
+	return size
+}
+
+// PutCopy stores one more copy of an object. The caller vouches that data decodes to it.
+func (w *Writer) PutCopy(e pack.Entry, data []byte) error { return w.write(mainLane, e, data) }
+
+// PutSpare is PutCopy for a spare copy.
+func (w *Writer) PutSpare(e pack.Entry, data []byte) error { return w.write(spareLane, e, data) }
 
 // write appends an object to the lane's open pack.
 func (w *Writer) write(l lane, e pack.Entry, data []byte) error {
@@ -125,11 +152,11 @@ func (w *Writer) writeLocked(l lane, e pack.Entry, data []byte) (err error) {
 	}
 	if w.open[l] == nil {
 		if len(w.packs) == 0 {
-			if err := w.claimOwn(); err != nil {
+			if err := w.beforeFirstPack(); err != nil {
 				return err
 			}
 		}
-		fresh, err := pack.Create(w.ctx, w.repo.backend, w.owner)
+		fresh, err := pack.Create(w.ctx, w.packsTo, w.owner)
 		if err != nil {
 			return err
 		}
@@ -152,6 +179,18 @@ func (w *Writer) writeLocked(l lane, e pack.Entry, data []byte) (err error) {
 	return nil
 }
 
+func (w *Writer) beforeFirstPack() error {
+	parity, err := w.repo.ParityOn(w.ctx)
+	if err != nil {
+		return err
+	}
+	w.packsTo = w.repo.backend
+	if parity {
+		w.packsTo = withParity{w.repo.backend}
+	}
+	return w.claimOwn()
+}
+
 // finish closes the lane's open pack if it has reached size, and starts making it durable.
 func (w *Writer) finish(l lane, size int64) error {
 	w.mu.Lock()
@@ -167,7 +206,7 @@ func (w *Writer) finish(l lane, size int64) error {
 		return w.fail(err)
 	}
 	if full {
-		w.flush(p)
+		w.startFlush(p)
 	}
 	return nil
 }
@@ -182,8 +221,8 @@ func (w *Writer) fail(err error) error {
 	return fmt.Errorf("write to the store in %s: %w", w.repo.location, w.failure)
 }
 
-// flush makes a full pack durable while the next one fills.
-func (w *Writer) flush(p *writtenPack) {
+// startFlush makes a full pack durable while the next one fills.
+func (w *Writer) startFlush(p *writtenPack) {
 	w.flushing.Go(func() error {
 		err := p.Upload.Flush()
 		if err == nil && w.eager {
@@ -197,11 +236,11 @@ func (w *Writer) flush(p *writtenPack) {
 	})
 }
 
-// drain finishes the open packs, and waits until all packs are durable.
-func (w *Writer) drain() error {
+// Flush finishes the open packs, and waits until all packs are durable.
+func (w *Writer) Flush() error {
 	for id, s := range w.sketches {
 		delete(w.sketches, id)
-		if err := w.write(mainLane, pack.Entry{Key: pack.Key{Kind: pack.Sketch, ID: id}}, s.Encode()); err != nil {
+		if err := w.PutCopy(pack.Entry{Key: pack.SketchKey(id)}, s.Encode()); err != nil {
 			return err
 		}
 	}
@@ -215,7 +254,7 @@ func (w *Writer) drain() error {
 
 // Seal publishes and indexes all that has been put. No Put may run beside it.
 func (w *Writer) Seal() error {
-	if err := w.drain(); err != nil {
+	if err := w.Flush(); err != nil {
 		return err
 	}
 	var contents []index.Contents
@@ -235,7 +274,7 @@ func (w *Writer) Seal() error {
 		return nil
 	}
 	after, _ := w.repo.backend.Changed(pack.Dir)
-	return w.repo.indexed(w.ctx, func(x *index.Index) error { return x.Advance(contents, before, after) })
+	return w.repo.withIndex(w.ctx, func(x *index.Index) error { return x.Advance(contents, before, after) })
 }
 
 // Close discards what has not been published, and gives up the Writer's claims.

@@ -6,7 +6,7 @@ import (
 	"regexp"
 )
 
-var partialPattern = regexp.MustCompile(`^\.mstore-[A-Z2-7]{16}\.part$`)
+var partialPattern = regexp.MustCompile(`(?i)^\.mstore-[A-Z2-7]{16}\.part$`)
 
 // IsPartial reports whether a file is one that a checkout has not finished, which no version takes.
 func IsPartial(name string) bool { return partialPattern.MatchString(path.Base(name)) }

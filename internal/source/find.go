@@ -55,7 +55,7 @@ func Named(src Source, roots []merkle.ID, w Wanted) (best Base, err error) {
 		if err == nil && !id.IsZero() {
 			found, err = weigh(src, id, w)
 		}
-		if err != nil && !errors.Is(err, fault.ErrCorrupt) {
+		if err != nil && !errors.Is(err, fault.ErrCorrupt) && !errors.Is(err, fault.ErrTooNew) {
 			return Base{}, err
 		}
 		if found.Tensor != nil && best.YieldsTo(found.Cost) {

@@ -13,26 +13,26 @@ import (
 	"mstore/merkle"
 )
 
-// A shelf has chunks in memory. Its unchecked reads go through spoil.
-type shelf struct {
+// A memorySource has chunks in memory. Its unchecked reads go through spoil.
+type memorySource struct {
 	Source
 	chunks  map[merkle.ID][]byte
 	spoil   func(data []byte) error
 	careful atomic.Int64
 }
 
-func (s *shelf) Read(_ *Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
+func (s *memorySource) Read(_ *Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
 	s.careful.Add(1)
 	return codec.Chunk{Data: append(buf[:0], s.chunks[id]...)}, nil
 }
 
-func (s *shelf) ReadUnchecked(_ *Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
+func (s *memorySource) ReadUnchecked(_ *Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
 	buf = append(buf[:0], s.chunks[id]...)
 	return codec.Chunk{Data: buf}, s.spoil(buf)
 }
 
-func newShelf(n int, spoil func([]byte) error) (s *shelf, list []merkle.Chunk) {
-	s, random := &shelf{chunks: map[merkle.ID][]byte{}, spoil: spoil}, rand.NewChaCha8([32]byte{})
+func newMemorySource(n int, spoil func([]byte) error) (s *memorySource, list []merkle.Chunk) {
+	s, random := &memorySource{chunks: map[merkle.ID][]byte{}, spoil: spoil}, rand.NewChaCha8([32]byte{})
 	for i := range n {
 		data := make([]byte, []int{9, 20_000, 20_000, 5_000 + 997*i}[random.Uint64()%4])
 		_, _ = random.Read(data)
@@ -44,7 +44,7 @@ func newShelf(n int, spoil func([]byte) error) (s *shelf, list []merkle.Chunk) {
 func TestReadAllGivesEveryChunkOnceAndRight(t *testing.T) {
 	for _, n := range []int{0, 1, 2, 3, 9, 200} {
 		var spoilt atomic.Int64
-		src, list := newShelf(n, func(data []byte) error {
+		src, list := newMemorySource(n, func(data []byte) error {
 			if data[0]%4 > 1 {
 				return nil
 			}
@@ -75,7 +75,7 @@ func TestReadAllGivesEveryChunkOnceAndRight(t *testing.T) {
 }
 
 func TestReadAllDoesNotRetryASourceThatIsDown(t *testing.T) {
-	src, list := newShelf(100, func([]byte) error { return fault.ErrUnreachable })
+	src, list := newMemorySource(100, func([]byte) error { return fault.ErrUnreachable })
 	err := ReadAll(t.Context(), src, list, func(_ merkle.ID, _ []byte, err error) error { return err })
 	if !errors.Is(err, fault.ErrUnreachable) || src.careful.Load() != 0 {
 		t.Errorf("got %v after %d careful reads", err, src.careful.Load())

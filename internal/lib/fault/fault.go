@@ -5,6 +5,8 @@ package fault
 import (
 	"errors"
 	"fmt"
+
+	"mstore/merkle"
 )
 
 // The kinds. An error has at most one.
@@ -15,7 +17,7 @@ var (
 	ErrConflict    = errors.New("conflict")
 	ErrUnreachable = errors.New("unreachable")
 	ErrDenied      = errors.New("not allowed")
-	ErrTooNew      = errors.New("written by a later release")
+	ErrTooNew      = merkle.ErrTooNew
 )
 
 // A namedKind is a kind, with the name that it has in JSON and on the wire.

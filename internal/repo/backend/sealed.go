@@ -41,14 +41,15 @@ func ReadSealed[T any](ctx context.Context, b Backend, name string) (v T, err er
 		} else if err != nil {
 			return v, err
 		}
-		if v, ok := unseal[T](file, data); ok {
+		if v, ok := Unseal[T](file, data); ok {
 			return v, nil
 		}
 	}
 	return v, fault.Repairable("the store's file %s is damaged", name)
 }
 
-func unseal[T any](name string, data []byte) (v T, ok bool) {
+// Unseal returns the content of a sealed file that was written under name, and whether data is one.
+func Unseal[T any](name string, data []byte) (v T, ok bool) {
 	line, _, _ := bytes.Cut(data, []byte("\n"))
 	ok = bytes.Equal(data, seal(name, line)) && json.Unmarshal(line, &v) == nil
 	return v, ok
@@ -64,7 +65,7 @@ func Recover[T any](ctx context.Context, b Backend, name string) (v T, ok bool, 
 	}
 	for bit := 0; err == nil && !ok && bit < 8*len(data); bit++ {
 		data[bit/8] ^= 1 << (bit % 8)
-		v, ok = unseal[T](name, data)
+		v, ok = Unseal[T](name, data)
 		data[bit/8] ^= 1 << (bit % 8)
 	}
 	return v, ok, err

@@ -15,11 +15,11 @@ func TestSealedFilesShowEveryFlip(t *testing.T) {
 	for bit := range 8 * len(data) {
 		flipped := slices.Clone(data)
 		flipped[bit/8] ^= 1 << (bit % 8)
-		if _, ok := unseal[map[string]int]("name", flipped); ok {
+		if _, ok := Unseal[map[string]int]("name", flipped); ok {
 			t.Fatalf("bit %d goes unnoticed", bit)
 		}
 	}
-	if _, ok := unseal[map[string]int]("other", data); ok {
+	if _, ok := Unseal[map[string]int]("other", data); ok {
 		t.Error("a file under another's name is accepted")
 	}
 }
@@ -50,7 +50,7 @@ func FuzzUnseal(f *testing.F) {
 	f.Add(seal("name", []byte(`{"a":1}`)))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		line, _, _ := bytes.Cut(data, []byte("\n"))
-		if _, ok := unseal[map[string]int]("name", data); ok && !bytes.Equal(data, seal("name", line)) {
+		if _, ok := Unseal[map[string]int]("name", data); ok && !bytes.Equal(data, seal("name", line)) {
 			t.Fatalf("%q is accepted", data)
 		}
 	})

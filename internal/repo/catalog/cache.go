@@ -11,10 +11,14 @@ import (
 	"path/filepath"
 	"time"
 
+	"mstore/internal/lib/cache"
 	"mstore/internal/lib/varbuf"
 	"mstore/internal/repo/backend"
 	"mstore/merkle"
 )
+
+// seenBytes bounds the models in memory, once there are snapshots to read them from again.
+const seenBytes = 32 << 20
 
 // CacheIn keeps snapshots of the logs in a local folder, so that a later process
 // reads only their ends. A snapshot is renewed once it is that many entries behind.
@@ -22,12 +26,14 @@ func (c *Catalog) CacheIn(dir string, behind int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.cacheDir, c.cacheLag = dir, behind
+	c.seen = cache.New[string, *Model](seenBytes)
 }
 
 // recall returns the model as it was last read, or an empty one, and whether others have it too.
 func (c *Catalog) recall(ctx context.Context, name string) (_ *Model, shared bool, _ error) {
 	c.mu.Lock()
-	m, dir := c.seen[name], c.cacheDir
+	m, _ := c.seen.Get(name)
+	dir := c.cacheDir
 	c.mu.Unlock()
 	if shared = m != nil; !shared && dir != "" {
 		data, _ := os.ReadFile(filepath.Join(dir, escape(name))) // only speed is at stake
@@ -53,7 +59,7 @@ func (c *Catalog) remember(m *Model) {
 		m.cached = m.Entries
 		_ = os.WriteFile(filepath.Join(c.cacheDir, escape(m.Name)), m.snapshot(), 0o600) // a torn one fails its checksum
 	}
-	c.seen[m.Name] = m
+	c.seen.Add(m.Name, m, 512+200*len(m.Versions)+100*(len(m.Tags)+len(m.Fenced)))
 }
 
 // snapshotLayout starts a snapshot. Any other is passed over.

@@ -5,11 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
+	"mstore/internal/lib/cache"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
 	"mstore/internal/repo/backend"
@@ -24,13 +27,15 @@ type Catalog struct {
 	backend backend.Backend
 
 	mu       sync.Mutex
-	seen     map[string]*Model // only a repair changes entries, so only newer ones are read again
+	seen     *cache.Cache[string, *Model] // only a repair changes entries, so only newer ones are read again
 	cacheDir string
 	cacheLag int
 }
 
 // New returns the catalog in b.
-func New(b backend.Backend) *Catalog { return &Catalog{backend: b, seen: map[string]*Model{}} }
+func New(b backend.Backend) *Catalog {
+	return &Catalog{backend: b, seen: cache.New[string, *Model](math.MaxInt)}
+}
 
 func logPath(name string) string { return logDir + "/" + escape(name) }
 
@@ -40,7 +45,7 @@ func entryPath(name string, number int) string { return fmt.Sprintf("%s/%08d", l
 func (c *Catalog) Names(ctx context.Context) (names []string, err error) {
 	infos, err := c.backend.List(ctx, logDir)
 	for _, info := range infos {
-		if name, ok := unescape(info.Name); ok {
+		if name, ok := unescape(strings.ToLower(info.Name)); ok && name != upgradeLog {
 			names = append(names, name)
 		}
 	}
@@ -91,6 +96,9 @@ func (c *Catalog) Model(ctx context.Context, name string) (*Model, error) {
 	if err := CheckName(name); err != nil {
 		return nil, err
 	}
+	if name == upgradeLog {
+		return nil, fault.Errorf(fault.ErrUsage, "the name %s is the store's own", name)
+	}
 	m, shared, err := c.recall(ctx, name)
 	if err != nil {
 		return nil, err
@@ -139,15 +147,22 @@ func (c *Catalog) entriesAfter(ctx context.Context, m *Model) (entries []Entry, 
 	seen := m.Entries + len(entries)
 	rest := make([]Entry, max(0, last-seen))
 	err = work.Requests(ctx, len(rest), func(i int) (err error) {
-		rest[i], err = c.entry(ctx, m.Name, seen+1+i)
+		rest[i], err = c.Entry(ctx, m.Name, seen+1+i)
 		return err
 	})
 	return append(entries, rest...), err
 }
 
 // length returns the number of a log's last entry.
-func (c *Catalog) length(ctx context.Context, name string) (last int, err error) {
+func (c *Catalog) length(ctx context.Context, name string) (int, error) {
 	infos, err := c.backend.List(ctx, logPath(name))
+	if err != nil {
+		return 0, err
+	}
+	return lastEntry(name, infos)
+}
+
+func lastEntry(name string, infos []backend.Info) (last int, _ error) {
 	for _, info := range infos {
 		if n, err := strconv.Atoi(info.Name); err == nil && entryPath(name, n) == logPath(name)+"/"+info.Name {
 			last = max(last, n)
@@ -157,11 +172,11 @@ func (c *Catalog) length(ctx context.Context, name string) (last int, err error)
 	if last > len(infos)+1000 {
 		return 0, fault.Errorf(fault.ErrCorrupt, "the log of %s ends at entry %d but has only %d", name, last, len(infos))
 	}
-	return last, err
+	return last, nil
 }
 
-// entry reads an entry that must exist.
-func (c *Catalog) entry(ctx context.Context, name string, number int) (Entry, error) {
+// Entry reads an entry that must exist.
+func (c *Catalog) Entry(ctx context.Context, name string, number int) (Entry, error) {
 	e, err := backend.ReadSealed[Entry](ctx, c.backend, entryPath(name, number))
 	if errors.Is(err, fs.ErrNotExist) {
 		err = fault.Repairable("the store's file %s is missing", entryPath(name, number))

@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -141,7 +140,7 @@ func (m replay) apply(e Entry) error {
 		m.Fenced = append(m.Fenced, e.Claim)
 	case OpLost:
 	default:
-		return fault.WithHint(fmt.Errorf("the log of %s has an entry of the unknown kind %q", m.Name, e.Op), "upgrade mstore")
+		return fault.TooNew("the log of %s has an entry of the unknown kind %q", m.Name, e.Op)
 	}
 	if _, ok := m.Tags[Latest]; !ok && len(m.Versions) > 0 {
 		m.Tags[Latest] = m.Versions[len(m.Versions)-1].Root

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -78,14 +79,25 @@ func (c *Catalog) PutRecord(ctx context.Context, owner pack.Owner, r *Record) (s
 	return file, backend.PutSealed(ctx, c.backend, RecordDir+"/"+file, r)
 }
 
-// ParseRecordName returns the root and the writer that a record's file name gives, and whether it is one.
-func ParseRecordName(file string) (root merkle.ID, owner string, ok bool) {
-	parts := strings.Split(file, ".")
-	root, err := merkle.ParseID(parts[0])
-	if err != nil || len(parts) < 2 || strings.HasSuffix(file, backend.MendedSuffix) {
-		return root, "", false
+var recordName = regexp.MustCompile(`(?i)^([0-9a-f]{64}\.[0-9a-f]{16}\.)([a-z2-7]{8})(\.mended)?$`)
+
+// ListRecords returns the files in RecordDir, mended ones too. It leaves out what other programs have
+// put there, and gives each name the case that it was written in, which some disks change.
+func (c *Catalog) ListRecords(ctx context.Context) (files []string, err error) {
+	infos, err := c.backend.List(ctx, RecordDir)
+	for _, info := range infos {
+		if parts := recordName.FindStringSubmatch(info.Name); parts != nil && !info.Dir {
+			files = append(files, strings.ToLower(parts[1])+strings.ToUpper(parts[2])+strings.ToLower(parts[3]))
+		}
 	}
-	return root, parts[1], true
+	return files, err
+}
+
+// RecordOwner returns the writer that a record's file name gives.
+func RecordOwner(file string) string {
+	_, rest, _ := strings.Cut(file, ".")
+	owner, _, _ := strings.Cut(rest, ".")
+	return owner
 }
 
 // Record reads the record of a version.

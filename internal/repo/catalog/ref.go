@@ -1,5 +1,5 @@
-// Package catalog keeps what a store's versions are called: a record for each
-// version, and for each model name a log of what was added, tagged and removed.
+// Package catalog keeps what a store's versions are called. Each version has a record,
+// and each model a log of what was added, tagged and removed.
 package catalog
 
 import (

@@ -20,6 +20,9 @@ type Copy struct {
 	ChunksEnd int64 // where the pack's last chunk ends; Add works it out
 }
 
+// Place returns where the copy lies.
+func (c *Copy) Place() pack.Place { return pack.Place{Pack: c.Pack, Offset: c.Offset} }
+
 // Contents is what the index takes from one pack.
 type Contents struct {
 	Name   pack.Name

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 
+	"mstore/internal/chunk"
 	"mstore/internal/repo/pack"
 	"mstore/merkle"
 )
@@ -22,9 +23,9 @@ var (
 // contents returns pack n, whose chunk lies n deep.
 func contents(n byte) Contents {
 	name := pack.Name{n}
-	chunk := pack.Entry{Key: chunkKey, Offset: 8, Stored: 100, CRC: 7, Size: 200, Depth: n, Needs: []pack.Key{{ID: merkle.ID{2}}}}
+	delta := pack.Entry{Key: chunkKey, Offset: 8, Stored: 100, CRC: 7, Coding: chunk.Coding{Size: 200, Depth: n, Needs: []merkle.ID{{2}}}}
 	node := pack.Entry{Key: nodeKey, Offset: 108, Stored: 10}
-	return Contents{Name: name, Size: 500, Copies: []Copy{{name, chunk, nil, 108}, {name, node, []byte("node bytes"), 108}}}
+	return Contents{Name: name, Size: 500, Copies: []Copy{{name, delta, nil, 108}, {name, node, []byte("node bytes"), 108}}}
 }
 
 func filled(t testing.TB) *Index {

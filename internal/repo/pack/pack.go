@@ -1,14 +1,15 @@
-// Package pack reads and writes packs: immutable files of encoded chunks, nodes
-// and sketches that end in a table of their own contents. docs/format.md
-// specifies them byte by byte.
+// Package pack is the format of packs: immutable files of objects that end in a table
+// of their own contents. docs/format.md specifies them byte by byte.
 package pack
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"hash/crc32"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/varbuf"
@@ -44,6 +45,9 @@ func ParseName(s string) (Name, bool) {
 }
 
 func (n Name) String() string { return hex.EncodeToString(n[:]) }
+
+// Compare orders names as their text does.
+func (n Name) Compare(other Name) int { return bytes.Compare(n[:], other[:]) }
 
 // Path returns the pack's name in its backend.
 func (n Name) Path() string { return Dir + "/" + n.String() }
@@ -81,6 +85,15 @@ type Key struct {
 	ID   merkle.ID
 }
 
+// ChunkKey returns the key of a chunk.
+func ChunkKey(id merkle.ID) Key { return Key{Chunk, id} }
+
+// NodeKey returns the key of a node.
+func NodeKey(id merkle.ID) Key { return Key{Node, id} }
+
+// SketchKey returns the key of a tensor's sketch.
+func SketchKey(tensor merkle.ID) Key { return Key{Sketch, tensor} }
+
 // An Entry describes one stored copy of an object.
 type Entry struct {
 	Key
@@ -88,22 +101,28 @@ type Entry struct {
 	Stored int   // bytes in the pack
 	CRC    uint32
 
-	// The rest is for chunks only.
-	Size   int // plain bytes
-	Type   codec.Type
-	Method codec.Method
-	Depth  uint8 // 0 alone; a delta decodes only from a shallower copy of its base
-	Skip   uint8 // 0 against the nearest relative, more the further back its base lies
-	Needs  []Key // what decoding needs; the base chunk comes first
+	chunk.Coding // of a chunk only
 }
 
-// Base returns the chunk that a delta is made against, or the zero ID.
-func (e *Entry) Base() merkle.ID {
-	if len(e.Needs) == 0 {
-		return merkle.ID{}
-	}
-	return e.Needs[0].ID
+// ChunkEntry describes a payload of the chunk id. See [chunk.CodingOf] for needs.
+func ChunkEntry(id merkle.ID, plain codec.Chunk, payload []byte, needs ...chunk.Need) Entry {
+	return Entry{Key: ChunkKey(id), Stored: len(payload), Coding: chunk.CodingOf(plain, payload, needs...)}
 }
+
+// AsNeed returns the copy as something to code against.
+func (e *Entry) AsNeed() chunk.Need { return chunk.Need{ID: e.ID, Depth: e.Depth} }
+
+// Work returns what the copy adds to the work of a restore.
+func (e *Entry) Work() int { return e.Coding.Work(e.Stored) }
+
+// A Place is one copy in a pack or, with offset 0, all of the pack.
+type Place struct {
+	Pack   Name
+	Offset int64
+}
+
+// WholePack reports whether the place is all of its pack.
+func (p Place) WholePack() bool { return p.Offset == 0 }
 
 // Checksum returns the CRC-32C of data.
 func Checksum(data []byte) uint32 { return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)) }
@@ -115,7 +134,7 @@ func (e *Entry) AppendFields(b []byte) []byte {
 		b = binary.AppendUvarint(b, uint64(e.Size))
 		b = append(b, byte(e.Type), byte(e.Method), e.Depth, e.Skip, byte(len(e.Needs)))
 		for _, need := range e.Needs {
-			b = need.appendTo(b)
+			b = ChunkKey(need).appendTo(b)
 		}
 	}
 	return b
@@ -128,7 +147,8 @@ func (e *Entry) ReadFields(r *varbuf.Reader) {
 		e.Size = int(r.Uint(merkle.MaxChunkSize))
 		e.Type, e.Method, e.Depth, e.Skip = codec.Type(r.Byte()), codec.Method(r.Byte()), r.Byte(), r.Byte()
 		for range r.Uint(maxNeeds) {
-			e.Needs = append(e.Needs, readKey(r))
+			r.Uint(uint64(Chunk)) // the need's kind
+			e.Needs = append(e.Needs, merkle.ID(r.Fixed(len(merkle.ID{}))))
 		}
 	}
 }

@@ -39,7 +39,7 @@ func write(t testing.TB, n int) (Table, []byte) {
 		if e.Kind == Chunk {
 			e.Size, e.Type, e.Method, e.Depth, e.Skip = 1000*i, 2, 3, uint8(i/3%3), 1
 			for range e.Depth {
-				e.Needs = append(e.Needs, Key{Chunk, merkle.Sum(data)})
+				e.Needs = append(e.Needs, merkle.Sum(data))
 			}
 		}
 		_, err = w.Add(e, data)
@@ -130,7 +130,7 @@ func FuzzPack(f *testing.F) {
 		_, errRead := readAll(t.Context(), want.Name, data)
 		_, errRecover := RecoverTable(t.Context(), oneFile{data: data}, want.Name, int64(len(data)))
 		for _, err := range []error{errRead, errRecover} {
-			if err != nil && !errors.Is(err, fault.ErrCorrupt) {
+			if err != nil && !errors.Is(err, fault.ErrCorrupt) && !errors.Is(err, fault.ErrTooNew) {
 				t.Fatal(err)
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 
+	"mstore/internal/lib/fault"
 	"mstore/internal/lib/varbuf"
 	"mstore/internal/lib/work"
 	"mstore/internal/repo/backend"
@@ -16,7 +17,23 @@ import (
 const tailGuess = 8 << 10
 
 // ReadTable reads the contents of the pack, whose file has the given size.
+// If a later release wrote the pack in another way, the error is ErrTooNew.
 func ReadTable(ctx context.Context, b backend.Backend, name Name, size int64) (Table, error) {
+	table, err := readTable(ctx, b, name, size)
+	if !errors.Is(err, fault.ErrCorrupt) {
+		return table, err
+	}
+	// With a table that makes no sense either, even a version next to 1 is no flipped bit.
+	version, headerErr := readVersion(ctx, b, name)
+	if headerErr == nil && version > 1 && version < 128 {
+		return table, tooNew(name, version)
+	} else if headerErr != nil && !errors.Is(headerErr, fault.ErrCorrupt) {
+		return table, headerErr
+	}
+	return table, err
+}
+
+func readTable(ctx context.Context, b backend.Backend, name Name, size int64) (Table, error) {
 	if size < int64(len(header)+footerSize) {
 		return Table{}, corrupt(name, "is cut short")
 	}
@@ -104,6 +121,28 @@ func Walk(ctx context.Context, b backend.Backend, t *Table, want func(*Entry) bo
 		rest = rest[max(n, 1):]
 	}
 	return nil
+}
+
+// CopyChecked writes the whole pack to w. Every byte has passed its checksum by then.
+func CopyChecked(ctx context.Context, b backend.Backend, t *Table, w io.Writer) error {
+	if err := CheckHeader(ctx, b, t.Name); err != nil {
+		return err
+	}
+	if _, err := io.WriteString(w, header); err != nil {
+		return err
+	}
+	err := Walk(ctx, b, t, func(*Entry) bool { return true }, func(_ *Entry, data []byte, damage error) error {
+		if damage != nil {
+			return damage
+		}
+		_, err := w.Write(data)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	_, err = w.Write(t.encode())
+	return err
 }
 
 func check(name Name, e *Entry, data []byte) error {

@@ -9,18 +9,6 @@ import (
 	"mstore/internal/repo/backend"
 )
 
-// CheckHeader reads the first bytes of a pack, which no other read needs.
-func CheckHeader(ctx context.Context, b backend.Backend, name Name) error {
-	got := make([]byte, len(header))
-	if err := readAt(ctx, b, name, got, 0); err != nil {
-		return err
-	}
-	if string(got) != header {
-		return corrupt(name, "has a damaged header")
-	}
-	return nil
-}
-
 // FlipBack corrects data if a single flipped bit explains why its checksum is got
 // and not want, and reports whether one does. Worse damage passes for that about
 // once in 500 times a MiB, so the caller must check the result against its ID.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/binary"
+	"fmt"
 
 	"mstore/internal/repo/backend"
 )
@@ -14,6 +15,25 @@ type Table struct {
 	Name    Name
 	Size    int64 // of the whole file
 	Entries []Entry
+}
+
+// CheckKnown returns ErrTooNew if only a later release can decode one of the pack's chunks.
+func (t *Table) CheckKnown() error {
+	for i := range t.Entries {
+		if err := t.Entries[i].CheckKnown(t.Entries[i].ID); err != nil {
+			return fmt.Errorf("pack %s: %w", t.Name, err)
+		}
+	}
+	return nil
+}
+
+// encode returns the table and the footer.
+func (t *Table) encode() (table []byte) {
+	for i := range t.Entries {
+		table = t.Entries[i].AppendFields(t.Entries[i].appendTo(table))
+	}
+	length, sum := uint32(len(table)), tableChecksum(t.Name, table)
+	return binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(table, length), sum)
 }
 
 // A Writer fills one pack. It is not safe for concurrent use.
@@ -47,12 +67,7 @@ func (w *Writer) Add(e Entry, data []byte) (Entry, error) {
 
 // Finish writes the table. The pack appears once its Upload is published.
 func (w *Writer) Finish() error {
-	var table []byte
-	for i := range w.Entries {
-		table = w.Entries[i].AppendFields(w.Entries[i].appendTo(table))
-	}
-	length, sum := uint32(len(table)), tableChecksum(w.Name, table)
-	table = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(table, length), sum)
+	table := w.encode()
 	w.Size += int64(len(table))
 	if _, err := w.out.Write(table); err != nil {
 		return err

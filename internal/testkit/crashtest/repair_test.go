@@ -6,6 +6,7 @@ import (
 	"maps"
 	"testing"
 
+	"mstore/internal/repo/claim"
 	"mstore/store"
 )
 
@@ -25,9 +26,9 @@ func TestSecondRepairLasts(t *testing.T) {
 	t.Parallel()
 	unused := from(add("other"), rm("other"))()
 	start := from(add("m:base"))()
-	garbage := func(folder string) image {
+	garbage := func(folder, file string) image {
 		img := maps.Clone(start)
-		img[folder+"/"], img[folder+"/x"] = nil, []byte("garbage")
+		img[folder+"/"], img[folder+"/"+file] = nil, []byte("garbage")
 		return img
 	}
 	want := start.state()
@@ -38,8 +39,8 @@ func TestSecondRepairLasts(t *testing.T) {
 		"lost entry":    start.with("names/@m@/00000001", deleted),
 		"record":        start.with(start.under("versions")[0], scribbled(10)),
 		"unused record": unused.then(add("m:base")).with(unused.under("versions")[0], scribbled(10)),
-		"claim":         garbage("claims"),
-		"delete list":   garbage("deletes"),
+		"claim":         garbage("claims", "0123456789abcdef.0"),
+		"delete list":   garbage("deletes", claim.NewDeleteListName()),
 	} {
 		t.Run(harm, func(t *testing.T) {
 			t.Parallel()

@@ -3,10 +3,10 @@ package optimize
 import (
 	"bytes"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
-	"mstore/internal/repo"
 	"mstore/internal/repo/pack"
-	"mstore/internal/source"
+	"mstore/internal/upkeep"
 	"mstore/merkle"
 )
 
@@ -14,14 +14,14 @@ import (
 type job struct {
 	*run
 	*family
-	scratch *source.Scratch
+	scratch *chunk.Scratch
 	entries map[merkle.ID]pack.Entry // the copy of each chunk that is to stay, as far as the job has looked
 
 	saved           int64
 	rebased, fitted int
 }
 
-func newJob(x *run, f *family, s *source.Scratch) *job {
+func newJob(x *run, f *family, s *chunk.Scratch) *job {
 	j := &job{run: x, family: f, scratch: s, entries: map[merkle.ID]pack.Entry{}}
 	for _, n := range f.nodes {
 		j.entries[n.entry.ID] = n.entry
@@ -66,9 +66,9 @@ func (j *job) keep(drafts []draft) error {
 
 // choices yields the old copies that stay as well as the new: a run that was
 // cut short may have left rivals to them.
-func (j *job) choices(yield func(merkle.ID, repo.Choice) bool) {
+func (j *job) choices(yield func(merkle.ID, upkeep.Choice) bool) {
 	for id, e := range j.entries {
-		if !yield(id, repo.Choice{CRC: e.CRC, Depth: e.Depth}) {
+		if !yield(id, upkeep.Choice{CRC: e.CRC, Depth: e.Depth}) {
 			return
 		}
 	}
@@ -80,13 +80,9 @@ type draft struct {
 	payload []byte // nil if the store has this very copy
 }
 
-// newDraft copies payload. base is ignored unless the payload uses one.
-func newDraft(id merkle.ID, plain codec.Chunk, payload []byte, base *pack.Entry) draft {
-	d := draft{payload: bytes.Clone(payload)}
-	d.Key, d.Size, d.Type = pack.Key{Kind: pack.Chunk, ID: id}, len(plain.Data), plain.Type
-	d.Stored, d.CRC, d.Method = len(payload), pack.Checksum(payload), codec.MethodOf(payload)
-	if d.Method.UsesBase() {
-		d.Depth, d.Needs = base.Depth+1, []pack.Key{base.Key}
-	}
+// newDraft copies payload. needs are ignored unless the payload uses them.
+func newDraft(id merkle.ID, plain codec.Chunk, payload []byte, needs ...chunk.Need) draft {
+	d := draft{pack.ChunkEntry(id, plain, payload, needs...), bytes.Clone(payload)}
+	d.CRC = pack.Checksum(payload)
 	return d
 }

@@ -1,5 +1,5 @@
-// Package optimize stores chunks again in less space: against better bases, and
-// as low-rank deltas. docs/optimize.md gives the method.
+// Package optimize stores chunks again in less space, against better bases or by
+// a predictor. docs/optimize.md gives the method.
 //
 // It only adds copies, each of which has been decoded and compared. Deleting is
 // left to gc, so no interruption and no other process can make it lose anything.
@@ -14,12 +14,11 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/semaphore"
-
+	"mstore/internal/chunk"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
 	"mstore/internal/repo"
-	"mstore/internal/source"
+	"mstore/internal/upkeep"
 	"mstore/merkle"
 )
 
@@ -32,10 +31,10 @@ type Options struct {
 
 // A Result is what a run has done. In a dry run it is scaled up from a sample.
 type Result struct {
-	Saved            int64 // by the new copies, once the old ones have gone
-	Written          int64
-	Rebased, LowRank int                       // tensors
-	Chosen           map[merkle.ID]repo.Choice // the copies to keep, old or new
+	Saved              int64 // by the new copies, once the old ones have gone
+	Written            int64
+	Rebased, Predicted int                         // tensors
+	Chosen             map[merkle.ID]upkeep.Choice // the copies to keep, old or new
 }
 
 // drySample is about how many families a dry run works through.
@@ -48,17 +47,16 @@ type run struct {
 	view    *repo.View
 	sink    *sink // nil in a dry run
 	meter   *work.Meter
-	memory  *semaphore.Weighted
-	letdown letdowns
+	finders []finder
 
-	mu                      sync.Mutex
-	saved, rebased, lowRank float64
-	chosen                  map[merkle.ID]repo.Choice
+	mu                        sync.Mutex
+	saved, rebased, predicted float64
+	chosen                    map[merkle.ID]upkeep.Choice
 }
 
 // Run writes the better copies. Those that it has written stay even if it fails.
 func Run(ctx context.Context, r *repo.Repo, opts Options) (_ *Result, err error) {
-	x := &run{Options: opts, ctx: ctx, view: r.View(ctx), memory: semaphore.NewWeighted(fitMemory), chosen: map[merkle.ID]repo.Choice{}}
+	x := &run{Options: opts, ctx: ctx, view: r.View(ctx), finders: newFinders(), chosen: map[merkle.ID]upkeep.Choice{}}
 	if opts.DryRun {
 		err = r.Refresh(ctx)
 	} else {
@@ -68,7 +66,7 @@ func Run(ctx context.Context, r *repo.Repo, opts Options) (_ *Result, err error)
 		return nil, err
 	}
 	err = x.all()
-	result := &Result{Saved: int64(x.saved), Rebased: int(math.Round(x.rebased)), LowRank: int(math.Round(x.lowRank)), Chosen: x.chosen}
+	result := &Result{Saved: int64(x.saved), Rebased: int(math.Round(x.rebased)), Predicted: int(math.Round(x.predicted)), Chosen: x.chosen}
 	if x.sink != nil {
 		written, closeErr := x.sink.close()
 		result.Written, err = written, cmp.Or(err, closeErr)
@@ -97,7 +95,7 @@ func (x *run) all() error {
 // restart keeps the next pass from counting the same gains again.
 func (x *run) restart() error {
 	if x.DryRun {
-		x.saved, x.rebased, x.lowRank = 0, 0, 0
+		x.saved, x.rebased, x.predicted = 0, 0, 0
 		return nil
 	}
 	err := x.sink.writer.Seal()
@@ -129,7 +127,7 @@ func (x *run) pass(roots []merkle.ID) error {
 		total += f.size
 	}
 	x.meter = x.Progress.Start(phase, total)
-	return work.Each(x.ctx, len(families), func(s *source.Scratch, i int) error {
+	return work.Each(x.ctx, len(families), func(s *chunk.Scratch, i int) error {
 		j := newJob(x, families[i], s)
 		if err := j.rebase(); err != nil {
 			return err
@@ -141,7 +139,7 @@ func (x *run) pass(roots []merkle.ID) error {
 		defer x.mu.Unlock()
 		x.saved += j.standsFor * float64(j.saved)
 		x.rebased += j.standsFor * float64(j.rebased)
-		x.lowRank += j.standsFor * float64(j.fitted)
+		x.predicted += j.standsFor * float64(j.fitted)
 		maps.Insert(x.chosen, j.choices)
 		return nil
 	})

@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/repo"
 )
@@ -35,7 +36,7 @@ type planner struct {
 	*job
 	samples map[*node]codec.Chunk
 	tried   map[edge]float64
-	doubt   float64 // by how much a guess may be too low
+	slack   float64 // by how much a guess may be too low
 	err     error   // the first; every trial after it is worthless
 }
 
@@ -59,7 +60,7 @@ func (j *job) plan() error {
 		if gained == before {
 			break
 		}
-		p.doubt = sketchError // a family that was out of order is worth a closer look
+		p.slack = sketchError // a family that was out of order is worth a closer look
 	}
 	if gained > 0 {
 		p.centre(gained / 4)
@@ -67,10 +68,10 @@ func (j *job) plan() error {
 	return p.err
 }
 
-// movable reports whether a node may get another base. A low-rank or a sparse
+// movable reports whether a node may get another base. A predicted chunk or a sparse
 // delta has little to gain, and the bases of a series are policy's to choose.
 func (n *node) movable() bool {
-	return n.named && n.entry.Method != codec.LowRank && (n.was == nil || repo.LinkWork(&n.entry) == repo.DenseWork)
+	return n.named && !chunk.HasRecipe(n.entry.Method) && (n.was == nil || n.entry.Work() == chunk.DenseWork)
 }
 
 func (n *node) restsOn(other *node) bool {
@@ -104,10 +105,10 @@ func (p *planner) improve(e edge) (most float64) {
 		edges, old := exchange(e, cut), edge{cut, cut.parent}
 		// minSaving, in bits per value.
 		least := 8 * minSaving * float64(cut.entry.Type.Width()) / float64(cut.entry.Size)
-		pays := func(c cost, doubt float64) bool {
-			return c(old) > least && c.gain(edges)+doubt > max(minGain*c(old), least)
+		pays := func(c cost, slack float64) bool {
+			return c(old) > least && c.gain(edges)+slack > max(minGain*c(old), least)
 		}
-		if pays(guess, p.doubt) && pays(p.try, 0) && cost(p.try).gain(edges) > most {
+		if pays(guess, p.slack) && pays(p.try, 0) && cost(p.try).gain(edges) > most {
 			best, most = edges, cost(p.try).gain(edges)
 		}
 	}
@@ -167,9 +168,9 @@ func (f *family) mostWork() (most int) {
 		var sum int
 		for ; n.parent != nil; n = n.parent {
 			if n.parent == n.was {
-				sum += repo.LinkWork(&n.entry)
+				sum += n.entry.Work()
 			} else {
-				sum += repo.DenseWork
+				sum += chunk.DenseWork
 			}
 		}
 		most = max(most, sum)
@@ -209,7 +210,7 @@ func (p *planner) sample(n *node) codec.Chunk {
 		return c
 	}
 	var whole codec.Chunk
-	whole, p.err = p.view.Peek(p.scratch, n.entry.ID, p.scratch.Plain)
+	whole, p.err = p.view.ReadUnchecked(p.scratch, n.entry.ID, p.scratch.Plain)
 	if p.scratch.Plain, p.err = whole.Data, cmp.Or(p.err, p.ctx.Err()); p.err != nil {
 		return codec.Chunk{}
 	}

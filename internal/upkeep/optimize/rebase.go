@@ -3,6 +3,7 @@ package optimize
 import (
 	"errors"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/lib/fault"
 	"mstore/internal/repo"
@@ -155,7 +156,9 @@ func (c *column) recode(id merkle.ID, base *pack.Entry) (draft, error) {
 		return draft{}, err
 	}
 	var from codec.Chunk
+	var needs []chunk.Need
 	if base != nil {
+		needs = append(needs, base.AsNeed())
 		from, err = c.view.Read(s, base.ID, s.Base)
 		if s.Base = from.Data; err != nil {
 			return draft{}, err
@@ -165,5 +168,5 @@ func (c *column) recode(id merkle.ID, base *pack.Entry) (draft, error) {
 	if err != nil {
 		return draft{}, err
 	}
-	return newDraft(id, plain, payload, base), nil
+	return newDraft(id, plain, payload, needs...), nil
 }

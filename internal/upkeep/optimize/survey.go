@@ -29,25 +29,25 @@ type node struct {
 	was     *node     // its stored base, or nil
 	parent  *node     // its planned one
 
-	query     *sketch.Query // or nil
-	relatives []*node       // that might be a better base
-	kin       *node         // leads to the one node that stands for its family
+	query      *sketch.Query // or nil
+	relatives  []*node       // that might be a better base
+	towardHead *node         // leads to the one node that stands for its family
 }
 
 // head returns the node that stands for n's family. With join, it is a union-find.
 func (n *node) head() *node {
-	for n.kin != nil {
-		if n.kin.kin != nil {
-			n.kin = n.kin.kin
+	for n.towardHead != nil {
+		if n.towardHead.towardHead != nil {
+			n.towardHead = n.towardHead.towardHead
 		}
-		n = n.kin
+		n = n.towardHead
 	}
 	return n
 }
 
 func join(a, b *node) {
 	if a, b = a.head(), b.head(); a != b {
-		a.kin = b
+		a.towardHead = b
 	}
 }
 
@@ -120,7 +120,7 @@ func (s *surveyor) node(id merkle.ID) (*node, error) {
 	for _, link := range slices.Backward(chain) {
 		n := s.byChunk[link.ID]
 		if n == nil {
-			n = &node{entry: link.Entry, was: base, parent: base, kin: base}
+			n = &node{entry: link.Entry, was: base, parent: base, towardHead: base}
 			s.byChunk[link.ID], s.nodes = n, append(s.nodes, n)
 		}
 		base = n

@@ -1,0 +1,27 @@
+package chunk
+
+import (
+	"slices"
+
+	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk/predict"
+	"mstore/internal/chunk/predict/lowrank"
+)
+
+// predictors is the only place outside a predictor's own package that names it. It never changes.
+var predictors = []predict.Predictor{
+	lowrank.Predictor(),
+}
+
+// Predictors returns every kind of recipe.
+func Predictors() []predict.Predictor { return slices.Clone(predictors) }
+
+// predictorOf returns nil for a method of the codec's, or an unknown one.
+func predictorOf(m codec.Method) *predict.Predictor {
+	for i := range predictors {
+		if predictors[i].Method == m {
+			return &predictors[i]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,54 @@
+package repo
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+
+	"mstore/internal/repo/backend"
+)
+
+// Upgrade gives a store of format 1 the newest format, and reports whether it had to. It rewrites no pack.
+func (r *Repo) Upgrade(ctx context.Context) (upgraded bool, err error) {
+	old, err := r.readFormat(ctx)
+	if err != nil {
+		return false, err
+	}
+	if old.Version != 1 {
+		if err := r.CheckFormat(ctx); err != nil {
+			return false, err
+		}
+		// An upgrade that was killed at its very end may have left these two steps.
+		return false, errors.Join(r.backend.Settle("."), r.backend.Delete(ctx, nextFormatFile))
+	}
+	next := format{Version: FormatVersion, ID: old.ID, Upgraded: true}
+	put := func(name string) error {
+		err := backend.PutSealed(ctx, r.backend, name, next)
+		if errors.Is(err, fs.ErrExist) {
+			return r.backend.Settle(".") // an earlier or another upgrade wrote it
+		}
+		return err
+	}
+	// A backend cannot replace a file. After a crash between steps the store has format 1 for this
+	// release, and the next upgrade finishes. Nothing of format 2 is written until the first release's
+	// servers, which never read the format file again, have been stopped from collecting and marking.
+	for _, step := range []func() error{
+		func() error { return put(nextFormatFile) },
+		func() error { return r.backend.Delete(ctx, formatFile) },
+		func() error { return r.backend.Delete(ctx, formatFile+backend.MendedSuffix) },
+		func() error { return r.catalog.WriteUpgradeLog(ctx) },
+		func() error { return put(formatFile) },
+		func() error { return r.backend.Delete(ctx, nextFormatFile) },
+	} {
+		if err := step(); err != nil {
+			return false, err
+		}
+	}
+	// The index moves along, which spares a rebuild. It is a cache, so a failure is none.
+	from, to := r.indexPlaces(old)[0], r.indexPlaces(next)[0]
+	if os.Rename(from, to) == nil {
+		_ = os.Remove(from + ".lock")
+	}
+	return true, r.CheckFormat(ctx)
+}

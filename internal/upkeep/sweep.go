@@ -1,0 +1,193 @@
+package upkeep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"mstore/internal/chunk"
+	"mstore/internal/chunk/codec"
+	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
+	"mstore/internal/repo"
+	"mstore/internal/repo/backend"
+	"mstore/internal/repo/claim"
+	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
+)
+
+// fewPacks is how many names a delete list can have, and still fit in the reserve's room.
+const fewPacks = 1024
+
+// sweep deletes those of the candidates packs that prove unneeded, and returns them.
+// It is the only place where a pack is deleted.
+func (inv *inventory) sweep(candidates []*storedPack) (deleted []*storedPack, err error) {
+	if len(candidates) == 0 {
+		return nil, nil
+	}
+	if err := inv.checkNotTooNew(candidates); err != nil {
+		return nil, err
+	}
+	var list claim.DeleteList
+	for _, s := range candidates {
+		list.Packs = append(list.Packs, s.name)
+	}
+	b, file := inv.repo.Backend(), ""
+	takeBack := func() error { return b.Delete(context.WithoutCancel(inv.ctx), claim.DeleteDir+"/"+file) }
+	err = inv.repo.MakingRoom(inv.ctx, func() error {
+		file = claim.NewDeleteListName()
+		return backend.PutSealed(inv.ctx, b, claim.DeleteDir+"/"+file, list)
+	})
+	if backend.IsFull(err) && len(candidates) > fewPacks {
+		slices.SortFunc(candidates, func(a, b *storedPack) int { return cmp.Compare(b.size, a.size) })
+		if deleted, err = inv.sweep(candidates[:fewPacks]); err != nil {
+			return deleted, err
+		}
+		more, err := inv.sweep(candidates[fewPacks:])
+		return append(deleted, more...), err
+	}
+	// From here on no writer starts to rely on these packs. The update finds those that already do.
+	if err == nil {
+		err = inv.update()
+	}
+	if err == nil {
+		candidates, err = inv.unneeded(candidates, file)
+	}
+	if err == nil {
+		err = inv.settle()
+	}
+	if err != nil {
+		return nil, cmp.Or(err, takeBack())
+	}
+	// A delete that seems to fail may yet take effect, so the list then stays.
+	err = work.Requests(inv.ctx, len(candidates), func(i int) error { return b.Delete(inv.ctx, candidates[i].name.Path()) })
+	if err != nil {
+		return nil, err
+	}
+	for _, s := range candidates {
+		inv.drop(s)
+	}
+	delete(inv.lists, file)
+	inv.noteOthers()
+	return candidates, takeBack()
+}
+
+// checkNotTooNew reads the headers of packs. A later release may have written one whose table reads as ever.
+func (inv *inventory) checkNotTooNew(packs []*storedPack) error {
+	return work.Requests(inv.ctx, len(packs), func(i int) error {
+		err := pack.CheckHeader(inv.ctx, inv.repo.Backend(), packs[i].name)
+		if repo.IsLoss(inv.repo.AsDamage(inv.ctx, packs[i].name, err)) {
+			return nil
+		}
+		return err
+	})
+}
+
+// settle makes durable what a deletion rests on. Otherwise a power cut could bring
+// back a removed version, or take away a new pack, after the old one has gone.
+func (inv *inventory) settle() error {
+	return cmp.Or(inv.repo.Backend().Settle(pack.Dir), work.Requests(inv.ctx, len(inv.models), func(i int) error {
+		return inv.catalog.Settle(inv.models[i])
+	}))
+}
+
+// unneeded returns the candidates packs that no claim covers, and without which every
+// version is whole. No pack counts that any gc has listed, so two at once cannot
+// each delete the copy that the other keeps.
+func (inv *inventory) unneeded(candidates []*storedPack, list string) ([]*storedPack, error) {
+	if _, ok := inv.lists[list]; !ok {
+		return nil, nil // another gc has seen that all its packs are gone
+	}
+	var broken []*object
+	for checked, sound := map[*storedCopy]bool{}, false; !sound; {
+		broken = inv.choose(func(s *storedPack) bool { return s.listed || s.damage != nil })
+		var err error
+		if sound, err = inv.checkSurvivors(checked); err != nil {
+			return nil, err
+		}
+	}
+	// What has no whole chain keeps every piece that might still make one.
+	spared := map[*storedPack]bool{}
+	for _, o := range reach(broken) {
+		if o.Kind == pack.Node && o.children == nil {
+			return nil, nil // there is no telling what lies beneath it
+		}
+		for _, h := range o.copies {
+			spared[h.pack] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(candidates), func(s *storedPack) bool {
+		return inv.packs[s.name] != s || s.claimed || spared[s] || s.copies == nil && len(broken) > 0
+	}), nil
+}
+
+// checkSurvivors restores each chosen chunk that is about to lose another way of
+// being restored. It reports whether all were sound, and condemns those that were not.
+func (inv *inventory) checkSurvivors(checked map[*storedCopy]bool) (sound bool, err error) {
+	exposed := map[*storedCopy]bool{}
+	var isExposed func(*storedCopy) bool
+	isExposed = func(h *storedCopy) bool {
+		is, known := exposed[h]
+		if !known {
+			is = h.pack.listed
+			for i, need := range h.needs {
+				is = is || slices.ContainsFunc(need.copies, func(c *storedCopy) bool { return int(c.depth) < h.below(i) && isExposed(c) })
+			}
+			exposed[h] = is
+		}
+		return is
+	}
+	var survivors []*storedCopy
+	for _, o := range inv.objects {
+		if o.Kind == pack.Chunk && o.chosen != nil && len(o.copies) > 1 && !checked[o.chosen] && slices.ContainsFunc(o.copies, isExposed) {
+			survivors = append(survivors, o.chosen)
+		}
+	}
+	slices.SortFunc(survivors, compareCopies)
+	view := inv.repo.View(inv.ctx)
+	failed := make([]bool, len(survivors))
+	err = work.Each(inv.ctx, len(survivors), func(s *chunk.Scratch, i int) error {
+		c, err := restoreCopy(view, s, survivors[i], s.Plain)
+		if s.Plain, failed[i] = c.Data, errors.Is(err, fault.ErrCorrupt); failed[i] {
+			return nil
+		}
+		return err
+	})
+	explained := inv.adoptDamage(view)
+	for i, h := range survivors {
+		if checked[h] = !failed[i]; failed[i] && !explained {
+			h.bad = true
+		}
+	}
+	return !slices.Contains(failed, true), err
+}
+
+// adoptDamage takes over what a View has found damaged or gone, and reports whether any of that was news.
+func (inv *inventory) adoptDamage(v *repo.View) (news bool) {
+	for p := range v.Skipped() {
+		if s, h := inv.packs[p.Pack], inv.at(p); h != nil {
+			news, h.bad = news || !h.bad, true
+		} else if s != nil && p.WholePack() {
+			inv.drop(s)
+			news = true
+		}
+	}
+	return news
+}
+
+// compareCopies orders copies as they lie.
+func compareCopies(a, b *storedCopy) int {
+	return cmp.Or(compareNames(a.pack, b.pack), cmp.Compare(a.offset, b.offset))
+}
+
+// restoreCopy decodes a copy through the chosen ones beneath it, and checks the
+// result against its ID. It takes buf over.
+func restoreCopy(v *repo.View, s *chunk.Scratch, h *storedCopy, buf []byte) (codec.Chunk, error) {
+	chain := []index.Copy{h.copy()}
+	for len(h.needs) > 0 {
+		h = h.needs[0].chosen
+		chain = append(chain, h.copy())
+	}
+	return v.ReadChain(s, chain, buf)
+}
