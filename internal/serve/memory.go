@@ -3,6 +3,7 @@ package serve
 import (
 	"mstore/internal/lib/budget"
 	"mstore/internal/lib/work"
+	"mstore/internal/serve/hubapi"
 	"mstore/internal/serve/web"
 )
 
@@ -14,10 +15,10 @@ const (
 
 // The shares that do not depend on the budget. Each part keeps to its own.
 const (
-	hubMemory    = 128 << 20 // the Hub API's chunks
-	cacheMemory  = 96 << 20  // the store's caches of nodes and names
-	bucketMemory = 160 << 20 // its blocks of packs, for a store on S3
-	workerMemory = 24 << 20  // the buffers of each goroutine that codes chunks
+	hubMemory    = hubapi.BufferBytes // the Hub API's chunks
+	cacheMemory  = 96 << 20           // the store's caches of nodes and names
+	bucketMemory = 160 << 20          // its blocks of packs, for a store on S3
+	workerMemory = 24 << 20           // the buffers of each goroutine that codes chunks
 )
 
 // connectionMemory covers a connection's buffers, its header, its stacks and a request's allowance.
@@ -31,7 +32,7 @@ type plan struct {
 
 func planMemory(total int64, inBucket bool) plan {
 	const least = 128 << 20
-	rest := total - hubMemory - cacheMemory - web.Memory - int64(work.Workers())*workerMemory
+	rest := total - hubMemory - cacheMemory - web.Memory - 2*int64(work.Workers())*workerMemory // sync and the Hub API each have workers
 	if inBucket {
 		rest -= bucketMemory
 	}

@@ -105,7 +105,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		mux.Handle(pattern, s.guard.Read(page))
 	}
 	// The Hub's paths begin with a model's name, so it takes all that no other route does.
-	mux.Handle("/", s.guard.Read(hubapi.Handler(r)))
+	mux.Handle("/", s.guard.Read(hubapi.Handler(r, s.plan.connections)))
 	return httpd.Run(ctx, s.listener, observer.Observe(mux), s.log, s.plan.connections)
 }
 

@@ -31,7 +31,10 @@ type server struct {
 
 // Handler returns the handler for every path that has no other use. It checks no token.
 // It uses at most [BufferBytes] of buffers, and one scratch for each worker.
-func Handler(r *repo.Repo) http.Handler { return &server{r, source.NewPool(), newMemory()} }
+// Stalled clients can keep at most half of the server's connections from others.
+func Handler(r *repo.Repo, connections int) http.Handler {
+	return &server{r, source.NewPool(), newMemory(connections)}
+}
 
 // A request is an HTTP request with the model, revision and path that its URL names.
 type request struct {

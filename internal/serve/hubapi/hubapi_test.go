@@ -46,7 +46,7 @@ func newSite(t *testing.T) *site {
 func (s *site) serve() {
 	opened, err := store.Open(s.Context(), s.dir)
 	s.must(err)
-	s.server = Handler(repo.Of(opened)).(*server)
+	s.server = Handler(repo.Of(opened), 1<<20).(*server)
 	server := httptest.NewServer(s.server)
 	s.store, s.url = opened, server.URL
 	s.Cleanup(func() {
@@ -334,7 +334,7 @@ func BenchmarkDownload(b *testing.B) {
 		}
 		b.SetBytes(added.LogicalBytes)
 	}
-	h, body := Handler(repo.Of(s)), new(bytes.Buffer)
+	h, body := Handler(repo.Of(s), 1<<20), new(bytes.Buffer)
 	for b.Loop() {
 		body.Reset()
 		w := &httptest.ResponseRecorder{Body: body}

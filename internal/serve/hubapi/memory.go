@@ -37,8 +37,9 @@ type memory struct {
 	requestBodies            *quota // bodies, and what is parsed from them
 }
 
-func newMemory() memory {
-	return memory{newQuota(largeChunkBytes), newQuota(smallChunkBytes), newQuota(sendBytes), newQuota(requestBodyBytes)}
+func newMemory(connections int) memory {
+	sends := min(sendBytes, int64(max(1, connections/2))*sendBufferSize)
+	return memory{newQuota(largeChunkBytes), newQuota(smallChunkBytes), newQuota(sends), newQuota(requestBodyBytes)}
 }
 
 // A quota lends a fixed number of bytes, in the order in which they are asked for.
