@@ -177,6 +177,16 @@ func TestDiskWithLinksAlone(t *testing.T) {
 	}
 }
 
+func TestNoFlockAnywhere(t *testing.T) {
+	for _, errno := range []string{"ENOSYS", "ENOLCK", "EOPNOTSUPP"} {
+		t.Run(errno, func(t *testing.T) {
+			u := newWorkplace(t).lacking("flock:error=" + errno)
+			u.run("add a m:1")
+			u.doesEverything()
+		})
+	}
+}
+
 func TestRootWritesForTheOwner(t *testing.T) {
 	w := newWorkplace(t)
 	owner, root := w.as(64001), w.as(0)

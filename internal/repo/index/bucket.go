@@ -17,7 +17,16 @@ type bucket struct {
 	mapping
 	root     page // nil if the transaction has created it
 	sequence uint64
-	writer   *bolt.Bucket // nil in a reader
+	writer   bucketWriter  // nil in a reader
+	memory   *memoryBucket // nil unless it takes the place of the pages
+}
+
+// A bucketWriter is a [bolt.Bucket] or a memoryBucket.
+type bucketWriter interface {
+	Put(key, value []byte) error
+	Delete(key []byte) error
+	SetSequence(uint64) error
+	NextSequence() (uint64, error)
 }
 
 // nested returns the bucket that is stored in b under name.
@@ -57,6 +66,9 @@ func (b *bucket) downFrom(key []byte) iter.Seq2[[]byte, []byte] {
 }
 
 func (b *bucket) scan(from []byte, step int, yield func(key, value []byte) bool) {
+	if b.memory != nil {
+		b.memory.scan(from, step, yield)
+	}
 	if b.root == nil {
 		return
 	}
@@ -90,8 +102,9 @@ func (x item) compare(y item) int { return bytes.Compare(x.key, y.key) }
 // put seals and inserts items, in key order. In any other, bbolt takes quadratic time.
 func (b *bucket) put(items []item) error {
 	slices.SortFunc(items, item.compare)
-	if pages := b.check(items, false); len(items) > 100*(pages+1) {
-		b.writer.FillPercent = 0.9 // so many mostly make pages of their own, which would stay half empty
+	pages := b.check(items, false)
+	if file, ok := b.writer.(*bolt.Bucket); ok && len(items) > 100*(pages+1) {
+		file.FillPercent = 0.9 // so many mostly make pages of their own, which would stay half empty
 	}
 	for _, it := range items {
 		if err := b.writer.Put(it.key, seal(it.key, it.value)); err != nil {

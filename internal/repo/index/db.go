@@ -6,6 +6,7 @@
 package index
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -51,13 +52,14 @@ type Index struct {
 	reader *bolt.DB    // open for reading until the lease ends, or nil
 	leased *tx         // its buckets, which every look-up shares: nothing changes during a lease
 	used   atomic.Bool // during this lease
+	memory *tx         // the whole of a scratch index whose file cannot be locked, or nil
 }
 
 // New returns the index in the file at path, which need not exist yet.
 func New(path string) *Index { return &Index{path: path} }
 
 // NewScratch is [New] for a file that no other process opens and that need not outlive this one.
-// It is never synced.
+// It is never synced. Where the disk has no file locks, the index is kept in memory instead.
 func NewScratch(path string) *Index { return &Index{path: path, scratch: true} }
 
 // Close lets go of the file. The index stays usable.
@@ -86,10 +88,10 @@ func (x *Index) Size() int64 {
 func (x *Index) view(fn func(*tx) error) error {
 	for {
 		x.mu.RLock()
-		if x.reader != nil {
+		if t := cmp.Or(x.memory, x.leased); t != nil {
 			defer x.mu.RUnlock()
 			x.used.Store(true)
-			return failed(guard(func() error { return fn(x.leased) }))
+			return failed(guard(func() error { return fn(t) }))
 		}
 		x.mu.RUnlock()
 		if err := x.startLease(); err != nil {
@@ -109,6 +111,9 @@ func (x *Index) startLease() error {
 			return err
 		}
 	}
+	if x.memory != nil {
+		return nil
+	}
 	db, file, err := x.open(true)
 	if err != nil {
 		return err
@@ -119,6 +124,7 @@ func (x *Index) startLease() error {
 		return err
 	})
 	if err != nil {
+		x.leased = nil
 		return errors.Join(err, db.Close())
 	}
 	x.reader = db
@@ -153,8 +159,19 @@ func (x *Index) update(fn func(*tx) error) error {
 }
 
 // write runs fn in a transaction, and in another for as long as it sets unfinished.
-// It holds the one file throughout, so that no Reset can come between them.
 func (x *Index) write(fn func(*tx) error) error {
+	if x.memory == nil {
+		err := x.writeFile(fn)
+		if !x.scratch || !errors.Is(err, errNoLocks) || x.Size() > 0 {
+			return err
+		}
+		x.memory = newMemoryTx()
+	}
+	return x.memory.writeInMemory(fn)
+}
+
+// writeFile holds the one file throughout, so that no Reset can come between its transactions.
+func (x *Index) writeFile(fn func(*tx) error) error {
 	if err := os.MkdirAll(filepath.Dir(x.path), 0o700); err != nil {
 		return err
 	}

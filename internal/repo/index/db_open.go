@@ -13,7 +13,6 @@ import (
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
-	"mstore/internal/lib/fault"
 	"mstore/internal/repo/backend"
 )
 
@@ -71,8 +70,7 @@ func (x *Index) tryOpen(readOnly bool) (db *bolt.DB, opened fs.FileInfo, err err
 	case openErr != nil || errors.Is(err, bolterrors.ErrTimeout):
 		return nil, nil, err
 	case errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.ENOLCK):
-		err = fmt.Errorf("%s: %w: %w", x.path, errNoLocks, err)
-		return nil, nil, fault.WithHint(err, "set TMPDIR to a folder on a disk that has them, such as /dev/shm")
+		return nil, nil, fmt.Errorf("%s: %w: %w", x.path, errNoLocks, err)
 	case isSystemError(err):
 		return nil, nil, err
 	case err != nil:

@@ -14,6 +14,7 @@ func (x *Index) Reset() error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.endLease()
+	x.memory = nil
 	err := os.Remove(x.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -40,6 +41,7 @@ func (x *Index) Replace(fill func(*Index) error) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.endLease()
+	x.memory = fresh.memory // if so, its file is empty
 	err = os.Rename(fresh.path, x.path)
 	if errors.Is(err, fs.ErrPermission) {
 		err = x.overwriteWith(fresh.path)

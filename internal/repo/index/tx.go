@@ -37,9 +37,11 @@ func begin(inner *bolt.Tx, m mapping) (t *tx, err error) {
 			}
 		} else if *b = top.nested(name); inner.Writable() {
 			b.check(nil, false) // a new sequence alone rewrites the root
-			if b.writer = inner.Bucket([]byte(name)); b.writer == nil {
+			writer := inner.Bucket([]byte(name))
+			if writer == nil {
 				return nil, fmt.Errorf("%w: %s is no bucket", ErrDamaged, name)
 			}
+			b.writer = writer
 		}
 	}
 	return t, nil
