@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 
 	"mstore/internal/lib/fault"
@@ -76,7 +77,7 @@ func Mend[T any](ctx context.Context, b Backend, name string, v T) error {
 	_, err := ReadSealed[T](ctx, b, name)
 	if errors.Is(err, fault.ErrCorrupt) {
 		name += MendedSuffix
-		err = b.Delete(ctx, name)
+		err = deleteIfPresent(ctx, b, name)
 	} else if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	} else {
@@ -86,4 +87,15 @@ func Mend[T any](ctx context.Context, b Backend, name string, v T) error {
 		return err
 	}
 	return PutSealed(ctx, b, name, v)
+}
+
+// deleteIfPresent sends no needless delete, which could land late and take the next file of that name.
+func deleteIfPresent(ctx context.Context, b Backend, name string) error {
+	err := b.ReadAt(ctx, name, make([]byte, 1), 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
+		return err
+	}
+	return b.Delete(ctx, name)
 }

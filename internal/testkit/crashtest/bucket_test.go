@@ -137,7 +137,7 @@ func (tr *bucketTrial) fail(v *victim, afterAgain bool) error {
 			if err := b.run(tr.again, nil); err != nil {
 				return fmt.Errorf("running it again: %w", err)
 			}
-			want = tr.afterLate(*hit)
+			want = holds(tr.finished)
 		}
 		// gc refuses a store that is still damaged.
 		err := b.run(gc(true), nil)
@@ -150,15 +150,6 @@ func (tr *bucketTrial) fail(v *victim, afterAgain bool) error {
 		return err
 	}
 	return tr.recover(b)
-}
-
-// afterLate is what must hold if a request lands after the operation has succeeded. A mended
-// file is the one whose name is used again, so a late delete may call for another repair.
-func (tr *bucketTrial) afterLate(s backend.Step) action {
-	if s.Kind == backend.StepRemove && strings.HasSuffix(s.Name, backend.MendedSuffix) {
-		return tr.midway()
-	}
-	return holds(tr.finished)
 }
 
 // recover runs the operation again and then gc, on the same host or on a new one.
@@ -196,7 +187,7 @@ func (tr *bucketTrial) repeatEverything() error {
 	}
 	for _, r := range stragglers {
 		must(r.land())
-		if err := b.image().check(tr.afterLate(r.Step)); err != nil {
+		if err := b.image().check(holds(tr.finished)); err != nil {
 			return fmt.Errorf("after %s %s%s has landed again: %w", r.Kind, r.Name, r.To, err)
 		}
 	}
