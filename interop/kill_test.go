@@ -53,7 +53,8 @@ func testKill(t *testing.T, open func(*testing.T) conformance.Far) {
 		}
 		runMstore(t, args...)
 		again := (far.Link.Bytes() - start - size) / 3
-		if t.Logf("%s %s: a kill cost %.1f MiB", args[0], args[3], float64(again)/(1<<20)); again > limit {
+		t.Logf("%s %s: a kill cost %.1f MiB", args[0], args[3], float64(again)/(1<<20))
+		if again > limit {
 			t.Error("that is over the limit")
 		}
 	}

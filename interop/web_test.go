@@ -127,7 +127,8 @@ func checkHeatMap(b browser) {
 		b.Errorf("the colours are %s, %s and %s", none, little, most)
 	}
 	b.do(click("label:has(#by-s)"))
-	if b.wantText(".legend", "share of values"); colour(3) == little || colour(0) != none {
+	b.wantText(".legend", "share of values")
+	if colour(3) == little || colour(0) != none {
 		b.Errorf("on another scale the colours are %s and %s", colour(0), colour(3))
 	}
 	b.value(`document.querySelector('[data-filter="layers.7.mlp.weight"]').dispatchEvent(new PointerEvent("pointerover", {bubbles: true}))`)

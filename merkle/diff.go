@@ -49,7 +49,8 @@ func Compare(aNodes Nodes, a ID, bNodes Nodes, b ID) (*Diff, error) {
 	for _, list := range [][]string{c.ChangedLayers, c.ChangedTensors, c.UnchangedTensors, c.AddedTensors, c.RemovedTensors} {
 		slices.Sort(list)
 	}
-	if c.TotalBytes = bSets.Size; c.TotalBytes > 0 {
+	c.TotalBytes = bSets.Size
+	if c.TotalBytes > 0 {
 		c.ChangePercentage = 100 * float64(c.ChangedBytes) / float64(c.TotalBytes)
 	}
 	return &c.Diff, nil
@@ -229,7 +230,8 @@ func (c *comparer) children(side int, parent slot, out []slot) ([]slot, uint8) {
 		return nil, 0
 	}
 	n, err := fetch(c.nodes[side], parent.ID, parent.Kind)
-	if c.err = err; err != nil {
+	c.err = err
+	if err != nil {
 		return nil, 0
 	}
 	offset := parent.offset

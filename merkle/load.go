@@ -91,7 +91,8 @@ func Lookup(nodes Nodes, root ID, set, name string) (ID, error) {
 		candidates = append([]Entry{candidates[i]}, candidates...)
 	}
 	for _, e := range candidates {
-		if e, err = find(nodes, e, Layer(name)); err == nil && !e.ID.IsZero() {
+		e, err = find(nodes, e, Layer(name))
+		if err == nil && !e.ID.IsZero() {
 			e, err = find(nodes, e, name)
 		}
 		if err != nil || !e.ID.IsZero() {
@@ -112,7 +113,8 @@ func find(nodes Nodes, list Entry, key string) (Entry, error) {
 		if i < 0 {
 			return Entry{}, nil
 		}
-		if list = n.Entries[i]; n.Height == 0 {
+		list = n.Entries[i]
+		if n.Height == 0 {
 			return list, nil
 		}
 	}
@@ -181,7 +183,8 @@ func (l *loader) measure(id ID, kind Kind, above uint8) (int, error) {
 		if shared && e.Kind == KindTensor && n.Kind != KindTensor {
 			continue // a whole tensor is expanded once, however many names it has
 		}
-		if total += count; total > maxExpansion {
+		total += count
+		if total > maxExpansion {
 			return 0, fmt.Errorf("tree expands to more than %d entries: %w", maxExpansion, ErrInvalid)
 		}
 	}

@@ -131,7 +131,8 @@ func TestRoundTripThroughEncoding(t *testing.T) {
 	decoded := NodeMap{}
 	for id, n := range mustBuild(t, v) {
 		var err error
-		if decoded[id], err = DecodeNode(n.Encode()); err != nil || decoded[id].ID() != id {
+		decoded[id], err = DecodeNode(n.Encode())
+		if err != nil || decoded[id].ID() != id {
 			t.Fatalf("node %s: %v", id, err)
 		}
 	}
@@ -204,7 +205,8 @@ func TestCompareAgreesWithBruteForce(t *testing.T) {
 			{d.ChangedTensors, want.ChangedTensors}, {d.AddedTensors, want.AddedTensors},
 			{d.RemovedTensors, want.RemovedTensors}, {d.UnchangedTensors, want.UnchangedTensors},
 		} {
-			if slices.Sort(lists[1]); !slices.Equal(lists[0], lists[1]) {
+			slices.Sort(lists[1])
+			if !slices.Equal(lists[0], lists[1]) {
 				t.Fatalf("seed %d: got %d names, want %d", seed, len(lists[0]), len(lists[1]))
 			}
 		}

@@ -66,8 +66,10 @@ func Prove(nodes Nodes, root ID, set, tensor string, chunk *int) (*Proof, error)
 	if err != nil {
 		return nil, err
 	}
-	if p.DType, p.Shape, p.Size = t.DType, t.Shape, t.Size; chunk != nil {
-		if p.Chunk = new(*chunk); *chunk < 0 || *chunk >= len(t.Chunks) {
+	p.DType, p.Shape, p.Size = t.DType, t.Shape, t.Size
+	if chunk != nil {
+		p.Chunk = new(*chunk)
+		if *chunk < 0 || *chunk >= len(t.Chunks) {
 			return nil, fmt.Errorf("tensor %q has no chunk %d: it has %d", tensor, *chunk, len(t.Chunks))
 		}
 		offset := int64(*chunk) * int64(ChunkSize(t.Shape, t.Size))
@@ -118,7 +120,8 @@ func (p *Proof) descend(nodes Nodes, list Entry, choose func(*Node) int) (Entry,
 		} else {
 			step.Siblings = auditPath(n.Entries, i)
 		}
-		if p.Path = append(p.Path, step); n.Height == 0 {
+		p.Path = append(p.Path, step)
+		if n.Height == 0 {
 			return list, nil
 		}
 	}

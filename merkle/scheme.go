@@ -28,7 +28,8 @@ func ChunkSize(shape []uint64, size int64) int {
 	elements := uint64(1)
 	for _, dim := range shape {
 		var overflow uint64
-		if overflow, elements = bits.Mul64(elements, dim); overflow != 0 {
+		overflow, elements = bits.Mul64(elements, dim)
+		if overflow != 0 {
 			return defaultChunkSize
 		}
 	}

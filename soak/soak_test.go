@@ -95,10 +95,12 @@ func (s *soak) makeSamples() {
 			}
 			x := sample{dir: m.Dir(s), ref: fmt.Sprintf("pulled:%d-%d", family, i)}
 			var err error
-			if x.sums, err = modeltest.Sums(x.dir); err == nil {
+			x.sums, err = modeltest.Sums(x.dir)
+			if err == nil {
 				err = s.run(nil, "add", x.dir, x.ref, "--store", s.origin)
 			}
-			if s.samples = append(s.samples, x); err != nil {
+			s.samples = append(s.samples, x)
+			if err != nil {
 				s.Fatal(err)
 			}
 		}
@@ -144,7 +146,8 @@ func (s *soak) write(id int, rng *rand.Rand) (map[string]sample, error) {
 				return nil, err
 			}
 			delete(acknowledged, ref)
-			if err = s.run(rng, "rm", ref); err == nil {
+			err = s.run(rng, "rm", ref)
+			if err == nil {
 				continue
 			}
 		case choice == 0 && len(refs) > 0:

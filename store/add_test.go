@@ -46,7 +46,8 @@ func newAddBench(t *testing.T) *addBench {
 }
 
 func (b *addBench) check(err error) {
-	if b.t.Helper(); err != nil {
+	b.t.Helper()
+	if err != nil {
 		b.t.Fatal(err)
 	}
 }
@@ -83,7 +84,8 @@ func (b *addBench) wantAddable() {
 	v, err := b.Version(b.t.Context(), "m:new")
 	b.check(err)
 	doc, err := v.Attest(store.AttestOptions{})
-	if b.check(err); doc.Root != added.Root {
+	b.check(err)
+	if doc.Root != added.Root {
 		b.t.Errorf("added %s, and read back %s", added.Root, doc.Root)
 	}
 }
@@ -137,7 +139,8 @@ func TestAddExpectedChecksTheBytesThatItStores(t *testing.T) {
 	})
 	opts.Expected = want
 	_, err = b.Add(t.Context(), b.model, "m:new", opts)
-	if b.wantRefused(err, "layers.11.norm.weight: changed"); !errors.Is(err, store.ErrCorrupt) {
+	b.wantRefused(err, "layers.11.norm.weight: changed")
+	if !errors.Is(err, store.ErrCorrupt) {
 		t.Errorf("the wrong kind of error: %v", err)
 	}
 	_, err = b.Add(t.Context(), b.model, "m:new", store.AddOptions{Expected: store.Expected{Root: &doc.Root}})

@@ -29,7 +29,8 @@ func TestAddOfAnUnreadableFile(t *testing.T) {
 		b.check(create())
 		if words != "permission denied" || os.Geteuid() != 0 { // root reads anything
 			_, err := b.Add(t.Context(), b.model, "m:new", store.AddOptions{})
-			if b.wantRefused(err, odd, words); fault.Hint(err) == "" {
+			b.wantRefused(err, odd, words)
+			if fault.Hint(err) == "" {
 				t.Errorf("%s: no next step", words)
 			}
 		}
@@ -77,7 +78,8 @@ func TestAddAndReleaseOnAFullDisk(t *testing.T) {
 	var err error
 	for _, size := range []uint64{0, 300_000} {
 		limitFileSize(t, size, func() { _, err = b.Add(t.Context(), b.model, "m:new", store.AddOptions{}) })
-		if b.wantRefused(err, b.dir); !errors.Is(err, syscall.EFBIG) {
+		b.wantRefused(err, b.dir)
+		if !errors.Is(err, syscall.EFBIG) {
 			t.Errorf("with room for %d bytes, the cause is lost: %v", size, err)
 		}
 	}

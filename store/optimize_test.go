@@ -39,7 +39,8 @@ func newTestStore(t *testing.T, models ...modeltest.Model) *testStore {
 }
 
 func (s *testStore) check(err error) {
-	if s.t.Helper(); err != nil {
+	s.t.Helper()
+	if err != nil {
 		s.t.Fatal(err)
 	}
 }
@@ -84,7 +85,8 @@ func (s *testStore) optimize(names ...string) *store.Optimized {
 		s.t.Errorf("freed %d bytes, and the packs went from %d to %d", o.FreedBytes, before, s.size())
 	}
 	again, err := s.Optimize(s.t.Context(), store.OptimizeOptions{Names: names})
-	if s.check(err); again.FreedBytes != 0 || again.LowRankTensors+again.RebasedTensors != 0 {
+	s.check(err)
+	if again.FreedBytes != 0 || again.LowRankTensors+again.RebasedTensors != 0 {
 		s.t.Errorf("a second run did %+v", again)
 	}
 	s.wantWhole()
@@ -243,7 +245,8 @@ func TestOptimizeCountsNothingTwice(t *testing.T) {
 				}
 			}
 		}})
-		if s.check(err); passes != 2 || o.LowRankTensors < want*9/10 || o.LowRankTensors > want*11/10 {
+		s.check(err)
+		if passes != 2 || o.LowRankTensors < want*9/10 || o.LowRankTensors > want*11/10 {
 			t.Errorf("dry run %t: %d passes did %+v, want %d low-rank tensors", dry, passes, o, want)
 		}
 	}
@@ -284,7 +287,8 @@ func TestOptimizeBesideOthers(t *testing.T) {
 	beside(func(other *store.Store) (err error) {
 		for i := 0; i < 20 && err == nil; i++ {
 			var v *store.Version
-			if v, err = other.Version(t.Context(), "m1"); err == nil {
+			v, err = other.Version(t.Context(), "m1")
+			if err == nil {
 				_, err = v.Checkout(t.TempDir(), store.CheckoutOptions{})
 			}
 		}

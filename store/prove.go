@@ -37,7 +37,8 @@ func (v *Version) findTensor(name string, chunk *int) (inSet string, found merkl
 			if t.Name != name && (!qualified || t.Name != bare) {
 				continue
 			}
-			if choices = append(choices, set.Name+":"+t.Name); found.Tensor == nil {
+			choices = append(choices, set.Name+":"+t.Name)
+			if found.Tensor == nil {
 				inSet, found = set.Name, t
 			}
 			ambiguous = ambiguous || found.ID != t.ID

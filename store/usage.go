@@ -117,7 +117,8 @@ func (s *Store) Usage(ctx context.Context, name string) (*Usage, error) {
 	for i, m := range u.Models {
 		u.Models[i].BasedOn = basesOf(foreign[m.Name], refTo)
 	}
-	if u.ExclusiveBytes = all.Alone[name]; name == "" {
+	u.ExclusiveBytes = all.Alone[name]
+	if name == "" {
 		u.StoredBytes, u.ExclusiveBytes = all.Packs, all.Packs-all.Garbage
 	}
 	return u, nil

@@ -277,7 +277,8 @@ func measure(versions [2]*Version, plan []*comparison, progress Progress) error 
 				continue
 			}
 			c, err := v.Source.Read(&w.Scratch, id, w.data[side])
-			if w.data[side] = c.Data; err != nil {
+			w.data[side] = c.Data
+			if err != nil {
 				return fmt.Errorf("%s: %q: %w", v.Called, t.Name, err)
 			}
 		}

@@ -46,7 +46,8 @@ func (s *Store) Verify(ctx context.Context, ref string, opts VerifyOptions) (*Ve
 	if errors.Is(err, ErrCorrupt) {
 		v.Problems, err = append(v.Problems, Problem{Version: ref, Reason: err.Error()}), nil
 	}
-	if v.OK = len(v.Problems) == 0; err != nil {
+	v.OK = len(v.Problems) == 0
+	if err != nil {
 		return nil, err
 	}
 	return &v.Verdict, nil
@@ -69,7 +70,8 @@ func (v *verifier) one(ref string) error {
 	v.meter = v.progress.Start("verifying", found.Size)
 	view := v.repo.View(v.ctx)
 	problems, err := v.restore(view, found.Root)
-	if v.report(ref, problems); len(problems) == 0 {
+	v.report(ref, problems)
+	if len(problems) == 0 {
 		for _, damage := range view.Damage() {
 			v.Notes = append(v.Notes, damage.Error()+", which this version can do without; `mstore repair` clears it")
 		}

@@ -50,7 +50,8 @@ func (t *transfer) chooseBases(ctx context.Context, p *plan) (map[merkle.ID]sour
 		if theirs, err = t.compareSketches(ctx, poor); err != nil {
 			return nil, err
 		}
-		if poor, err = adopt(ctx, t.from, poor, func(n *needy) []merkle.ID { return n.Relatives }); err != nil {
+		poor, err = adopt(ctx, t.from, poor, func(n *needy) []merkle.ID { return n.Relatives })
+		if err != nil {
 			return nil, err
 		}
 	}

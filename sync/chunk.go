@@ -55,7 +55,8 @@ func (c *chunk) appendHead(b []byte) []byte {
 	}
 	if c.Factors != nil {
 		b = append(b, c.Factors.ID[:]...)
-		if b[flags] |= namesFactors; !c.again {
+		b[flags] |= namesFactors
+		if !c.again {
 			b = varbuf.AppendString(binary.AppendUvarint(b, uint64(c.Factors.Size)), c.Factors.Payload)
 			b[flags] |= hasFactors
 		}
@@ -85,7 +86,8 @@ func (c *chunk) parse(frame []byte, last *source.Encoded) bool {
 	}
 	if flags&namesFactors != 0 {
 		id := merkle.ID(r.Fixed(idSize))
-		if c.again = flags&hasFactors == 0; !c.again {
+		c.again = flags&hasFactors == 0
+		if !c.again {
 			c.Factors = &source.Encoded{Chunk: merkle.Chunk{ID: id, Size: int(r.Uint(merkle.MaxChunkSize))}}
 			c.Factors.Payload = slices.Clone(r.String(codec.MaxEncodedLen(c.Factors.Size)))
 		} else if last != nil && last.ID == id {

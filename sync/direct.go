@@ -46,12 +46,14 @@ func (p *peer) followRoute(w want, route repo.Route, buf []byte) (*chunk, error)
 		var base codec.Chunk
 		if !w.Base.IsZero() {
 			base, err = p.nearby.Read(s, w.Base, s.Base)
-			if s.Base = base.Data; err != nil {
+			s.Base = base.Data
+			if err != nil {
 				return err
 			}
 		}
 		plain, err := p.view.Follow(s, route, codec.Chunk{Type: base.Type, Data: append(s.Plain[:0], base.Data...)})
-		if s.Plain, plain.Type = plain.Data, w.Type; err == nil {
+		s.Plain, plain.Type = plain.Data, w.Type
+		if err == nil {
 			buf = s.Coder.Encode(buf[:0], plain, base)
 		}
 		return err

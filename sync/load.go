@@ -124,7 +124,8 @@ func (l *loader) check(ctx context.Context, i int, chunks chunkStream, commit fu
 	var arriving []merkle.ID
 	err := chunks(ctx, func(c *chunk) error {
 		p.tally.add(float64(c.Size), float64(c.frameSize()), !c.Base.IsZero())
-		if arriving = append(arriving, c.ID); c.Base.IsZero() {
+		arriving = append(arriving, c.ID)
+		if c.Base.IsZero() {
 			return nil
 		}
 		return l.need(i, &p, c.Base)
@@ -144,7 +145,8 @@ func (l *loader) check(ctx context.Context, i int, chunks chunkStream, commit fu
 		return err
 	}
 	maps.Copy(l.nodes, sent)
-	if _, p.nodes, err = merkle.Check(overlay{l.nodes, source.Union{l.seeds, l.to.src}}, req.Offer.Root); errors.Is(err, errAbsent) {
+	_, p.nodes, err = merkle.Check(overlay{l.nodes, source.Union{l.seeds, l.to.src}}, req.Offer.Root)
+	if errors.Is(err, errAbsent) {
 		return l.noBase(i)
 	} else if err != nil {
 		return err
@@ -159,7 +161,8 @@ func (l *loader) check(ctx context.Context, i int, chunks chunkStream, commit fu
 			}
 		}
 	}
-	if l.plans = append(l.plans, p); l.named(i) {
+	l.plans = append(l.plans, p)
+	if l.named(i) {
 		_, err = l.to.greet(ctx, greetRequest{Root: req.Offer.Root, Name: req.Offer.Name, Tags: req.Offer.Tags, Force: l.opts.Force})
 	}
 	return err

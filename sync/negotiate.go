@@ -91,7 +91,8 @@ func (t *transfer) walk(ctx context.Context, p *plan, thorough bool) error {
 		if err != nil {
 			return err
 		}
-		if size += bytes; size > maxTree || depth > maxDepth {
+		size += bytes
+		if size > maxTree || depth > maxDepth {
 			return wire.Violation("its tree is larger than any version's")
 		}
 		var ask holdsRequest
@@ -149,7 +150,8 @@ func (t *transfer) fetch(ctx context.Context, p *plan, lacked, held []merkle.ID)
 		}
 	}
 	for _, id := range lacked {
-		if p.nodes[id], err = from.Node(id); errors.Is(err, merkle.ErrInvalid) {
+		p.nodes[id], err = from.Node(id)
+		if errors.Is(err, merkle.ErrInvalid) {
 			return nil, 0, wire.Violation("it sent other nodes than were asked for")
 		} else if err != nil {
 			return nil, 0, err

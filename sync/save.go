@@ -54,7 +54,8 @@ type SaveOptions struct {
 // for [Load]. It holds only what a store with opts.Since lacks, and each version
 // is a delta against those before it. If Save fails, it leaves no file.
 func Save(ctx context.Context, dir string, versions []*store.Version, opts SaveOptions) (total *Report, err error) {
-	if opts.Split = cmp.Or(opts.Split, defaultSplit); opts.Split < minSplit || len(versions) == 0 {
+	opts.Split = cmp.Or(opts.Split, defaultSplit)
+	if opts.Split < minSplit || len(versions) == 0 {
 		return nil, fault.Errorf(fault.ErrUsage, "a bundle needs a version, and parts of at least %d bytes", minSplit)
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {

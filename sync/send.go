@@ -78,7 +78,8 @@ func (p *peer) asStored(w want, stored *index.Copy, buf []byte) (*chunk, error) 
 	if id.IsZero() {
 		return c, nil
 	}
-	if c.Factors = p.lastFactors.Load(); c.Factors != nil && c.Factors.ID == id {
+	c.Factors = p.lastFactors.Load()
+	if c.Factors != nil && c.Factors.ID == id {
 		return c, nil
 	}
 	others, err := p.view.OtherNeeds(&stored.Entry)
@@ -118,7 +119,8 @@ func (p *peer) encode(w want, methods []codec.Method, buf []byte) (*chunk, error
 	}
 	err := p.pool.With(func(s *source.Scratch) error {
 		plain, err := p.src.Read(s, w.ID, s.Plain)
-		if s.Plain, plain.Type = plain.Data, w.Type; err != nil {
+		s.Plain, plain.Type = plain.Data, w.Type
+		if err != nil {
 			return err
 		}
 		base, err := p.readBase(s, w.Base)
@@ -142,7 +144,8 @@ func (p *peer) readBase(s *source.Scratch, id merkle.ID) (codec.Chunk, error) {
 		return codec.Chunk{}, err
 	}
 	base, err := p.src.Read(s, id, s.Base)
-	if s.Base = base.Data; errors.Is(err, fault.ErrCorrupt) {
+	s.Base = base.Data
+	if errors.Is(err, fault.ErrCorrupt) {
 		return codec.Chunk{}, nil
 	}
 	return base, err

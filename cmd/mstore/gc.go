@@ -38,7 +38,8 @@ It stops if it meets anything unreadable.`,
 				if opts.DryRun {
 					freed, deleted, wrote = "would free", "delete", "write"
 				}
-				if a.printf("%s %s, leaving %s", freed, text.Bytes(c.FreedBytes), text.Bytes(c.StoredBytes)); c.DeletedPacks > 0 {
+				a.printf("%s %s, leaving %s", freed, text.Bytes(c.FreedBytes), text.Bytes(c.StoredBytes))
+				if c.DeletedPacks > 0 {
 					a.printf("  %s %s, %s %s, with %s coded anew", deleted, text.Count(c.DeletedPacks, "pack"), wrote, text.Bytes(c.WrittenBytes), text.Count(c.RecodedChunks, "chunk"))
 				}
 			})

@@ -68,7 +68,8 @@ func (a *app) repairFrom(ctx context.Context, from string, reach *remoteFlags) (
 	switch {
 	case from == "":
 	case isPlainFiles(from):
-		if opts.From, err = store.Hash(ctx, from, store.ReadOptions{AllowDamaged: true, Progress: a.report()}); err != nil {
+		opts.From, err = store.Hash(ctx, from, store.ReadOptions{AllowDamaged: true, Progress: a.report()})
+		if err != nil {
 			return nil, err
 		}
 	default:

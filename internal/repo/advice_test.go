@@ -15,7 +15,8 @@ import (
 // notesOn adds a model as store.Add does, and returns what the Writer has to say.
 func notesOn(t *testing.T, r *Repo, m modeltest.Model) []string {
 	check := func(err error) {
-		if t.Helper(); err != nil {
+		t.Helper()
+		if err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -93,7 +93,8 @@ func (c *blockCache) extents(copied *index.Copy) (list []extent) {
 	}
 	if len(list) > 0 && !dense && !c.blocks.Contains(list[0]) {
 		touches, _ := c.touched.Get(list[0])
-		if c.touched.Add(list[0], touches+1); touches < loneReads {
+		c.touched.Add(list[0], touches+1)
+		if touches < loneReads {
 			return nil
 		}
 	}
@@ -112,7 +113,8 @@ func (c *blockCache) start(ctx context.Context, copied *index.Copy) (extents []e
 			c.blocks.Add(e, b)
 			go func() {
 				defer close(b.done)
-				if b.err = c.ReadAt(ctx, e.pack.Path(), b.data, e.start); b.err != nil {
+				b.err = c.ReadAt(ctx, e.pack.Path(), b.data, e.start)
+				if b.err != nil {
 					c.blocks.Remove(e)
 				}
 			}()
@@ -130,7 +132,8 @@ func (c *blockCache) read(ctx context.Context, copied *index.Copy, p []byte) boo
 		if i == len(blocks) {
 			return false
 		}
-		if <-blocks[i].done; blocks[i].err != nil {
+		<-blocks[i].done
+		if blocks[i].err != nil {
 			return false
 		}
 		filled += copy(p[filled:], blocks[i].data[copied.Offset+int64(filled)-extents[i].start:])

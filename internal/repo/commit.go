@@ -129,7 +129,8 @@ func (c *commit) probe(names []pack.Name) (known bool, err error) {
 	}
 	err = work.Requests(c.ctx, len(names), func(i int) error {
 		if p := own[names[i]]; p != nil {
-			if sizes[i] = p.Size; !p.published {
+			sizes[i] = p.Size
+			if !p.published {
 				return nil
 			}
 		} else if err := c.repo.withIndex(c.ctx, func(x *index.Index) error {

@@ -46,7 +46,8 @@ func (v *View) walkFiles(id merkle.ID, start string, yield func(File, error) boo
 			more, err = v.walkFiles(e.ID, start, yield)
 		case merkle.KindFile:
 			var f File
-			if f, err = v.file(e.Key, e.ID); err == nil {
+			f, err = v.file(e.Key, e.ID)
+			if err == nil {
 				more = yield(f, nil)
 			}
 		}

@@ -21,7 +21,8 @@ func (v *View) fromNearby(s *chunk.Scratch, chain []index.Copy, buf []byte) (int
 	for i := 0; v.nearby != nil && i < len(chain); i++ {
 		if held, _ := v.nearby.Holds(merkle.KindChunk, chain[i].ID); held {
 			c, err := v.nearby.Read(s, chain[i].ID, buf)
-			if buf = c.Data; err == nil {
+			buf = c.Data
+			if err == nil {
 				return i, codec.Chunk{Type: chain[i].Type, Data: buf}
 			}
 		}
@@ -68,7 +69,8 @@ func (v *View) routeBelow(id merkle.ID, depth int, known map[pack.Place]Route) (
 		}
 		r, tried := known[c.Place()]
 		if !tried {
-			if r, err = v.routeThrough(c, known); err != nil && !isUnusable(err) {
+			r, err = v.routeThrough(c, known)
+			if err != nil && !isUnusable(err) {
 				return best, err
 			}
 			known[c.Place()] = r

@@ -142,7 +142,8 @@ func (c *commit) needSketches() error {
 					return given.Encode(), nil
 				}
 				first, _, err := c.restore(&s, t.Chunks[0].ID, s.Plain)
-				if s.Plain, first.Type = first.Data, dtype; err != nil {
+				s.Plain, first.Type = first.Data, dtype
+				if err != nil {
 					return nil, err
 				}
 				return sketch.New(sketch.LabelOf(t.Name, t.DType, t.Shape), first).Encode(), nil

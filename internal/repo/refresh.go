@@ -88,7 +88,8 @@ func (r *Repo) carryOver(ctx context.Context, old, fresh *index.Index) error {
 		return err
 	}
 	read, err := fresh.Packs()
-	if maps.DeleteFunc(unread, func(name pack.Name, _ int64) bool { return read[name].Size > 0 }); err != nil || len(unread) == 0 {
+	maps.DeleteFunc(unread, func(name pack.Name, _ int64) bool { return read[name].Size > 0 })
+	if err != nil || len(unread) == 0 {
 		return err
 	}
 	if remembered, err := old.Remembered(slices.Collect(maps.Keys(unread))); err == nil {
@@ -171,7 +172,8 @@ func (r *Repo) addPacks(ctx context.Context, x *index.Index, sizes map[pack.Name
 			return err
 		}
 		names = names[len(batch):]
-		if batch = slices.DeleteFunc(batch, func(c index.Contents) bool { return c.Size == 0 }); len(batch) > 0 {
+		batch = slices.DeleteFunc(batch, func(c index.Contents) bool { return c.Size == 0 })
+		if len(batch) > 0 {
 			if err := x.Add(batch); err != nil {
 				return err
 			}

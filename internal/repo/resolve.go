@@ -59,7 +59,8 @@ func (r *Repo) WithModel(ctx context.Context, name string, read func(*catalog.Mo
 		} else if m.Entries == entries {
 			return nil, damage
 		}
-		if entries, damage = m.Entries, read(m); !errors.Is(damage, fault.ErrCorrupt) {
+		entries, damage = m.Entries, read(m)
+		if !errors.Is(damage, fault.ErrCorrupt) {
 			return m, damage
 		}
 	}

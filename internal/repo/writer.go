@@ -165,13 +165,15 @@ func (w *Writer) writeLocked(l lane, e pack.Entry, data []byte) (err error) {
 	}
 	p := w.open[l]
 	c := index.Copy{Pack: p.Name}
-	if c.Entry, w.failure = p.Add(e, data); w.failure != nil || w.oneWay {
+	c.Entry, w.failure = p.Add(e, data)
+	if w.failure != nil || w.oneWay {
 		return w.failure
 	}
 	if e.Kind != pack.Chunk {
 		c.Data = data
 	}
-	if p.copies = append(p.copies, c); l == spareLane {
+	p.copies = append(p.copies, c)
+	if l == spareLane {
 		w.spares[e.ID] = p.Name
 	} else {
 		w.written[e.Key] = &c

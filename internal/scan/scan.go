@@ -291,7 +291,8 @@ func (f *fileScan) tensor(c container.Tensor) error {
 				return f.readError(err)
 			}
 			if i == 0 {
-				if t.Sketch = sketch.New(t.Label, p.Chunk); f.visit.Tensor != nil {
+				t.Sketch = sketch.New(t.Label, p.Chunk)
+				if f.visit.Tensor != nil {
 					f.visit.Tensor(t)
 				}
 			}

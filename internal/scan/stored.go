@@ -53,7 +53,8 @@ func openChunked(src source.Source, pool source.Pool, f *merkle.File) (*chunked,
 	c := &chunked{src: src, pool: pool, held: -1}
 	var end int64
 	for _, chunk := range f.Chunks() {
-		if end += int64(chunk.Size); end > f.Size {
+		end += int64(chunk.Size)
+		if end > f.Size {
 			break
 		}
 		c.chunks, c.ends = append(c.chunks, chunk), append(c.ends, end)

@@ -34,7 +34,8 @@ func ReadAll(ctx context.Context, src Source, chunks []merkle.Chunk, use func(id
 			if i >= len(chunks) {
 				return c.drain()
 			}
-			if err = context.Cause(ctx); err == nil {
+			err = context.Cause(ctx)
+			if err == nil {
 				err = c.read(chunks[i].ID)
 			}
 		}
@@ -63,13 +64,15 @@ type held struct {
 func (c *checker) read(id merkle.ID) error {
 	h := c.free[len(c.free)-1]
 	chunk, err := c.src.ReadUnchecked(c.scratch, id, h.data)
-	if h.id, h.data, h.Rest = id, chunk.Data, chunk.Data; errors.Is(err, fault.ErrCorrupt) {
+	h.id, h.data, h.Rest = id, chunk.Data, chunk.Data
+	if errors.Is(err, fault.ErrCorrupt) {
 		return c.readAgain(h)
 	} else if err != nil {
 		return c.use(id, nil, err)
 	}
 	h.Hash.Reset()
-	if c.free, c.busy = c.free[:len(c.free)-1], append(c.busy, h); len(c.free) > 0 {
+	c.free, c.busy = c.free[:len(c.free)-1], append(c.busy, h)
+	if len(c.free) > 0 {
 		return nil
 	}
 	return c.advance()

@@ -49,7 +49,8 @@ func TestReadAllGivesEveryChunkOnceAndRight(t *testing.T) {
 				return nil
 			}
 			spoilt.Add(1)
-			if data[len(data)-1]++; data[0]%4 == 0 {
+			data[len(data)-1]++
+			if data[0]%4 == 0 {
 				return fault.ErrCorrupt
 			}
 			return nil

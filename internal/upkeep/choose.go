@@ -58,7 +58,8 @@ func (c chooser) round() (broken []*object) {
 		var useful int64
 		for i := range s.copies {
 			h := &s.copies[i]
-			if h.price, h.keep = 0, false; h.live || h.users > 0 {
+			h.price, h.keep = 0, false
+			if h.live || h.users > 0 {
 				useful += int64(h.footprint)
 			}
 		}

@@ -76,7 +76,8 @@ func (c *collector) plan() error {
 		if err := c.update(); err != nil {
 			return err
 		}
-		if damage = c.findDamage(); !errors.Is(damage, fault.ErrCorrupt) {
+		damage = c.findDamage()
+		if !errors.Is(damage, fault.ErrCorrupt) {
 			return damage
 		}
 		now := c.fingerprint()
@@ -169,7 +170,8 @@ func (c *collector) deleteDead() (err error) {
 			c.drop(s)
 		}
 	} else if len(dead) > 0 {
-		if dead, err = c.sweep(dead); err == nil {
+		dead, err = c.sweep(dead)
+		if err == nil {
 			err = c.plan()
 		}
 	}

@@ -174,7 +174,8 @@ func (h healer) replace(w *repo.Writer, lost []*object) error {
 	corrected := make([]bool, len(lost))
 	err := work.Each(h.ctx, len(lost), func(s *chunk.Scratch, i int) (err error) {
 		for _, damaged := range h.damagedCopies[lost[i].Key] {
-			if corrected[i], err = h.correct(w, s, damaged); corrected[i] || err != nil {
+			corrected[i], err = h.correct(w, s, damaged)
+			if corrected[i] || err != nil {
 				break
 			}
 		}

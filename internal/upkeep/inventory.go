@@ -93,7 +93,8 @@ func (inv *inventory) readLogs() error {
 }
 
 func (inv *inventory) readLists() (err error) {
-	if inv.lists, err = claim.ReadDeleteLists(inv.ctx, inv.repo.Backend()); err == nil {
+	inv.lists, err = claim.ReadDeleteLists(inv.ctx, inv.repo.Backend())
+	if err == nil {
 		inv.marks, err = inv.repo.Marks(inv.ctx)
 	}
 	return err

@@ -54,7 +54,8 @@ func (g *graph) object(key pack.Key) *object {
 		return g.objects[*slot-1]
 	}
 	added := &object{Key: key, serial: uint32(len(g.objects))}
-	if g.objects, *slot = append(g.objects, added), added.serial+1; 2*len(g.objects) > len(g.slots) {
+	g.objects, *slot = append(g.objects, added), added.serial+1
+	if 2*len(g.objects) > len(g.slots) {
 		g.slots = make([]uint32, 2*len(g.slots))
 		for _, o := range g.objects {
 			*g.slot(o.Key) = o.serial + 1

@@ -89,7 +89,8 @@ func (inv *inventory) addPack(t *pack.Table, nodes map[int64]*merkle.Node) *stor
 		case pack.Chunk:
 			h.size, s.chunksEnd = int64(e.Size), e.Offset+int64(e.Stored)
 		case pack.Node:
-			if h.bad = nodes[e.Offset] == nil; !h.bad {
+			h.bad = nodes[e.Offset] == nil
+			if !h.bad {
 				inv.open(h.object, nodes[e.Offset])
 			}
 		}

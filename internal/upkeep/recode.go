@@ -169,10 +169,12 @@ func (t *trial) run(v *repo.View, e *removedBase) (worthwhile bool, err error) {
 		if err := t.encode(i, h, bases); err != nil {
 			return false, err
 		}
-		if written += t.entries[i].Footprint(); written+written/recodeYield > e.bytes {
+		written += t.entries[i].Footprint()
+		if written+written/recodeYield > e.bytes {
 			return false, nil
 		}
-		if t.plain.depth = int(t.entries[i].Depth); i == 0 {
+		t.plain.depth = int(t.entries[i].Depth)
+		if i == 0 {
 			t.first.set(&t.plain)
 		}
 		t.previous, t.plain = t.plain, t.previous

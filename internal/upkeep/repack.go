@@ -93,7 +93,8 @@ func (w *rewriter) repack() error {
 			return err
 		}
 		// With little room, each old pack must be able to go as soon as it is copied.
-		if meter.Add(s.kept); w.tight && w.writer != nil {
+		meter.Add(s.kept)
+		if w.tight && w.writer != nil {
 			if err := w.writer.Flush(); err != nil {
 				return err
 			}
@@ -129,7 +130,8 @@ func (w *rewriter) copyOut(s *storedPack) error {
 		}
 		return w.put(h != h.chosen, h.entry(), data)
 	}
-	if s.leaving = true; w.DryRun {
+	s.leaving = true
+	if w.DryRun {
 		for i := range s.copies {
 			if h := &s.copies[i]; h.keep {
 				_ = move(h, nil, nil) // imagining cannot fail

@@ -184,7 +184,8 @@ func (p *repairer) mendRecords() error {
 		}
 	}
 	damaged, err := p.damagedRecords()
-	if p.Files += len(damaged); err != nil {
+	p.Files += len(damaged)
+	if err != nil {
 		return err
 	}
 	return p.deleteFiles(append(damaged, p.staleMarks()...))

@@ -24,7 +24,8 @@ func (p *repairer) mendPacks() error {
 	err = p.writing(func(w *repo.Writer) error {
 		for _, s := range damaged {
 			bad, err := p.salvage(w, s)
-			if damagedCopies = append(damagedCopies, bad...); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			damagedCopies = append(damagedCopies, bad...)
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}
 		}

@@ -76,7 +76,8 @@ func Scrub(ctx context.Context, r *repo.Repo, progress work.Progress) (*Scrubbed
 	for _, name := range damaged {
 		out.Flaws = append(out.Flaws, Flaw{fmt.Errorf("the store's file %s, which no version uses, is damaged", name), true})
 	}
-	if out.Models = inv.models; err != nil {
+	out.Models = inv.models
+	if err != nil {
 		return nil, err
 	}
 	if err := scrubPacks(ctx, r, out, inv.marks, progress); err != nil {
@@ -89,7 +90,8 @@ func Scrub(ctx context.Context, r *repo.Repo, progress work.Progress) (*Scrubbed
 
 func scrubPacks(ctx context.Context, r *repo.Repo, out *Scrubbed, marks map[pack.Place]bool, progress work.Progress) error {
 	found, size, err := scanPacks(ctx, r, progress)
-	if out.Bytes = size; err != nil {
+	out.Bytes = size
+	if err != nil {
 		return err
 	}
 	if err := r.Refresh(ctx); err != nil {

@@ -149,14 +149,16 @@ func (inv *inventory) checkSurvivors(checked map[*storedCopy]bool) (sound bool, 
 	failed := make([]bool, len(survivors))
 	err = work.Each(inv.ctx, len(survivors), func(s *chunk.Scratch, i int) error {
 		c, err := restoreCopy(view, s, survivors[i], s.Plain)
-		if s.Plain, failed[i] = c.Data, errors.Is(err, fault.ErrCorrupt); failed[i] {
+		s.Plain, failed[i] = c.Data, errors.Is(err, fault.ErrCorrupt)
+		if failed[i] {
 			return nil
 		}
 		return err
 	})
 	explained := inv.adoptDamage(view)
 	for i, h := range survivors {
-		if checked[h] = !failed[i]; failed[i] && !explained {
+		checked[h] = !failed[i]
+		if failed[i] && !explained {
 			h.bad = true
 		}
 	}

@@ -80,7 +80,8 @@ func Measure(ctx context.Context, r *repo.Repo) (*Usage, error) {
 		}
 	}
 	for _, s := range inv.packs {
-		if u.Packs, u.Garbage = u.Packs+s.size, u.Garbage+s.size; s.kept > 0 {
+		u.Packs, u.Garbage = u.Packs+s.size, u.Garbage+s.size
+		if s.kept > 0 {
 			u.Garbage -= s.kept + pack.Overhead
 		}
 	}
@@ -116,7 +117,8 @@ func (t usageCounter) use(o *object, v *VersionUsage) {
 	if s.user == nil {
 		s.user = v
 	}
-	if s.many, s.models = s.many || s.user != v, s.models || s.user.Model != v.Model; *s == before {
+	s.many, s.models = s.many || s.user != v, s.models || s.user.Model != v.Model
+	if *s == before {
 		return
 	}
 	for _, child := range o.children {

@@ -95,7 +95,8 @@ func TestEightBitFloats(t *testing.T) {
 	} {
 		for b, value := range want {
 			var got [1]float64
-			if format(dtype).decode(got[:], []byte{b}); fmt.Sprint(got[0]) != value {
+			format(dtype).decode(got[:], []byte{b})
+			if fmt.Sprint(got[0]) != value {
 				t.Errorf("%s %#x is %v, want %s", dtype, b, got[0], value)
 			}
 		}

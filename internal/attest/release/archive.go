@@ -37,7 +37,8 @@ func (j *joined) ReadAt(p []byte, offset int64) (n int, err error) {
 		at := offset + int64(n)
 		read, err := file.ReadAt(p[n:][:min(int64(len(p)-n), j.starts[i+1]-at)], at-j.starts[i])
 		_ = file.Close()
-		if n += read; err != nil {
+		n += read
+		if err != nil {
 			return n, err
 		}
 	}

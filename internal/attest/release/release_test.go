@@ -166,7 +166,8 @@ func TestTarIsHeldToTheManifest(t *testing.T) {
 		"follow the end of the tar":                        slices.Concat(sound, sound),
 		"do not join":                                      sound[:len(sound)-2000],
 	} {
-		if reseal(dir, archive); !strings.Contains(problemsOf(t, dir), want) {
+		reseal(dir, archive)
+		if !strings.Contains(problemsOf(t, dir), want) {
 			t.Errorf("got %q, want %q", problemsOf(t, dir), want)
 		}
 	}

@@ -90,7 +90,8 @@ func checkGrid(t *testing.T, p coders, g grid, x, base []byte) {
 				c.classify(g, block, base[from:to])
 			}
 			for i, class := range block {
-				if block[i] = syms[2*(first+i)]; class != syms[2*(first+i)+1] {
+				block[i] = syms[2*(first+i)]
+				if class != syms[2*(first+i)+1] {
 					t.Fatalf("%+v, %v: value %d has class %d", g, c.simd(), first+i, class)
 				}
 			}
@@ -110,7 +111,8 @@ func TestConvert(t *testing.T) {
 			src := patterns(from)
 			want := as(to, src)
 			got := Chunk{to, make([]byte, len(want.Data))}
-			if convert(bestKernels, got, src); !bytes.Equal(got.Data, want.Data) {
+			convert(bestKernels, got, src)
+			if !bytes.Equal(got.Data, want.Data) {
 				t.Errorf("%v to %v: kernel and twin differ", from, to)
 			}
 		}

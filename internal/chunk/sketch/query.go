@@ -20,7 +20,8 @@ func (s *Sketch) Keys() (keys [bands + 1]uint64) {
 		key := uint64(band + 1)
 		for bit := range 16 {
 			i := 2 * (16*band + bit)
-			if key <<= 1; s.Values[i%n] > s.Values[(i+1+i/n*2)%n] {
+			key <<= 1
+			if s.Values[i%n] > s.Values[(i+1+i/n*2)%n] {
 				key |= 1
 			}
 		}

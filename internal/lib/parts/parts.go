@@ -40,7 +40,8 @@ func (w *Writer) Write(p []byte) (written int, err error) {
 	for written < len(p) && err == nil {
 		if w.file == nil {
 			name := w.name(len(w.Parts))
-			if w.file, err = os.OpenFile(filepath.Join(w.dir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666); err != nil {
+			w.file, err = os.OpenFile(filepath.Join(w.dir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+			if err != nil {
 				return written, err
 			}
 			w.Parts = append(w.Parts, Part{Name: name})
@@ -49,7 +50,8 @@ func (w *Writer) Write(p []byte) (written int, err error) {
 		var n int
 		n, err = w.file.Write(p[written:][:min(int64(len(p)-written), w.limit-part.Size)])
 		w.hash.Write(p[written:][:n])
-		if written, part.Size = written+n, part.Size+int64(n); part.Size == w.limit {
+		written, part.Size = written+n, part.Size+int64(n)
+		if part.Size == w.limit {
 			err = errors.Join(err, w.Close())
 		}
 	}
@@ -125,7 +127,8 @@ func (r *Reader) read(p []byte) (n int, err error) {
 		}
 	}
 	n, err = r.file.Read(p)
-	if r.hash.Write(p[:n]); !errors.Is(err, io.EOF) {
+	r.hash.Write(p[:n])
+	if !errors.Is(err, io.EOF) {
 		return n, err
 	}
 	if merkle.ID(r.hash.Sum(nil)) != r.rest[0].SHA256 {

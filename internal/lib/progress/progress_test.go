@@ -24,7 +24,8 @@ func TestTerminalGetsABar(t *testing.T) {
 	var screen strings.Builder
 	d := New(&screen)
 	d.terminal = true
-	if d.Update("adding", 5e6, 100e6); !strings.Contains(screen.String(), "adding   5%") || strings.Contains(screen.String(), "\n") {
+	d.Update("adding", 5e6, 100e6)
+	if !strings.Contains(screen.String(), "adding   5%") || strings.Contains(screen.String(), "\n") {
 		t.Errorf("the screen has %q", screen.String())
 	}
 }

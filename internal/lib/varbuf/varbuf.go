@@ -26,7 +26,8 @@ type Reader struct {
 func NewReader(data []byte) Reader { return Reader{rest: data} }
 
 func (r *Reader) fail(err error) {
-	if r.rest = nil; r.err == nil {
+	r.rest = nil
+	if r.err == nil {
 		r.err = err
 	}
 }

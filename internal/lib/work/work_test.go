@@ -68,7 +68,8 @@ func TestWorkersRespectAMemoryLimit(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(128))
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(-1))
 	for limit, want := range map[int64]int{32 << 20: 1, 256 << 20: 5, 1 << 40: maxWorkers} {
-		if debug.SetMemoryLimit(limit); Workers() != want {
+		debug.SetMemoryLimit(limit)
+		if Workers() != want {
 			t.Errorf("within %d bytes there are %d workers", limit, Workers())
 		}
 	}

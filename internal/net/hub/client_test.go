@@ -93,7 +93,8 @@ func TestDownloadsSurvive(t *testing.T) {
 			return m.onCDN(r)
 		},
 		"a break, and no ranges": func(m *mock, n int64, w http.ResponseWriter, r *http.Request) bool {
-			if r.Header.Del("Range"); m.onCDN(r) && n == 1 {
+			r.Header.Del("Range")
+			if m.onCDN(r) && n == 1 {
 				sendBytes(&cut{w, 30_000}, r, m.files[weights])
 			}
 			return false

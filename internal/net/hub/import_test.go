@@ -49,7 +49,8 @@ func (s *site) wantImport() *store.Imported {
 	must(s.t, err)
 	dir, out := s.dir(s.t), s.t.TempDir()
 	want, err := store.Hash(s.t.Context(), dir, store.ReadOptions{})
-	if must(s.t, err); imported.Root != want.Root {
+	must(s.t, err)
+	if imported.Root != want.Root {
 		s.t.Errorf("the root is %s, and that of the files %s", imported.Root, want.Root)
 	}
 	v, err := s.Version(s.t.Context(), "org/m")
@@ -254,7 +255,8 @@ func TestImportChecksWhatItParsed(t *testing.T) {
 		}
 		return lie
 	})
-	if s.wantImport(); !lied.Load() {
+	s.wantImport()
+	if !lied.Load() {
 		t.Error("the header was not read apart")
 	}
 }

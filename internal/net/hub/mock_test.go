@@ -137,7 +137,8 @@ type cut struct {
 
 func (c *cut) Write(p []byte) (int, error) {
 	n, err := c.ResponseWriter.Write(p[:min(len(p), c.left)])
-	if c.left -= n; n < len(p) {
+	c.left -= n
+	if n < len(p) {
 		_ = http.NewResponseController(c.ResponseWriter).Flush()
 		panic(http.ErrAbortHandler)
 	}

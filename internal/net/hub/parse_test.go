@@ -90,7 +90,8 @@ func TestPauseOf(t *testing.T) {
 		{"Retry-After", now.Add(-time.Minute).Format(http.TimeFormat), 0},
 	} {
 		h := http.Header{}
-		if h.Set(c.name, c.value); pauseOf(h, now) != c.want {
+		h.Set(c.name, c.value)
+		if pauseOf(h, now) != c.want {
 			t.Errorf("%s: %s gives %v", c.name, c.value, pauseOf(h, now))
 		}
 	}
@@ -131,7 +132,8 @@ func TestJournalGivesTheStartUpToAGap(t *testing.T) {
 	if got := j.Start(f); !slices.Equal(got, []merkle.Chunk{chunk("a"), chunk("b")}) {
 		t.Errorf("the start is %v", got)
 	}
-	if _ = j.Close(true); OpenJournal(path).Start(f) != nil {
+	_ = j.Close(true)
+	if OpenJournal(path).Start(f) != nil {
 		t.Error("a finished journal stays")
 	}
 }
@@ -158,7 +160,8 @@ func FuzzJournal(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		left := 100
 		for _, c := range (&Journal{chunks: readJournal(bytes.NewReader(data))}).Start(&File{Hash: "ab", Size: 100}) {
-			if left -= c.Size; c.Size <= 0 || left < 0 {
+			left -= c.Size
+			if c.Size <= 0 || left < 0 {
 				t.Fatalf("a chunk of %d bytes leaves %d", c.Size, left)
 			}
 		}

@@ -108,7 +108,8 @@ func FuzzFrames(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		r := NewReader(bytes.NewReader(data))
 		_, _ = Receive[note](r)
-		if _ = r.Drain(); r.body.Cap() > 4*len(data)+4096 {
+		_ = r.Drain()
+		if r.body.Cap() > 4*len(data)+4096 {
 			t.Fatalf("%d bytes took a buffer of %d", len(data), r.body.Cap())
 		}
 	})

@@ -76,7 +76,8 @@ func TestOneWriterWinsAName(t *testing.T) {
 				}
 			})
 		}
-		if racing.Wait(); wins.Load() != 1 {
+		racing.Wait()
+		if wins.Load() != 1 {
 			t.Errorf("%d writers won", wins.Load())
 		}
 	}
@@ -118,7 +119,8 @@ func TestNoFolderOutlivesTheFirstFile(t *testing.T) {
 	}
 	synced := false
 	next := NewInterceptedFolder(dir, func(s Step, do func() error) error {
-		if synced = synced || s.Kind == StepSyncDir && s.Name == "."; s.Kind == StepMkdir && !synced {
+		synced = synced || s.Kind == StepSyncDir && s.Name == "."
+		if s.Kind == StepMkdir && !synced {
 			t.Errorf("%s is made before the top folder is synced", s.Name)
 		}
 		return do()

@@ -44,7 +44,8 @@ func (c *Catalog) Audit(ctx context.Context, name string) (*Audit, error) {
 	}
 	a, errs := &Audit{Log: make([]Entry, last), Gaps: map[int]error{}}, make([]error, last)
 	err = work.Requests(ctx, last, func(i int) error {
-		if a.Log[i], errs[i] = c.Entry(ctx, name, i+1); errors.Is(errs[i], fault.ErrCorrupt) {
+		a.Log[i], errs[i] = c.Entry(ctx, name, i+1)
+		if errors.Is(errs[i], fault.ErrCorrupt) {
 			a.Log[i] = Entry{Op: OpLost}
 			return nil
 		}

@@ -35,7 +35,8 @@ func (c *Catalog) recall(ctx context.Context, name string) (_ *Model, shared boo
 	m, _ := c.seen.Get(name)
 	dir := c.cacheDir
 	c.mu.Unlock()
-	if shared = m != nil; !shared && dir != "" {
+	shared = m != nil
+	if !shared && dir != "" {
 		data, _ := os.ReadFile(filepath.Join(dir, escape(name))) // only speed is at stake
 		m = decodeSnapshot(name, data)
 	}

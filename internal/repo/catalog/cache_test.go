@@ -59,7 +59,8 @@ func TestSnapshotSparesReadingTheLog(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got.cached = 0; !reflect.DeepEqual(got, want) || (l.reads.Load() > 12) != damaged {
+		got.cached = 0
+		if !reflect.DeepEqual(got, want) || (l.reads.Load() > 12) != damaged {
 			t.Errorf("after %d reads the model is %v, and should be %v", l.reads.Load(), got, want)
 		}
 		if err := os.Truncate(filepath.Join(l.cache, escape("org/M")), 500); err != nil {

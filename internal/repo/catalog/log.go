@@ -80,7 +80,8 @@ func (c *Catalog) Sample(ctx context.Context, near string, limit int) ([]*Model,
 func (c *Catalog) read(ctx context.Context, names []string, skipDamaged bool) ([]*Model, error) {
 	models := make([]*Model, len(names))
 	err := work.Requests(ctx, len(names), func(i int) (err error) {
-		if models[i], err = c.Model(ctx, names[i]); skipDamaged && errors.Is(err, fault.ErrCorrupt) {
+		models[i], err = c.Model(ctx, names[i])
+		if skipDamaged && errors.Is(err, fault.ErrCorrupt) {
 			return nil
 		}
 		return err

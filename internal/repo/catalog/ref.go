@@ -34,7 +34,8 @@ type Ref struct {
 // ParseRef reads NAME, NAME:TAG or NAME@ROOT.
 func ParseRef(s string) (Ref, error) {
 	if name, root, ok := strings.Cut(s, "@"); ok {
-		if root = strings.ToLower(root); !rootPattern.MatchString(root) {
+		root = strings.ToLower(root)
+		if !rootPattern.MatchString(root) {
 			return Ref{}, fault.Errorf(fault.ErrUsage, "%q: a root is 8 to 64 hex digits", s)
 		}
 		return Ref{Name: name, Root: root}, CheckName(name)

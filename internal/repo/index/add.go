@@ -38,7 +38,8 @@ func (x *Index) Advance(packs []Contents, from, to uint64) error {
 		// Copies stay unseen until the last step, which names their packs.
 		step := left.copies[:min(len(left.copies), copiesPerStep)]
 		left.copies = left.copies[len(step):]
-		if t.unfinished = len(left.copies) > 0; t.unfinished {
+		t.unfinished = len(left.copies) > 0
+		if t.unfinished {
 			return t.copies.put(step)
 		}
 		if t.packs.sequence == from && to != 0 {

@@ -75,7 +75,8 @@ func (b *bucket) scan(from []byte, step int, yield func(key, value []byte) bool)
 	visits := b.pages()
 	var visit func(p page, depth int) bool
 	visit = func(p page, depth int) (more bool) {
-		if visits--; visits == 0 || depth > maxHeight {
+		visits--
+		if visits == 0 || depth > maxHeight {
 			panic("its pages form no tree")
 		}
 		leaf := p.isLeaf()
@@ -133,7 +134,8 @@ func (b *bucket) check(items []item, all bool) int {
 	seen := map[uint64]bool{}
 	var visit func(p page, items []item)
 	visit = func(p page, items []item) {
-		if p.check(b.pageSize); p.isLeaf() {
+		p.check(b.pageSize)
+		if p.isLeaf() {
 			return
 		}
 		for i := range p.count() {

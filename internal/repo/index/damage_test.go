@@ -62,7 +62,8 @@ func survive(t *testing.T, path string, data []byte, offset int, patch []byte) {
 			t.Fatalf("%x at %d: %v", patch, offset, err)
 		}
 	}
-	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 16<<20 {
+	runtime.ReadMemStats(&after)
+	if after.TotalAlloc-before.TotalAlloc > 16<<20 {
 		t.Fatalf("%x at %d: it took %d bytes", patch, offset, after.TotalAlloc-before.TotalAlloc)
 	}
 }

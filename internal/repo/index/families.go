@@ -31,7 +31,8 @@ func newest(b *bucket, prefix []byte, limit int) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
 		n := 0
 		for key, value := range b.downFrom(binary.BigEndian.AppendUint64(slices.Clip(prefix), math.MaxUint64)) {
-			if n++; n > limit || !bytes.HasPrefix(key, prefix) || !yield(key, value) {
+			n++
+			if n > limit || !bytes.HasPrefix(key, prefix) || !yield(key, value) {
 				return
 			}
 		}
@@ -110,7 +111,8 @@ func (t *tx) fileSketches(copies []Copy) error {
 		}
 		members = append(members, item{slices.Concat(family, own), slices.Concat(c.ID[:], c.Data)})
 		for _, key := range keys {
-			if key = append(key, family...); t.bands.get(key) == nil {
+			key = append(key, family...)
+			if t.bands.get(key) == nil {
 				bands = append(bands, item{key: key})
 			}
 		}

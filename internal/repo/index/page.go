@@ -120,7 +120,8 @@ func (p page) check(pageSize uint64) {
 		if start != end || bytes.Compare(previous, key) >= 0 {
 			panic("the entries of a page are out of order")
 		}
-		if previous, end = key, end+size; leaf {
+		previous, end = key, end+size
+		if leaf {
 			end += uint64(len(p.value(i)))
 		}
 	}

@@ -61,7 +61,8 @@ func (n Name) MarshalText() ([]byte, error) { return []byte(n.String()), nil }
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (n *Name) UnmarshalText(text []byte) error {
 	var ok bool
-	if *n, ok = ParseName(string(text)); !ok {
+	*n, ok = ParseName(string(text))
+	if !ok {
 		return fmt.Errorf("%q is not the name of a pack", text)
 	}
 	return nil

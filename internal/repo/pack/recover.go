@@ -16,7 +16,8 @@ func FlipBack(data []byte, got, want uint32) bool {
 	// A CRC is linear: each bit changes it by an amount that depends only on its distance from the end.
 	change := uint32(1)
 	for bit := 8*len(data) - 1; bit >= 0; bit-- {
-		if change = change>>1 ^ crc32.Castagnoli&-(change&1); change == got^want {
+		change = change>>1 ^ crc32.Castagnoli&-(change&1)
+		if change == got^want {
 			data[bit/8] ^= 1 << (bit % 8)
 			return true
 		}

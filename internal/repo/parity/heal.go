@@ -56,7 +56,8 @@ func (s *stripe) healColumn(coder reedsolomon.Encoder, column int) error {
 	var mended []int
 	for _, row := range damaged {
 		i := row*s.columns + column
-		if cells[row] = withBitFlippedBack(s.cell(s.grid, i), s.sum(i)); cells[row] != nil {
+		cells[row] = withBitFlippedBack(s.cell(s.grid, i), s.sum(i))
+		if cells[row] != nil {
 			mended = append(mended, row)
 		}
 	}

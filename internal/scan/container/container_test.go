@@ -238,7 +238,8 @@ type flaky struct {
 }
 
 func (f flaky) ReadAt(p []byte, off int64) (int, error) {
-	if *f.n--; *f.n == 0 {
+	*f.n--
+	if *f.n == 0 {
 		return 0, os.ErrPermission
 	}
 	return f.memoryFile.ReadAt(p, off)

@@ -55,7 +55,8 @@ func (d *Decoder) Decode() (Pickle, error) {
 	m := machine{Decoder: d}
 	for d.err == nil {
 		op := byte(d.uint(1))
-		if m.opcodes++; m.opcodes > maxOpcodes {
+		m.opcodes++
+		if m.opcodes > maxOpcodes {
 			d.fail(ErrLimit, "over %d opcodes", maxOpcodes)
 		}
 		if op != opStop {

@@ -259,7 +259,8 @@ func (m *machine) checkStack() {
 }
 
 func (m *machine) pushNew(container Value) {
-	if m.containers++; m.containers > maxContainers {
+	m.containers++
+	if m.containers > maxContainers {
 		m.fail(ErrLimit, "over %d containers", maxContainers)
 	}
 	m.push(container)

@@ -134,7 +134,8 @@ func TestRevisions(t *testing.T) {
 		}
 	}
 	_, err := s.store.Tag(t.Context(), "team/m:v1", "team/m:main", store.TagOptions{})
-	if s.must(err); s.get("/team/m/resolve/main/f").body != "one" {
+	s.must(err)
+	if s.get("/team/m/resolve/main/f").body != "one" {
 		t.Error("a tag called main does not pin the default revision")
 	}
 }
@@ -338,7 +339,8 @@ func BenchmarkDownload(b *testing.B) {
 	for b.Loop() {
 		body.Reset()
 		w := &httptest.ResponseRecorder{Body: body}
-		if h.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/m/resolve/main/"+weights, nil)); w.Code != http.StatusOK {
+		h.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/m/resolve/main/"+weights, nil))
+		if w.Code != http.StatusOK {
 			b.Fatal(body)
 		}
 	}

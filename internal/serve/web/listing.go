@@ -57,7 +57,8 @@ func matches(s string, words []string) bool {
 		rest := s
 		for part := range strings.SplitSeq(word, "*") {
 			var found bool
-			if _, rest, found = strings.Cut(rest, part); !found {
+			_, rest, found = strings.Cut(rest, part)
+			if !found {
 				return false
 			}
 		}

@@ -72,7 +72,8 @@ type versionRow struct {
 // Subject returns the first line of the message, or else the labels.
 func (v *versionRow) Subject() string {
 	subject, _, _ := strings.Cut(v.Message, "\n")
-	if subject = strings.TrimSpace(subject); subject != "" {
+	subject = strings.TrimSpace(subject)
+	if subject != "" {
 		return subject
 	}
 	return labels(v.Info)

@@ -186,7 +186,8 @@ func TestBoardStopsWhatNobodyWaitsFor(t *testing.T) {
 			}
 		}
 		time.Sleep(b.abandon)
-		if synctest.Wait(); running.Err() == nil {
+		synctest.Wait()
+		if running.Err() == nil {
 			t.Error("the task is still running")
 		}
 		if _, _, err := b.get(t.Context(), "a", time.Second, func(context.Context, store.Progress) (*int, error) { return nil, failure }); !errors.Is(err, failure) {

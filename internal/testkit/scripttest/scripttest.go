@@ -39,7 +39,8 @@ func Main(m *testing.M) {
 // p may bring more commands, and a Setup that runs after this package's.
 func Run(t *testing.T, glob string, p testscript.Params) {
 	var err error
-	if p.Files, err = filepath.Glob(glob); err != nil || len(p.Files) == 0 {
+	p.Files, err = filepath.Glob(glob)
+	if err != nil || len(p.Files) == 0 {
 		t.Fatalf("no script matches %s", glob)
 	}
 	setup := p.Setup

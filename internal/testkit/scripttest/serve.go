@@ -45,7 +45,8 @@ func await(ts *testscript.TestScript, _ bool, args []string) {
 // get URL [TOKEN] prints the status and the body of an HTTP GET.
 func get(ts *testscript.TestScript, _ bool, args []string) {
 	req, err := http.NewRequest(http.MethodGet, args[0], nil)
-	if ts.Check(err); len(args) > 1 {
+	ts.Check(err)
+	if len(args) > 1 {
 		req.Header.Set("Authorization", "Bearer "+args[1])
 	}
 	response, err := http.DefaultClient.Do(req)

@@ -81,7 +81,8 @@ func Run(ctx context.Context, r *repo.Repo, opts Options) (_ *Result, err error)
 func (x *run) all() error {
 	roots, err := x.versions()
 	for err == nil {
-		if err = x.pass(roots); !errors.Is(err, fault.ErrCorrupt) {
+		err = x.pass(roots)
+		if !errors.Is(err, fault.ErrCorrupt) {
 			break
 		}
 		now, listErr := x.versions()
@@ -157,7 +158,8 @@ func sample(families []*family) (picked []*family) {
 	step := total / drySample
 	sum := step / 2
 	for _, f := range families {
-		if sum += min(f.stored, step); sum >= step {
+		sum += min(f.stored, step)
+		if sum >= step {
 			f.standsFor = max(step/f.stored, 1)
 			picked, sum = append(picked, f), sum-step
 		}

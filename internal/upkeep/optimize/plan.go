@@ -211,7 +211,8 @@ func (p *planner) sample(n *node) codec.Chunk {
 	}
 	var whole codec.Chunk
 	whole, p.err = p.view.ReadUnchecked(p.scratch, n.entry.ID, p.scratch.Plain)
-	if p.scratch.Plain, p.err = whole.Data, cmp.Or(p.err, p.ctx.Err()); p.err != nil {
+	p.scratch.Plain, p.err = whole.Data, cmp.Or(p.err, p.ctx.Err())
+	if p.err != nil {
 		return codec.Chunk{}
 	}
 	c, width := codec.Chunk{Type: whole.Type}, whole.Type.Width()

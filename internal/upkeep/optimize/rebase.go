@@ -152,7 +152,8 @@ func (c *column) reuse(id merkle.ID, base *pack.Entry) (d draft, found bool, err
 func (c *column) recode(id merkle.ID, base *pack.Entry) (draft, error) {
 	s := c.scratch
 	plain, err := c.view.Read(s, id, s.Plain)
-	if s.Plain = plain.Data; err != nil {
+	s.Plain = plain.Data
+	if err != nil {
 		return draft{}, err
 	}
 	var from codec.Chunk
@@ -160,7 +161,8 @@ func (c *column) recode(id merkle.ID, base *pack.Entry) (draft, error) {
 	if base != nil {
 		needs = append(needs, base.AsNeed())
 		from, err = c.view.Read(s, base.ID, s.Base)
-		if s.Base = from.Data; err != nil {
+		s.Base = from.Data
+		if err != nil {
 			return draft{}, err
 		}
 	}

@@ -46,7 +46,8 @@ func (n *node) head() *node {
 }
 
 func join(a, b *node) {
-	if a, b = a.head(), b.head(); a != b {
+	a, b = a.head(), b.head()
+	if a != b {
 		a.towardHead = b
 	}
 }
@@ -136,7 +137,8 @@ func (s *surveyor) findRelatives(n *node) error {
 	if own == nil {
 		return err
 	}
-	if n.query = own.Query(); !n.named {
+	n.query = own.Query()
+	if !n.named {
 		return nil
 	}
 	matches, err := s.view.Similar(n.query, source.Shortlist+1) // it finds itself too

@@ -69,7 +69,8 @@ func (g grid) split16(x, origin, last vec) (bits, width vec) {
 	sym = least16(add16(sym, g.all16(symOrigin)), g.all16(symSame))
 	special := or(or(equal16(sym, g.all16(symSame)), greater16(shift, g.all16(g.mant+nearOctaves))), same)
 	// Adding same, which is -1, turns the escape into symSame.
-	if sym = add16(or(sym, shr16(special, 8)), same); g.delta {
+	sym = add16(or(sym, shr16(special, 8)), same)
+	if g.delta {
 		sym = or(sym, class)
 	}
 	asm.VMOVDQU(sym, at(g.syms, 0))

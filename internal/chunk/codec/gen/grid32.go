@@ -31,7 +31,8 @@ func (g grid) split32(x, origin, last vec) (bits, width vec) {
 	sym = apply(asm.VPMINUD, add(sym, g.all(symOrigin)), g.all(symSame))
 	special := or(or(equal(sym, g.all(symSame)), greater(shift, g.all(g.mant+nearOctaves))), same)
 	// Adding same, which is -1, turns the escape into symSame.
-	if sym = add(or(sym, and(special, g.all(symEscape))), same); g.delta {
+	sym = add(or(sym, and(special, g.all(symEscape))), same)
+	if g.delta {
 		sym = or(sym, class)
 	}
 	asm.VMOVDQU(g.halves(sym), at(g.syms, 0))

@@ -156,7 +156,8 @@ func (w *wide) exponents(f format, m mem) vec {
 		for k := range x {
 			prefetch(m.Offset(64 * k))
 			x[k] = loadWide(m.Offset(64 * k))
-			if x[k] = w.add(x[k], x[k]); f.name == "F16" {
+			x[k] = w.add(x[k], x[k])
+			if f.name == "F16" {
 				x[k] = w.shr(x[k], f.mant+1-8)
 			}
 		}

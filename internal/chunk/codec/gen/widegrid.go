@@ -83,7 +83,8 @@ func (g *generator) wideSplit(f format, delta bool) {
 			sym = w.add(sym, w.all(symOrigin))
 			changed := w.where(x, otherThan, base)
 			placed := w.whereAlso(w.whereAlso(changed, shift, under, w.all(f.mant+nearOctaves+1)), sym, under, w.all(symSame))
-			if sym = w.pick(placed, sym, w.pick(changed, w.all(symEscape), w.all(symSame))); delta {
+			sym = w.pick(placed, sym, w.pick(changed, w.all(symEscape), w.all(symSame)))
+			if delta {
 				sym = w.or(sym, class)
 			}
 			asm.PREFETCHT0(at(syms, 1024))

@@ -47,7 +47,8 @@ func (c *Coder) useBasis(wire []byte) error {
 	b.wire, c.v.rows = b.wire[:0], 0
 
 	in := varbuf.Cursor{Rest: wire}
-	if in.Number(basisVersion, basisVersion); in.Bad {
+	in.Number(basisVersion, basisVersion)
+	if in.Bad {
 		return corrupt("unknown version of basis")
 	}
 	b.cols = in.Number(1, maxCols)

@@ -42,7 +42,8 @@ func (c *Coder) Fit(cols int, sample []Pair) (basis []byte) {
 	if verdict == Possible {
 		limit = min(limit, max(faintRank, min(int(f.height), cols)/faintShare))
 	}
-	if f.u, f.v = sketch(f.simd, f.patch, limit); f.u == nil || !f.refine() {
+	f.u, f.v = sketch(f.simd, f.patch, limit)
+	if f.u == nil || !f.refine() {
 		return nil
 	}
 	b := f.quantise()
@@ -50,7 +51,8 @@ func (c *Coder) Fit(cols int, sample []Pair) (basis []byte) {
 		return nil
 	}
 	b.how = how
-	if basis = b.marshal(&c.factors); len(basis) > maxBasis {
+	basis = b.marshal(&c.factors)
+	if len(basis) > maxBasis {
 		return nil
 	}
 	return basis
@@ -151,7 +153,8 @@ func (f *fitter) align() (amplitudes []float64) {
 		return nil
 	}
 	u, v := f.simd.product(f.u, axes.scaled(down)), f.simd.product(f.v, axes.scaled(up))
-	if amplitudes, axes = f.simd.principalAxes(v); axes == nil {
+	amplitudes, axes = f.simd.principalAxes(v)
+	if axes == nil {
 		return nil
 	}
 	for k, energy := range amplitudes {
@@ -206,7 +209,8 @@ func (f *fitter) quantise() *basis {
 	}
 	floats.Mul(peaks, worth)
 	_, exp := math.Frexp(floats.Max(peaks))
-	if b.unit = exp - 30 + unitBias; b.unit < minUnit || b.unit > maxUnit {
+	b.unit = exp - 30 + unitBias
+	if b.unit < minUnit || b.unit > maxUnit {
 		return nil
 	}
 	for _, w := range worth {

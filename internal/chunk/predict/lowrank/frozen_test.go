@@ -36,7 +36,8 @@ func vectors(t testing.TB) (all []vector) {
 		if _, err := fmt.Sscanf(line, "%s %d %x %s %d %d %x %x", &v.name, &v.size, &v.sum, &base, &from, &to, &v.basis, &v.payload); err != nil {
 			t.Fatal(err)
 		}
-		if v.base = noise(to)[from:]; base != "noise" {
+		v.base = noise(to)[from:]
+		if base != "noise" {
 			v.base = weights(codec.TypeOf(base), to).Data[from:to]
 		}
 		all = append(all, v)

@@ -60,7 +60,8 @@ func Columns(t codec.Type, shape []uint64) int {
 	}
 	cols := uint64(1)
 	for _, dim := range shape[1:] {
-		if cols *= min(dim, maxCols+1); cols > maxCols {
+		cols *= min(dim, maxCols+1)
+		if cols > maxCols {
 			return 0
 		}
 	}

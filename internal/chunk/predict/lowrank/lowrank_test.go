@@ -32,7 +32,8 @@ func TestMergesShrink(t *testing.T) {
 		{"F16 in an F32 file", merge{to: codec.F16, file: codec.F32}, 0.2},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			if c.rows, c.cols = 200, 333; c.rank == 0 {
+			c.rows, c.cols = 200, 333
+			if c.rank == 0 {
 				c.rank = 8
 			}
 			checkShrinks(t, c.merge, c.most)

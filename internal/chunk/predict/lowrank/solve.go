@@ -114,7 +114,8 @@ func (s *solver) solve(x, y []float64, whole bool) {
 		}
 		x[i] = sum / row[i]
 		if whole {
-			if x[i] = math.RoundToEven(x[i]); !(math.Abs(x[i]) < maxEntry) {
+			x[i] = math.RoundToEven(x[i])
+			if !(math.Abs(x[i]) < maxEntry) {
 				x[i] = 0
 			}
 		}

@@ -14,7 +14,8 @@ import (
 func wild(rng *rand.Rand, n int) []int32 {
 	numbers := make([]int32, n)
 	for i := range numbers {
-		if numbers[i] = rng.Int32()<<1>>rng.IntN(33) | rng.Int32N(2); rng.IntN(50) == 0 {
+		numbers[i] = rng.Int32()<<1>>rng.IntN(33) | rng.Int32N(2)
+		if rng.IntN(50) == 0 {
 			numbers[i] = [...]int32{0, math.MinInt32, math.MaxInt32}[rng.IntN(3)]
 		}
 	}
