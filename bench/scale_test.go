@@ -11,9 +11,9 @@ import (
 	"slices"
 	"testing"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/repo"
-	"mstore/internal/source"
 	"mstore/internal/testkit/modeltest"
 	"mstore/merkle"
 	"mstore/store"
@@ -73,7 +73,7 @@ func BenchmarkVersions(b *testing.B) {
 // BenchmarkChunks goes from 500,000 tiny chunks to 5 million.
 func BenchmarkChunks(b *testing.B) {
 	growth(b, 5_000_000, func(s *store.Store, from, to int) {
-		var scratch source.Scratch
+		var scratch chunk.Scratch
 		for from < to {
 			w := must(repo.Of(s).NewWriter(b.Context()))
 			for end := from + 500_000; from < end; from++ {

@@ -6,15 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"mstore/internal/lib/work"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
 	"mstore/internal/scan"
-	"mstore/internal/source"
 	"mstore/merkle"
 )
 
@@ -64,7 +61,10 @@ func (s *Store) Add(ctx context.Context, path, ref string, opts AddOptions) (*Ad
 	defer w.Close()
 	// A commit finds chunks lacking only if gc, or damage, took them during the add.
 	for attempt := 1; ; attempt++ {
-		a := adder{Writer: w, hints: plan.hints}
+		a, err := newChunkWriter(ctx, w, plan.hints, listing)
+		if err != nil {
+			return nil, err
+		}
 		scanned, report, err := plan.expect.scan(ctx, listing, scan.Visitor{Tensor: a.tensor, Piece: a.piece}, plan.progress.Start("adding", listing.Size()))
 		err = cmp.Or(err, refusal(listing, report.Problems))
 		if err == nil {
@@ -151,51 +151,4 @@ func (s *Store) hints(ctx context.Context, m *catalog.Model, base string) (roots
 		roots = append(roots, previous)
 	}
 	return roots, nil
-}
-
-// An adder stores the chunks that a scan finds, and counts how each was coded.
-type adder struct {
-	*repo.Writer
-	hints        []merkle.ID
-	delta, alone atomic.Int64
-}
-
-// count adds what the adder has stored to sum.
-func (a *adder) count(sum *Added) {
-	sum.StoredBytes += a.StoredBytes()
-	sum.DeltaBytes += a.delta.Load()
-	sum.NewBytes += a.alone.Load()
-}
-
-// describe completes sum, once v has been committed.
-func (a *adder) describe(sum *Added, v *merkle.Version, notes []string) {
-	sum.Root, sum.LogicalBytes, sum.IdenticalBytes = v.Root, v.Size(), max(0, v.Size()-sum.DeltaBytes-sum.NewBytes)
-	sum.Notes = slices.Concat(notes, a.Notes(), a.Repo().Warnings())
-}
-
-// tensor arranges for a base to be sought when the first new chunk needs one.
-func (a *adder) tensor(t *scan.Tensor) {
-	t.Base = sync.OnceValues(func() (source.Base, error) {
-		return source.Find(a, a.hints, source.Want(t.Set, t.Name, t.Label, t.Sketch))
-	})
-}
-
-func (a *adder) piece(s *source.Scratch, p *scan.Piece) error {
-	fresh, err := a.Reserve(p.ID)
-	if !fresh {
-		return err
-	}
-	var base source.Base
-	if p.Tensor != nil {
-		if base, err = p.Tensor.Base(); err != nil {
-			return err
-		}
-	}
-	delta, err := a.Put(s, p.ID, p.Chunk, base.Chunk(p.Index))
-	if delta {
-		a.delta.Add(int64(len(p.Data)))
-	} else {
-		a.alone.Add(int64(len(p.Data)))
-	}
-	return err
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"mstore/internal/chunk"
 	"mstore/internal/lib/work"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
@@ -175,7 +176,7 @@ func TestNothingVouchesForAFalseTree(t *testing.T) {
 		w, err := repo.Of(b.Store).NewWriter(t.Context())
 		b.check(err)
 		defer w.Close()
-		tree, err := l.Scan(t.Context(), scan.Visitor{Piece: func(s *source.Scratch, p *scan.Piece) error {
+		tree, err := l.Scan(t.Context(), scan.Visitor{Piece: func(s *chunk.Scratch, p *scan.Piece) error {
 			fresh, err := w.Reserve(p.ID)
 			if fresh {
 				_, err = w.Put(s, p.ID, p.Chunk, source.Base{}.Chunk(0))

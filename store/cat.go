@@ -6,9 +6,9 @@ import (
 	"path"
 	"slices"
 
+	"mstore/internal/chunk"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
-	"mstore/internal/source"
 	"mstore/merkle"
 )
 
@@ -49,7 +49,7 @@ func (v *Version) WriteChunk(w io.Writer, name string, chunk int) error {
 }
 
 func (v *Version) writeChunks(w io.Writer, what string, chunks []merkle.Chunk) error {
-	return work.Ordered(v.opened().Context, len(chunks), func(s *source.Scratch, i int, buf []byte) ([]byte, error) {
+	return work.Ordered(v.opened().Context, len(chunks), func(s *chunk.Scratch, i int, buf []byte) ([]byte, error) {
 		c, err := v.opened().Source.Read(s, chunks[i].ID, buf[:0])
 		if err != nil {
 			return nil, fmt.Errorf("%s: %q: %w", v.opened().Called, what, err)

@@ -5,10 +5,10 @@ import (
 	"fmt"
 
 	"mstore/internal/checkout"
+	"mstore/internal/chunk"
 	"mstore/internal/net/link"
 	"mstore/internal/repo"
 	"mstore/internal/scan"
-	"mstore/internal/source"
 )
 
 // CheckoutOptions adjust [Version.Checkout].
@@ -65,7 +65,7 @@ func fileChecker(opened *repo.Opened, progress Progress) func([]checkout.Query) 
 		return nil
 	}
 	return func(queries []checkout.Query) ([]repo.FileStatus, error) {
-		check := repo.FileCheck{Model: opened.Model, Pool: source.NewPool(), Progress: progress}
+		check := repo.FileCheck{Model: opened.Model, Pool: chunk.NewPool(), Progress: progress}
 		for _, q := range queries {
 			check.Files = append(check.Files, q.FileQuery)
 		}

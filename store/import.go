@@ -11,13 +11,13 @@ import (
 	"slices"
 	"time"
 
+	"mstore/internal/chunk"
 	"mstore/internal/lib/userdir"
 	"mstore/internal/net/hub"
 	"mstore/internal/net/link"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
 	"mstore/internal/scan"
-	"mstore/internal/source"
 	"mstore/merkle"
 )
 
@@ -135,8 +135,11 @@ func (im *importer) attempt(ctx context.Context) error {
 	if err := plan.admit(ctx, listing); err != nil {
 		return err
 	}
-	a := adder{Writer: w, hints: plan.hints}
-	scanned, report, err := plan.expect.scan(ctx, listing, scan.Visitor{Tensor: a.tensor, Piece: func(s *source.Scratch, p *scan.Piece) error {
+	a, err := newChunkWriter(ctx, w, plan.hints, listing)
+	if err != nil {
+		return err
+	}
+	scanned, report, err := plan.expect.scan(ctx, listing, scan.Visitor{Tensor: a.tensor, Piece: func(s *chunk.Scratch, p *scan.Piece) error {
 		im.journal.Note(im.files[p.File].File, p.Offset, merkle.Chunk{ID: p.ID, Size: len(p.Data)})
 		return a.piece(s, p)
 	}}, plan.progress.Start("importing", listing.Size()))
@@ -152,7 +155,7 @@ func (im *importer) attempt(ctx context.Context) error {
 		return err
 	}
 	w.EndTransfer()
-	a.describe(&im.added, scanned.Version, slices.Concat(notes, listing.Notes, report.Notes))
+	a.describe(&im.added, scanned.Version, slices.Concat(notes, listing.Notes, report.Notes, plan.latestNotes(scanned.Version.Root)))
 	return nil
 }
 

@@ -9,11 +9,11 @@ import (
 	"io"
 	"sync"
 
+	"mstore/internal/chunk"
 	"mstore/internal/net/hub"
 	"mstore/internal/repo"
 	"mstore/internal/scan"
 	"mstore/internal/scan/container"
-	"mstore/internal/source"
 	"mstore/merkle"
 )
 
@@ -170,7 +170,7 @@ func (cf *chunkFinder) wholeFile(f *hub.File) ([]merkle.Chunk, error) {
 			return nil, err
 		}
 		// An edit often keeps the size, and such files are small: hash it now.
-		var scratch source.Scratch
+		var scratch chunk.Scratch
 		git := hub.NewGitHash(f.Size)
 		for _, c := range chunks {
 			plain, err := cf.view.Read(&scratch, c.ID, scratch.Plain)

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"math"
 
+	"mstore/internal/chunk"
 	"mstore/internal/lib/work"
-	"mstore/internal/source"
 	"mstore/internal/values"
 	"mstore/merkle"
 )
@@ -261,7 +261,7 @@ func measure(versions [2]*Version, plan []*comparison, progress Progress) error 
 		}
 	}
 	type worker struct {
-		source.Scratch
+		chunk.Scratch
 		values.Comparer
 		data [2][]byte
 	}

@@ -182,11 +182,11 @@ func (p *peer) admitReceive(ctx context.Context, stream chunkStream) (chunkStrea
 		cost += bucketPacks // a pack is in memory until it has been uploaded
 	}
 	err := lease.Grow(budget.Stream, int64(cost))
-	return func(ctx context.Context, emit func(*chunk) error) error {
-		return stream(ctx, func(c *chunk) error {
+	return func(ctx context.Context, emit func(*dataFrame) error) error {
+		return stream(ctx, func(c *dataFrame) error {
 			size := len(c.Payload)
-			if c.Factors != nil {
-				size += len(c.Factors.Payload)
+			if c.Recipe != nil {
+				size += len(c.Recipe.Payload)
 			}
 			for ; size > largest; largest *= 2 {
 				if err := lease.Grow(budget.Stream, int64(buffers*withSlack(largest))); err != nil {

@@ -7,17 +7,17 @@ import (
 	"io"
 	"slices"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/chunk/sketch"
 	"mstore/internal/lib/varbuf"
 	"mstore/internal/net/wire"
-	"mstore/internal/source"
 	"mstore/merkle"
 )
 
-// A chunk is the content of a data frame.
-type chunk struct {
-	source.Encoded
+// A dataFrame is a chunk, as it travels.
+type dataFrame struct {
+	chunk.Encoded
 	first firstOf
 	again bool // the run's last factors were the same, so the frame only names them
 }
@@ -30,7 +30,7 @@ type firstOf struct {
 }
 
 // A chunkStream calls emit for each of its chunks. emit must not keep the chunk.
-type chunkStream func(ctx context.Context, emit func(*chunk) error) error
+type chunkStream func(ctx context.Context, emit func(*dataFrame) error) error
 
 // The flags that start a data frame.
 const (
@@ -41,7 +41,7 @@ const (
 )
 
 // appendHead encodes all of the frame but the payload.
-func (c *chunk) appendHead(b []byte) []byte {
+func (c *dataFrame) appendHead(b []byte) []byte {
 	flags := len(b)
 	b = binary.AppendUvarint(append(append(b, 0, byte(c.Type)), c.ID[:]...), uint64(c.Size))
 	if !c.Base.IsZero() {
@@ -53,11 +53,11 @@ func (c *chunk) appendHead(b []byte) []byte {
 		b = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(b, c.first.label.Class), c.first.label.Name)
 		b[flags] |= hasFirst
 	}
-	if c.Factors != nil {
-		b = append(b, c.Factors.ID[:]...)
+	if c.Recipe != nil {
+		b = append(b, c.Recipe.ID[:]...)
 		b[flags] |= namesFactors
 		if !c.again {
-			b = varbuf.AppendString(binary.AppendUvarint(b, uint64(c.Factors.Size)), c.Factors.Payload)
+			b = varbuf.AppendString(binary.AppendUvarint(b, uint64(c.Recipe.Size)), c.Recipe.Payload)
 			b[flags] |= hasFactors
 		}
 	}
@@ -65,17 +65,17 @@ func (c *chunk) appendHead(b []byte) []byte {
 }
 
 // frameSize returns what the chunk takes on the wire.
-func (c *chunk) frameSize() int64 {
+func (c *dataFrame) frameSize() int64 {
 	n := len(c.appendHead(nil)) + len(c.Payload)
 	return int64(1 + len(binary.AppendUvarint(nil, uint64(n))) + n)
 }
 
 // parse decodes a frame, given the run's last factors. The payload refers to the frame.
-func (c *chunk) parse(frame []byte, last *source.Encoded) bool {
+func (c *dataFrame) parse(frame []byte, last *chunk.Encoded) bool {
 	const idSize = len(merkle.ID{})
 	r := varbuf.NewReader(frame)
 	flags := r.Uint(hasBase | hasFirst | namesFactors | hasFactors)
-	*c = chunk{}
+	*c = dataFrame{}
 	c.Type, c.ID, c.Size = codec.Type(r.Byte()), merkle.ID(r.Fixed(idSize)), int(r.Uint(merkle.MaxChunkSize))
 	if flags&hasBase != 0 {
 		c.Base = merkle.ID(r.Fixed(idSize))
@@ -88,10 +88,10 @@ func (c *chunk) parse(frame []byte, last *source.Encoded) bool {
 		id := merkle.ID(r.Fixed(idSize))
 		c.again = flags&hasFactors == 0
 		if !c.again {
-			c.Factors = &source.Encoded{Chunk: merkle.Chunk{ID: id, Size: int(r.Uint(merkle.MaxChunkSize))}}
-			c.Factors.Payload = slices.Clone(r.String(codec.MaxEncodedLen(c.Factors.Size)))
+			c.Recipe = &chunk.Encoded{Chunk: merkle.Chunk{ID: id, Size: int(r.Uint(merkle.MaxChunkSize))}}
+			c.Recipe.Payload = slices.Clone(r.String(codec.MaxEncodedLen(c.Recipe.Size)))
 		} else if last != nil && last.ID == id {
-			c.Factors = last
+			c.Recipe = last
 		}
 	}
 	c.Payload = r.String(codec.MaxEncodedLen(c.Size))
@@ -99,21 +99,21 @@ func (c *chunk) parse(frame []byte, last *source.Encoded) bool {
 }
 
 func writeChunks(ctx context.Context, w *wire.Writer, stream chunkStream) error {
-	return stream(ctx, func(c *chunk) error { return w.Data(c.appendHead(nil), c.Payload) })
+	return stream(ctx, func(c *dataFrame) error { return w.Data(c.appendHead(nil), c.Payload) })
 }
 
 // readChunks passes over frames that make no sense: their chunks are found missing later.
 func readChunks(r *wire.Reader) chunkStream {
-	return func(_ context.Context, emit func(*chunk) error) error {
-		var c chunk
-		var factors *source.Encoded
+	return func(_ context.Context, emit func(*dataFrame) error) error {
+		var c dataFrame
+		var factors *chunk.Encoded
 		for {
 			frame, err := r.Data()
 			if err == io.EOF { //nolint:errorlint // a wrapped EOF is a broken link
 				return nil
 			}
 			if err == nil && c.parse(frame, factors) {
-				factors = cmp.Or(c.Factors, factors)
+				factors = cmp.Or(c.Recipe, factors)
 				err = emit(&c)
 			}
 			if err != nil {

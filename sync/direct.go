@@ -3,9 +3,9 @@ package sync
 import (
 	"slices"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/repo"
-	"mstore/internal/source"
 )
 
 // S3 runs no mstore, so the client answers for it, and what counts is the bytes
@@ -26,10 +26,10 @@ func (p *peer) routes(wants []want) ([]repo.Route, []want, error) {
 }
 
 // routed returns the function that encodes each of the wants along its route.
-func (p *peer) routed(req sendRequest) (func(i int, buf []byte) (*chunk, error), error) {
+func (p *peer) routed(req sendRequest) (func(i int, buf []byte) (*dataFrame, error), error) {
 	routes, wants, err := p.routes(req.Wants)
 	p.view.Expect(routes)
-	return func(i int, buf []byte) (*chunk, error) {
+	return func(i int, buf []byte) (*dataFrame, error) {
 		if c, err := p.followRoute(wants[i], routes[i], buf); err == nil {
 			return c, nil
 		}
@@ -38,11 +38,11 @@ func (p *peer) routed(req sendRequest) (func(i int, buf []byte) (*chunk, error),
 }
 
 // followRoute returns a route of one link as it is stored, and a longer one as a single delta.
-func (p *peer) followRoute(w want, route repo.Route, buf []byte) (*chunk, error) {
+func (p *peer) followRoute(w want, route repo.Route, buf []byte) (*dataFrame, error) {
 	if len(route.Links) == 1 {
 		return p.asStored(w, &route.Links[0], buf)
 	}
-	err := p.pool.With(func(s *source.Scratch) (err error) {
+	err := p.pool.With(func(s *chunk.Scratch) (err error) {
 		var base codec.Chunk
 		if !w.Base.IsZero() {
 			base, err = p.nearby.Read(s, w.Base, s.Base)

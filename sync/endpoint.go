@@ -94,7 +94,7 @@ func (e endpoint) streams(wants []want) int {
 
 // send returns the stream of the wanted chunks.
 func (e endpoint) send(req sendRequest) chunkStream {
-	return func(ctx context.Context, emit func(*chunk) error) error {
+	return func(ctx context.Context, emit func(*dataFrame) error) error {
 		p, err := e.inProcess(ctx)
 		if err != nil {
 			return err
@@ -109,7 +109,7 @@ func (e endpoint) send(req sendRequest) chunkStream {
 
 // merge runs streams at once. The result calls emit from several goroutines.
 func merge(streams []chunkStream) chunkStream {
-	return func(ctx context.Context, emit func(*chunk) error) error {
+	return func(ctx context.Context, emit func(*dataFrame) error) error {
 		g, ctx := errgroup.WithContext(ctx)
 		for _, stream := range streams {
 			g.Go(func() error { return stream(ctx, emit) })

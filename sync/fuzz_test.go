@@ -14,21 +14,21 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
+	"mstore/internal/chunk"
 	"mstore/internal/net/wire"
-	"mstore/internal/source"
 	"mstore/internal/testkit/modeltest"
 	"mstore/merkle"
 	"mstore/store"
 )
 
 func FuzzChunkFrame(f *testing.F) {
-	factors := &source.Encoded{Chunk: merkle.Chunk{ID: merkle.ID{3}, Size: 9}, Payload: []byte{1, 7}}
+	factors := &chunk.Encoded{Chunk: merkle.Chunk{ID: merkle.ID{3}, Size: 9}, Payload: []byte{1, 7}}
 	c := want{ID: merkle.ID{1}, Size: 8}.carrying([]byte{1, 0})
 	f.Add(append(c.appendHead(nil), c.Payload...))
-	c.Base, c.first.tensor, c.Factors = merkle.ID{2}, merkle.ID{4}, factors
+	c.Base, c.first.tensor, c.Recipe = merkle.ID{2}, merkle.ID{4}, factors
 	f.Add(append(c.appendHead(nil), c.Payload...))
 	f.Fuzz(func(t *testing.T, frame []byte) {
-		var c, again chunk
+		var c, again dataFrame
 		if !c.parse(frame, factors) {
 			return
 		}

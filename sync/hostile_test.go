@@ -14,10 +14,10 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"mstore/internal/chunk"
 	"mstore/internal/net/transport"
 	"mstore/internal/net/wire"
 	"mstore/internal/repo"
-	"mstore/internal/source"
 	"mstore/internal/testkit/modeltest"
 	"mstore/merkle"
 	"mstore/store"
@@ -45,7 +45,7 @@ func add(t testing.TB, s *store.Store, dir, ref string) *store.Version {
 }
 
 func peerOf(ctx context.Context, s *store.Store) *peer {
-	return storePeer(ctx, repo.Of(s), source.NewPool())
+	return storePeer(ctx, repo.Of(s), chunk.NewPool())
 }
 
 // A scene is a sender with a fine-tune, and a store and a folder that have its base.
@@ -81,13 +81,13 @@ func (s *scene) serving(far *store.Store, op string, lie func(*peer, context.Con
 }
 
 // tampering returns a sender that passes every chunk through change, which may drop it.
-func (s *scene) tampering(change func(*chunk) (keep bool)) *Remote {
+func (s *scene) tampering(change func(*dataFrame) (keep bool)) *Remote {
 	return s.serving(s.sender, opSend, func(p *peer, ctx context.Context, r *wire.Reader, w *wire.Writer) error {
 		req, err := wire.Receive[sendRequest](r)
 		if err != nil {
 			return err
 		}
-		return p.send(req)(ctx, func(c *chunk) error {
+		return p.send(req)(ctx, func(c *dataFrame) error {
 			if !change(c) {
 				return nil
 			}
@@ -134,21 +134,21 @@ func (s *scene) wantArrived() {
 	modeltest.WantSame(s, restored, s.tuned)
 }
 
-func chunkFaults() map[string]func(*chunk) bool {
-	changing := func(change func(*chunk)) func(*chunk) bool {
-		return func(c *chunk) bool {
+func chunkFaults() map[string]func(*dataFrame) bool {
+	changing := func(change func(*dataFrame)) func(*dataFrame) bool {
+		return func(c *dataFrame) bool {
 			change(c)
 			return true
 		}
 	}
-	return map[string]func(*chunk) bool{
-		"flipped bit":   changing(func(c *chunk) { c.Payload[len(c.Payload)/2] ^= 4 }),
-		"short payload": changing(func(c *chunk) { c.Payload = c.Payload[:len(c.Payload)/2] }),
-		"left out":      func(*chunk) bool { return false },
-		"wrong size":    changing(func(c *chunk) { c.Size *= 2 }),
-		"huge size":     changing(func(c *chunk) { c.Size = 1 << 40 }),
-		"another ID":    changing(func(c *chunk) { c.ID[0] ^= 1 }),
-		"HTML":          changing(func(c *chunk) { c.Payload = []byte("<html>502 Bad Gateway</html>") }),
+	return map[string]func(*dataFrame) bool{
+		"flipped bit":   changing(func(c *dataFrame) { c.Payload[len(c.Payload)/2] ^= 4 }),
+		"short payload": changing(func(c *dataFrame) { c.Payload = c.Payload[:len(c.Payload)/2] }),
+		"left out":      func(*dataFrame) bool { return false },
+		"wrong size":    changing(func(c *dataFrame) { c.Size *= 2 }),
+		"huge size":     changing(func(c *dataFrame) { c.Size = 1 << 40 }),
+		"another ID":    changing(func(c *dataFrame) { c.ID[0] ^= 1 }),
+		"HTML":          changing(func(c *dataFrame) { c.Payload = []byte("<html>502 Bad Gateway</html>") }),
 	}
 }
 
@@ -156,7 +156,7 @@ func TestLastingFaultNamesAndWritesNothing(t *testing.T) {
 	for name, fault := range chunkFaults() {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t)
-			for _, pull := range s.pulls(s.tampering(func(c *chunk) bool { return c.Size < 30000 || fault(c) })) {
+			for _, pull := range s.pulls(s.tampering(func(c *dataFrame) bool { return c.Size < 30000 || fault(c) })) {
 				if _, err := pull(t.Context()); !errors.Is(err, store.ErrCorrupt) {
 					t.Errorf("the pull ends with %v", err)
 				}
@@ -171,7 +171,7 @@ func TestPassingFaultCostsOneChunk(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t)
 			var sent atomic.Int64
-			for _, pull := range s.pulls(s.tampering(func(c *chunk) bool { return sent.Add(1) != 2 || fault(c) })) {
+			for _, pull := range s.pulls(s.tampering(func(c *dataFrame) bool { return sent.Add(1) != 2 || fault(c) })) {
 				const chunks = 7
 				if _, err := pull(t.Context()); err != nil || sent.Swap(0) != chunks+1 {
 					t.Fatalf("the pull ends with %v, or sent more than the one chunk again", err)
@@ -185,7 +185,7 @@ func TestPassingFaultCostsOneChunk(t *testing.T) {
 func TestWrongBaseIsAskedForAgainAlone(t *testing.T) {
 	s := newScene(t)
 	other := merkle.Sum([]byte(`{"model_type": "test"}` + "\n"))
-	for _, pull := range s.pulls(s.tampering(func(c *chunk) bool {
+	for _, pull := range s.pulls(s.tampering(func(c *dataFrame) bool {
 		if !c.Base.IsZero() {
 			c.Base = other
 		}
@@ -277,7 +277,7 @@ func TestPusherCannotNameWhatItDidNotSend(t *testing.T) {
 	v, _ := s.sender.Version(t.Context(), "tuned")
 	tree, nodes, _ := merkle.Check(repo.Unwrap(v).Source, v.Root)
 	p := peerOf(t.Context(), s.receiver)
-	rejected, err := p.receive(t.Context(), receiveRequest{v.Root}, func(_ context.Context, emit func(*chunk) error) error {
+	rejected, err := p.receive(t.Context(), receiveRequest{v.Root}, func(_ context.Context, emit func(*dataFrame) error) error {
 		for _, c := range tree.Files[1].Chunks() {
 			if err := emit(want{ID: c.ID, Size: c.Size}.carrying(make([]byte, 1+c.Size))); err != nil {
 				return err

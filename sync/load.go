@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/parts"
@@ -42,7 +43,7 @@ func Load(ctx context.Context, s *store.Store, dir string, opts LoadOptions) (*R
 			return nil, fault.WithHint(fault.Errorf(fault.ErrCorrupt, "the bundle in %s does not hold %s", dir, root), "check that it is the bundle that you meant")
 		}
 	}
-	l := &loader{bundle: b, dir: dir, opts: opts, to: storePeer(ctx, repo.Of(s), source.NewPool())}
+	l := &loader{bundle: b, dir: dir, opts: opts, to: storePeer(ctx, repo.Of(s), chunk.NewPool())}
 	l.nodes, l.coming = merkle.NodeMap{}, map[merkle.ID]bool{}
 	if l.seeds, _, err = hashSeeds(ctx, opts.Seeds, opts.Progress); err != nil {
 		return nil, err
@@ -92,8 +93,8 @@ func (l *loader) read(ctx context.Context, meter *work.Meter, each func(context.
 	defer files.Close()
 	in := bufio.NewReaderSize(files, 64<<10)
 	for i := 0; i < len(l.Versions) && err == nil; i++ {
-		chunks := func(ctx context.Context, emit func(*chunk) error) error {
-			return readChunks(wire.NewReader(in))(ctx, func(c *chunk) error {
+		chunks := func(ctx context.Context, emit func(*dataFrame) error) error {
+			return readChunks(wire.NewReader(in))(ctx, func(c *dataFrame) error {
 				meter.Add(c.frameSize())
 				return cmp.Or(context.Cause(ctx), emit(c))
 			})
@@ -122,7 +123,7 @@ func (l *loader) read(ctx context.Context, meter *work.Meter, each func(context.
 func (l *loader) check(ctx context.Context, i int, chunks chunkStream, commit func() (commitRequest, error)) error {
 	var p loadPlan
 	var arriving []merkle.ID
-	err := chunks(ctx, func(c *chunk) error {
+	err := chunks(ctx, func(c *dataFrame) error {
 		p.tally.add(float64(c.Size), float64(c.frameSize()), !c.Base.IsZero())
 		arriving = append(arriving, c.ID)
 		if c.Base.IsZero() {
@@ -181,7 +182,7 @@ func (l *loader) need(i int, p *loadPlan, id merkle.ID) error {
 	if held, _ := l.seeds.Holds(merkle.KindChunk, id); !held {
 		return l.noBase(i)
 	}
-	err := l.to.pool.With(func(s *source.Scratch) (err error) {
+	err := l.to.pool.With(func(s *chunk.Scratch) (err error) {
 		c, err = l.seeds.Read(s, id, s.Plain)
 		s.Plain = c.Data
 		return err

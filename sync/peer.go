@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk"
 	"mstore/internal/net/wire"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
@@ -23,15 +23,15 @@ type peer struct {
 	view  *repo.View  // the stored copies in src, if any
 	repo  *repo.Repo  // if the peer is a store
 	roots []merkle.ID // otherwise, the versions in src
-	pool  source.Pool
+	pool  chunk.Pool
 	// served means that a Server chose the store, not the client, who is not told where it is.
 	served bool
 
-	nearby      source.Source                  // see endpoint
-	lastFactors atomic.Pointer[source.Encoded] // the chunks of a tensor are sent in a row
+	nearby      source.Source                 // see endpoint
+	lastFactors atomic.Pointer[chunk.Encoded] // the chunks of a tensor are sent in a row
 }
 
-func storePeer(ctx context.Context, r *repo.Repo, pool source.Pool) *peer {
+func storePeer(ctx context.Context, r *repo.Repo, pool chunk.Pool) *peer {
 	view := r.View(ctx)
 	return &peer{src: view, view: view, repo: r, pool: pool}
 }
@@ -55,7 +55,7 @@ func (p *peer) resolve(ctx context.Context, req resolveRequest) (offer, error) {
 
 // greet refuses a taken tag before any data moves.
 func (p *peer) greet(ctx context.Context, req greetRequest) (reply greetReply, err error) {
-	reply = greetReply{Roots: p.roots, Methods: codec.Methods()}
+	reply = greetReply{Roots: p.roots, Methods: chunk.MethodsOf(chunk.Format)}
 	var m *catalog.Model
 	if p.repo != nil {
 		if err := p.repo.CheckIsStore(ctx); err != nil {

@@ -6,10 +6,10 @@ import (
 	"os"
 
 	"mstore/internal/checkout"
+	"mstore/internal/chunk"
 	"mstore/internal/lib/work"
 	"mstore/internal/repo"
 	"mstore/internal/scan"
-	"mstore/internal/source"
 	"mstore/merkle"
 	"mstore/store"
 )
@@ -74,7 +74,7 @@ func hashSeeds(ctx context.Context, paths []string, progress work.Progress) (*sc
 }
 
 // hash makes the receiving peer out of the folder and the seeds.
-func (s *folderSink) hash(ctx context.Context, seeds []string, pool source.Pool) error {
+func (s *folderSink) hash(ctx context.Context, seeds []string, pool chunk.Pool) error {
 	info, err := os.Stat(s.dir)
 	exists := err == nil && info.IsDir()
 	var before map[string]fs.FileInfo
@@ -137,7 +137,7 @@ func (s *folderSink) prepare(ctx context.Context, tree *merkle.Version) (func(me
 }
 
 func (s *folderSink) receive(ctx context.Context, _ merkle.ID, streams []chunkStream) ([]merkle.ID, error) {
-	rejected, err := s.accept(ctx, merge(streams), func(scratch *source.Scratch, c *chunk) error {
+	rejected, err := s.accept(ctx, merge(streams), func(scratch *chunk.Scratch, c *dataFrame) error {
 		base, err := s.readBase(scratch, c.Base)
 		if err != nil {
 			return err

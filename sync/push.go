@@ -3,6 +3,7 @@ package sync
 import (
 	"context"
 
+	"mstore/internal/chunk"
 	"mstore/internal/lib/fault"
 	"mstore/internal/net/transport"
 	"mstore/internal/repo"
@@ -35,7 +36,7 @@ func (r *Remote) Push(ctx context.Context, v *store.Version, opts PushOptions) (
 }
 
 // sending returns the sender's half of a transfer of v.
-func sending(v *store.Version, opts PushOptions, pool source.Pool) (*transfer, error) {
+func sending(v *store.Version, opts PushOptions, pool chunk.Pool) (*transfer, error) {
 	opened := repo.Unwrap(v)
 	o := offer{v.Root, opened.Model, v.Tags, v.LogicalBytes, opened.About}
 	switch {

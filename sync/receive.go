@@ -7,6 +7,7 @@ import (
 	"slices"
 	gosync "sync"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/sketch"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
@@ -19,20 +20,20 @@ import (
 
 // accept runs keep on every chunk of the stream, on every core. It returns the
 // chunks that keep found to be ErrCorrupt, to be asked for again.
-func (p *peer) accept(ctx context.Context, stream chunkStream, keep func(*source.Scratch, *chunk) error) (rejected idList, err error) {
+func (p *peer) accept(ctx context.Context, stream chunkStream, keep func(*chunk.Scratch, *dataFrame) error) (rejected idList, err error) {
 	const maxRejected = 1 << 16
 	var mu gosync.Mutex
 	var streamErr error
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	// Neither the link's failure nor an interruption stops the workers: what has arrived is worth keeping.
-	err = work.Pipeline(context.WithoutCancel(ctx), func(working context.Context, feed work.Feed[chunk]) error {
+	err = work.Pipeline(context.WithoutCancel(ctx), func(working context.Context, feed work.Feed[dataFrame]) error {
 		defer context.AfterFunc(working, stop)()
-		streamErr = stream(ctx, func(c *chunk) error {
+		streamErr = stream(ctx, func(c *dataFrame) error {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			return feed.Next(func(job *chunk) error {
+			return feed.Next(func(job *dataFrame) error {
 				payload := append(job.Payload[:0], c.Payload...)
 				*job = *c
 				job.Payload = payload
@@ -40,8 +41,8 @@ func (p *peer) accept(ctx context.Context, stream chunkStream, keep func(*source
 			})
 		})
 		return nil
-	}, func(_ *none, c *chunk) error {
-		err := p.pool.With(func(s *source.Scratch) error { return keep(s, c) })
+	}, func(_ *none, c *dataFrame) error {
+		err := p.pool.With(func(s *chunk.Scratch) error { return keep(s, c) })
 		if !errors.Is(err, fault.ErrCorrupt) {
 			return err
 		}
@@ -69,7 +70,7 @@ func (p *peer) receive(ctx context.Context, req receiveRequest, stream chunkStre
 	if err != nil {
 		return idList{}, err
 	}
-	rejected, err := p.accept(ctx, stream, func(s *source.Scratch, c *chunk) error {
+	rejected, err := p.accept(ctx, stream, func(s *chunk.Scratch, c *dataFrame) error {
 		return writers.use(func(w *repo.Writer) error {
 			plain, err := w.PutEncoded(s, &c.Encoded)
 			if err != nil || c.first.tensor.IsZero() {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"mstore/internal/chunk"
 	"mstore/internal/lib/budget"
 	"mstore/internal/lib/work"
 	"mstore/internal/net/address"
@@ -25,7 +26,6 @@ import (
 	"mstore/internal/net/transport"
 	"mstore/internal/net/wire"
 	"mstore/internal/repo"
-	"mstore/internal/source"
 	"mstore/store"
 )
 
@@ -48,7 +48,7 @@ type Remote struct {
 	stall     time.Duration
 	gauge     *link.Gauge
 	trips     atomic.Int64
-	pool      source.Pool
+	pool      chunk.Pool
 	close     func() error
 }
 
@@ -68,7 +68,7 @@ func Open(location string, opts RemoteOptions) (*Remote, error) {
 		r.direct = &lazyStore{location: location, via: via, pool: r.pool}
 		r.close = r.direct.close
 	case address.Folder:
-		s := &lazyStore{location: addr.Path, pool: source.NewPool()}
+		s := &lazyStore{location: addr.Path, pool: chunk.NewPool()}
 		r.transport, r.close = transport.Local(handler(s.peer), r.gauge), s.close
 	case address.SSH:
 		r.transport, err = transport.SSH(transport.SSHTarget{Host: addr.Host, Port: addr.Port, Path: addr.Path, Command: opts.RSH, Binary: opts.RemoteBin}, r.gauge)
@@ -82,7 +82,7 @@ func Open(location string, opts RemoteOptions) (*Remote, error) {
 func newRemote(name string, opts RemoteOptions) *Remote {
 	return &Remote{
 		name: name, stall: cmp.Or(opts.Timeout, link.DefaultStall), gauge: link.NewGauge(opts.BWLimit),
-		pool: source.NewPool(), close: func() error { return nil },
+		pool: chunk.NewPool(), close: func() error { return nil },
 	}
 }
 
@@ -158,7 +158,7 @@ func (r *Remote) Versions(ctx context.Context, name string) ([]store.Info, error
 // ServeStream answers one client on a byte stream, as the far end of ssh does,
 // from the store at location. It returns when the stream ends.
 func ServeStream(ctx context.Context, location string, in io.Reader, out io.Writer) error {
-	s := &lazyStore{location: location, pool: source.NewPool()}
+	s := &lazyStore{location: location, pool: chunk.NewPool()}
 	return errors.Join(transport.ServeStream(ctx, handler(s.peer), in, out), s.close())
 }
 
@@ -166,7 +166,7 @@ func ServeStream(ctx context.Context, location string, in io.Reader, out io.Writ
 type lazyStore struct {
 	location string
 	via      link.Dialer
-	pool     source.Pool
+	pool     chunk.Pool
 
 	mu   gosync.Mutex
 	repo *repo.Repo

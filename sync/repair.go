@@ -6,9 +6,9 @@ import (
 	"maps"
 	"slices"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/repo"
-	"mstore/internal/source"
 	"mstore/internal/upkeep"
 	"mstore/merkle"
 	"mstore/store"
@@ -80,7 +80,7 @@ func (d supplier) Nodes(ctx context.Context, ids []merkle.ID) (nodes []*merkle.N
 	return nodes, nil
 }
 
-func (d supplier) Chunks(ctx context.Context, wants []upkeep.Want, keep func(*source.Scratch, merkle.ID, codec.Chunk) error) error {
+func (d supplier) Chunks(ctx context.Context, wants []upkeep.Want, keep func(*chunk.Scratch, merkle.ID, codec.Chunk) error) error {
 	for batch := range slices.Chunk(wants, supplierBatch) {
 		asked := map[merkle.ID]want{}
 		for _, w := range batch {
@@ -92,7 +92,7 @@ func (d supplier) Chunks(ctx context.Context, wants []upkeep.Want, keep func(*so
 		if err != nil {
 			return err
 		}
-		req := sendRequest{Methods: codec.Methods()}
+		req := sendRequest{Methods: chunk.MethodsOf(chunk.Format)}
 		for _, id := range held {
 			req.Wants = append(req.Wants, asked[id])
 		}
@@ -105,7 +105,7 @@ func (d supplier) Chunks(ctx context.Context, wants []upkeep.Want, keep func(*so
 
 // fetch gets chunks coded alone. A remote that meets damage of its own stops
 // sending, so the rest are then asked for in halves.
-func (d supplier) fetch(ctx context.Context, req sendRequest, keep func(*source.Scratch, merkle.ID, codec.Chunk) error) error {
+func (d supplier) fetch(ctx context.Context, req sendRequest, keep func(*chunk.Scratch, merkle.ID, codec.Chunk) error) error {
 	if len(req.Wants) == 0 {
 		return nil
 	}
@@ -115,8 +115,8 @@ func (d supplier) fetch(ctx context.Context, req sendRequest, keep func(*source.
 	}
 	err := retry(ctx, func() int { return -len(pending) }, func() error {
 		req.Wants = slices.Collect(maps.Values(pending))
-		_, err := (&peer{pool: source.NewPool()}).accept(ctx, func(ctx context.Context, emit func(*chunk) error) error {
-			return d.endpoint().send(req)(ctx, func(c *chunk) error {
+		_, err := (&peer{pool: chunk.NewPool()}).accept(ctx, func(ctx context.Context, emit func(*dataFrame) error) error {
+			return d.endpoint().send(req)(ctx, func(c *dataFrame) error {
 				w, ok := pending[c.ID]
 				if !ok || w.Size != c.Size {
 					return nil
@@ -125,7 +125,7 @@ func (d supplier) fetch(ctx context.Context, req sendRequest, keep func(*source.
 				c.Type = w.Type
 				return emit(c)
 			})
-		}, func(s *source.Scratch, c *chunk) error {
+		}, func(s *chunk.Scratch, c *dataFrame) error {
 			plain, err := s.Decode(&c.Encoded, nil)
 			if err != nil {
 				return err

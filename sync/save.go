@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"mstore/internal/chunk"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/parts"
 	"mstore/internal/net/wire"
@@ -62,7 +63,7 @@ func Save(ctx context.Context, dir string, versions []*store.Version, opts SaveO
 		return nil, err
 	}
 	files := parts.NewWriter(dir, opts.Split, func(i int) string { return fmt.Sprintf("bundle.part-%04d", i) })
-	s := &saver{bundle: bundle{Format: bundleFormat}, files: files, pool: source.NewPool()}
+	s := &saver{bundle: bundle{Format: bundleFormat}, files: files, pool: chunk.NewPool()}
 	if total, err = s.save(ctx, dir, versions, opts); err != nil {
 		files.Discard()
 	}
@@ -77,7 +78,7 @@ type saver struct {
 	endpoint
 	bundle
 	files *parts.Writer
-	pool  source.Pool
+	pool  chunk.Pool
 	out   *wire.Writer
 }
 

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"slices"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
 	"mstore/internal/net/wire"
 	"mstore/internal/repo/index"
-	"mstore/internal/source"
 	"mstore/merkle"
 )
 
@@ -25,25 +25,25 @@ func (req *sendRequest) check() error {
 
 // send encodes the wanted chunks on every core, and emits them in order.
 func (p *peer) send(req sendRequest) chunkStream {
-	return func(ctx context.Context, emit func(*chunk) error) (err error) {
+	return func(ctx context.Context, emit func(*dataFrame) error) (err error) {
 		if err := req.check(); err != nil {
 			return err
 		}
 		wants := req.Wants
-		encode := func(i int, buf []byte) (*chunk, error) { return p.encode(wants[i], req.Methods, buf) }
+		encode := func(i int, buf []byte) (*dataFrame, error) { return p.encode(wants[i], req.Methods, buf) }
 		if p.nearby != nil {
 			if encode, err = p.routed(req); err != nil {
 				return err
 			}
 		}
 		var run factorRun
-		return work.Ordered(ctx, len(wants), func(_ *none, i int, spent *chunk) (*chunk, error) {
+		return work.Ordered(ctx, len(wants), func(_ *none, i int, spent *dataFrame) (*dataFrame, error) {
 			if spent == nil {
 				return encode(i, nil)
 			}
 			return encode(i, spent.Payload[:0])
-		}, func(_ int, c *chunk) error {
-			c.again = c.Factors != nil && run.repeats(c.Factors.ID)
+		}, func(_ int, c *dataFrame) error {
+			c.again = c.Recipe != nil && run.repeats(c.Recipe.ID)
 			return emit(c)
 		})
 	}
@@ -59,16 +59,16 @@ func (r *factorRun) repeats(id merkle.ID) bool {
 	return id == last
 }
 
-func (w want) carrying(payload []byte) *chunk {
-	c := &chunk{Encoded: source.Encoded{Chunk: merkle.Chunk{ID: w.ID, Size: w.Size}, Type: w.Type, Payload: payload}}
-	if codec.MethodOf(payload).UsesBase() {
+func (w want) carrying(payload []byte) *dataFrame {
+	c := &dataFrame{Encoded: chunk.Encoded{Chunk: merkle.Chunk{ID: w.ID, Size: w.Size}, Type: w.Type, Payload: payload}}
+	if chunk.UsesBase(codec.MethodOf(payload)) {
 		c.Base = w.Base
 	}
 	return c
 }
 
 // asStored returns a copy as it is, with its payload in buf.
-func (p *peer) asStored(w want, stored *index.Copy, buf []byte) (*chunk, error) {
+func (p *peer) asStored(w want, stored *index.Copy, buf []byte) (*dataFrame, error) {
 	payload, err := p.view.Payload(stored, buf)
 	if err != nil {
 		return nil, err
@@ -78,8 +78,8 @@ func (p *peer) asStored(w want, stored *index.Copy, buf []byte) (*chunk, error) 
 	if id.IsZero() {
 		return c, nil
 	}
-	c.Factors = p.lastFactors.Load()
-	if c.Factors != nil && c.Factors.ID == id {
+	c.Recipe = p.lastFactors.Load()
+	if c.Recipe != nil && c.Recipe.ID == id {
 		return c, nil
 	}
 	others, err := p.view.OtherNeeds(&stored.Entry)
@@ -87,11 +87,11 @@ func (p *peer) asStored(w want, stored *index.Copy, buf []byte) (*chunk, error) 
 		return nil, err
 	}
 	stored = &others[0]
-	c.Factors = &source.Encoded{Chunk: merkle.Chunk{ID: stored.ID, Size: stored.Size}}
-	if c.Factors.Payload, err = p.view.Payload(stored, nil); err != nil {
+	c.Recipe = &chunk.Encoded{Chunk: merkle.Chunk{ID: stored.ID, Size: stored.Size}}
+	if c.Recipe.Payload, err = p.view.Payload(stored, nil); err != nil {
 		return nil, err
 	}
-	p.lastFactors.Store(c.Factors)
+	p.lastFactors.Store(c.Recipe)
 	return c, nil
 }
 
@@ -109,7 +109,7 @@ func (p *peer) stored(w want, methods []codec.Method) (*index.Copy, error) {
 
 // encode returns w with its payload in buf: the stored bytes if they have the
 // wanted base, or else a new delta, or else the chunk alone.
-func (p *peer) encode(w want, methods []codec.Method, buf []byte) (*chunk, error) {
+func (p *peer) encode(w want, methods []codec.Method, buf []byte) (*dataFrame, error) {
 	if stored, err := p.stored(w, methods); err != nil {
 		return nil, err
 	} else if stored != nil {
@@ -117,7 +117,7 @@ func (p *peer) encode(w want, methods []codec.Method, buf []byte) (*chunk, error
 			return c, err
 		}
 	}
-	err := p.pool.With(func(s *source.Scratch) error {
+	err := p.pool.With(func(s *chunk.Scratch) error {
 		plain, err := p.src.Read(s, w.ID, s.Plain)
 		s.Plain, plain.Type = plain.Data, w.Type
 		if err != nil {
@@ -136,7 +136,7 @@ func (p *peer) encode(w want, methods []codec.Method, buf []byte) (*chunk, error
 }
 
 // readBase returns the zero Chunk for a base that is absent or damaged here.
-func (p *peer) readBase(s *source.Scratch, id merkle.ID) (codec.Chunk, error) {
+func (p *peer) readBase(s *chunk.Scratch, id merkle.ID) (codec.Chunk, error) {
 	if id.IsZero() {
 		return codec.Chunk{}, nil
 	}

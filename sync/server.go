@@ -6,11 +6,11 @@ import (
 	"log/slog"
 	"net"
 
+	"mstore/internal/chunk"
 	"mstore/internal/lib/budget"
 	"mstore/internal/net/wire"
 	"mstore/internal/repo"
 	"mstore/internal/serve"
-	"mstore/internal/source"
 	"mstore/store"
 )
 
@@ -51,7 +51,7 @@ func (s *Server) Serve(ctx context.Context) error { return s.server.Serve(ctx) }
 
 // servedHandler is [handler] for the clients of a Server.
 func servedHandler(serving context.Context, r *repo.Repo, maxWaits int) wire.Handler {
-	pool, limits := source.NewPool(), newLimits(maxWaits)
+	pool, limits := chunk.NewPool(), newLimits(maxWaits)
 	answer := handler(func(ctx context.Context) (*peer, error) {
 		p := storePeer(ctx, r, pool)
 		p.served = true

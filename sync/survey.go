@@ -5,7 +5,7 @@ import (
 	"context"
 	"slices"
 
-	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/sketch"
 	"mstore/internal/lib/work"
 	"mstore/internal/net/wire"
@@ -135,7 +135,7 @@ func (p *peer) surveyTensor(t *merkle.Tensor, w source.Wanted, common []merkle.I
 func (p *peer) fittedBase(t *merkle.Tensor, w source.Wanted, chosen source.Base) []merkle.ID {
 	const searched = 64
 	c := p.firstCopy(t)
-	if c.Method != codec.LowRank || c.Base() == chosen.Chunk(0) {
+	if !chunk.HasRecipe(c.Method) || c.Base() == chosen.Chunk(0) {
 		return nil
 	}
 	matches, _ := p.src.Similar(w.Query, searched)
@@ -150,7 +150,7 @@ func (p *peer) fittedBase(t *merkle.Tensor, w source.Wanted, chosen source.Base)
 // fitted reports whether t is stored as a low-rank delta against base.
 func (p *peer) fitted(t *merkle.Tensor, base source.Base) bool {
 	c := p.firstCopy(t)
-	return c.Method == codec.LowRank && c.Base() == base.Chunk(0)
+	return chunk.HasRecipe(c.Method) && c.Base() == base.Chunk(0)
 }
 
 // firstCopy returns how a store keeps the tensor's first chunk, or a zero Copy.

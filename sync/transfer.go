@@ -153,12 +153,12 @@ func (p *plan) deal(wants []want, n int) [][]want {
 
 // watch returns the sender's stream for req, counted, and cleared of chunks that were not asked for.
 func (t *transfer) watch(p *plan, req sendRequest, meter *work.Meter) chunkStream {
-	return func(ctx context.Context, emit func(*chunk) error) error {
+	return func(ctx context.Context, emit func(*dataFrame) error) error {
 		asked, strays := make(map[merkle.ID]want, len(req.Wants)), 0
 		for _, w := range req.Wants {
 			asked[w.ID] = w
 		}
-		return t.from.send(req)(ctx, func(c *chunk) error {
+		return t.from.send(req)(ctx, func(c *dataFrame) error {
 			w, ok := asked[c.ID]
 			if !ok || w.Size != c.Size {
 				strays++

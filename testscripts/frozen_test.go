@@ -17,6 +17,7 @@ import (
 
 	"github.com/x448/float16"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/repo/backend"
 	"mstore/internal/repo/pack"
@@ -27,7 +28,7 @@ var freeze = flag.String("freeze", "", "write a store, a bundle and two exchange
 
 // TestFrozenStoreUsesEveryMethod fails when the codec gains a method, until a new frozen store has it.
 func TestFrozenStoreUsesEveryMethod(t *testing.T) {
-	unused := codec.Methods()
+	unused := chunk.MethodsOf(1)
 	paths, _ := filepath.Glob("frozen/*/store/packs/*")
 	for _, path := range paths {
 		name, _ := pack.ParseName(filepath.Base(path))

@@ -28,7 +28,7 @@ func TestEncodeForUsesOnlyTheGivenMethods(t *testing.T) {
 			if err := s.Expand(got, payload, base.Data); err != nil || !bytes.Equal(got, plain.Data) {
 				t.Fatalf("%v does not decode: %v", codec.MethodOf(payload), err)
 			}
-			if m := codec.MethodOf(payload); !slices.Contains(methods, m) || m.Nests() && len(methods) < len(codec.Methods())-1 {
+			if m := codec.MethodOf(payload); !slices.Contains(methods, m) || m.Nests() && len(methods) < len(codec.Methods()) {
 				t.Fatalf("%v is sent to a reader of %v", m, methods)
 			}
 		}

@@ -12,17 +12,19 @@ type Encoded struct {
 	merkle.Chunk
 	Type codec.Type
 	Base merkle.ID // zero if it is coded alone
-	// Factors is the recipe of a predicted chunk, or nil. It travels along because no
+	// OtherBases are those that a predicted chunk needs after the first.
+	OtherBases []merkle.ID
+	// Recipe is that of a predicted chunk, or nil. It travels along because no
 	// tree mentions it. It is coded alone, the chunks of a tensor share it, and it never changes.
-	Factors *Encoded
+	Recipe  *Encoded
 	Payload []byte
 }
 
 // Decode decodes c into s.Plain, and checks the result against its ID.
 func (s *Scratch) Decode(c *Encoded, base []byte) (codec.Chunk, error) {
 	needs := [][]byte{base}
-	if c.Factors != nil {
-		recipe, err := s.DecodeRecipe(c.Factors)
+	if c.Recipe != nil {
+		recipe, err := s.DecodeRecipe(c.Recipe)
 		if err != nil {
 			return codec.Chunk{}, err
 		}

@@ -14,7 +14,7 @@ type Methods []codec.Method
 
 // MethodsOf returns the methods that a store or bundle of some format may hold.
 func MethodsOf(format int) Methods {
-	methods := slices.DeleteFunc(codec.Methods(), HasRecipe)
+	methods := Methods(codec.Methods())
 	for _, p := range predictors {
 		if p.Format <= format {
 			methods = append(methods, p.Method)

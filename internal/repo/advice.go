@@ -25,7 +25,7 @@ func (w *Writer) Notes() (notes []string) {
 	tensors = tensors[:min(len(tensors), voters)]
 	trial := &recipeTrial{writer: w}
 	for _, p := range chunk.Predictors() {
-		if trial.halvesMost(p, tensors) {
+		if p.NewFinder != nil && trial.halvesMost(p, tensors) {
 			notes = append(notes, fmt.Sprintf("this looks like %s: `mstore optimize` can store it in far less space", p.Finds))
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"syscall"
 
 	"mstore/internal/lib/fault"
 	"mstore/internal/repo/backend"
@@ -52,12 +51,11 @@ func (r *Repo) healed(ctx context.Context, name pack.Name) (healedPack, bool) {
 	return healedPack{r.backend, reader}, true
 }
 
-
 // AsDamage turns the error of reading a pack into ErrCorrupt where the pack's parity can take over: if
 // the disk refuses a part, or if a damaged header passes for a later release's. Without parity the
 // first may pass, and the second may be true. Any other error is returned as it is.
 func (r *Repo) AsDamage(ctx context.Context, name pack.Name, err error) error {
-	refused := errors.Is(err, syscall.EIO)
+	refused := parity.IsBadSector(err)
 	if !refused && !errors.Is(err, fault.ErrTooNew) {
 		return err
 	}

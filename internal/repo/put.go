@@ -79,7 +79,7 @@ func (w *Writer) PutEncoded(s *chunk.Scratch, c *chunk.Encoded) (plain codec.Chu
 	if !w.methods.Allow(method) || chunk.HasRecipe(method) && !hasRoom(chain) {
 		_, err = w.Put(s, c.ID, plain, c.Base)
 	} else {
-		_, err = w.store(s, c.ID, plain, c.Payload, chain, c.Factors)
+		_, err = w.store(s, c.ID, plain, c.Payload, chain, c.Recipe)
 	}
 	return plain, err
 }

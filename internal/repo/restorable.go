@@ -6,11 +6,11 @@ import (
 	"math"
 	"slices"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
 	"mstore/internal/repo/catalog"
-	"mstore/internal/source"
 	"mstore/merkle"
 )
 
@@ -40,7 +40,7 @@ type FileQuery struct {
 type FileCheck struct {
 	Files    []FileQuery
 	Model    string // if set, its versions are searched before other models'
-	Pool     source.Pool
+	Pool     chunk.Pool
 	Progress work.Progress
 }
 
@@ -324,7 +324,7 @@ func (s *fileSearch) yields(f *merkle.File, read chunkReader, meter *work.Meter)
 		chunks = append(chunks, c)
 	}
 	decode := func(_ *struct{}, i int, buf []byte) ([]byte, error) {
-		err := s.Pool.With(func(scratch *source.Scratch) error {
+		err := s.Pool.With(func(scratch *chunk.Scratch) error {
 			chunk, err := read(scratch, chunks[i].ID, buf)
 			buf = chunk.Data
 			return err
@@ -343,7 +343,7 @@ func (s *fileSearch) yields(f *merkle.File, read chunkReader, meter *work.Meter)
 	return err == nil && merkle.ID(hash.Sum(nil)) == f.SHA256, ignoreDamage(err)
 }
 
-type chunkReader func(*source.Scratch, merkle.ID, []byte) (codec.Chunk, error)
+type chunkReader func(*chunk.Scratch, merkle.ID, []byte) (codec.Chunk, error)
 
 // ignoreDamage is for a search, where a damaged part only means that the file is not there.
 func ignoreDamage(err error) error {

@@ -226,28 +226,3 @@ func (v *View) Holds(kind merkle.Kind, id merkle.ID) (bool, error) {
 	}
 	return present(err)
 }
-
-// HoldsFile reports whether the store has every chunk of a file with this SHA-256.
-func (v *View) HoldsFile(sum merkle.ID) (bool, error) {
-	id, err := v.fileNode(sum)
-	if err != nil || id.IsZero() {
-		return false, err
-	}
-	return v.holdsAll(merkle.KindFile, id)
-}
-
-func (v *View) holdsAll(kind merkle.Kind, id merkle.ID) (bool, error) {
-	if ok, err := v.Holds(kind, id); !ok || kind == merkle.KindChunk {
-		return ok, err
-	}
-	n, err := v.Node(id)
-	if err != nil {
-		return present(err)
-	}
-	for _, e := range n.Entries {
-		if ok, err := v.holdsAll(e.Kind, e.ID); !ok {
-			return false, err
-		}
-	}
-	return true, nil
-}

@@ -6,11 +6,11 @@ import (
 	"os"
 	"sync"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/chunk/sketch"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
-	"mstore/internal/source"
 	"mstore/merkle"
 )
 
@@ -37,7 +37,7 @@ func NewHashed() *Hashed {
 // Add hashes the files of l, which must be on disk. It must not run beside any other method.
 func (h *Hashed) Add(ctx context.Context, l *Listing, progress work.Progress) (*merkle.Version, error) {
 	var mu sync.Mutex
-	scanned, err := l.Scan(ctx, Visitor{Piece: func(_ *source.Scratch, p *Piece) error {
+	scanned, err := l.Scan(ctx, Visitor{Piece: func(_ *chunk.Scratch, p *Piece) error {
 		mu.Lock()
 		defer mu.Unlock()
 		h.chunks[p.ID] = extent{p.path, p.Offset, len(p.Data), p.Type}
@@ -63,7 +63,7 @@ func (h *Hashed) Holds(kind merkle.Kind, id merkle.ID) (bool, error) {
 }
 
 // Read implements source.Source.
-func (h *Hashed) Read(s *source.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
+func (h *Hashed) Read(s *chunk.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
 	c, err := h.ReadUnchecked(s, id, buf)
 	if err == nil && merkle.Sum(c.Data) != id {
 		err = changed(h.chunks[id].path)
@@ -72,7 +72,7 @@ func (h *Hashed) Read(s *source.Scratch, id merkle.ID, buf []byte) (codec.Chunk,
 }
 
 // ReadUnchecked implements source.Source.
-func (h *Hashed) ReadUnchecked(_ *source.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
+func (h *Hashed) ReadUnchecked(_ *chunk.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
 	e, ok := h.chunks[id]
 	c := codec.Chunk{Type: e.dtype, Data: work.Sized(buf, e.size)}
 	if !ok {

@@ -12,6 +12,7 @@ import (
 	chunkers "github.com/PlakarKorp/go-cdc-chunkers"
 	_ "github.com/PlakarKorp/go-cdc-chunkers/chunkers/fastcdc" // registers cutAlgorithm
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/chunk/sketch"
 	"mstore/internal/lib/fault"
@@ -86,7 +87,7 @@ type Visitor struct {
 	// Tensor, if set, is called before any of the tensor's pieces is.
 	Tensor func(*Tensor)
 	// Piece, if set, is called from many goroutines, each with its own Scratch. It must not keep the Piece.
-	Piece func(*source.Scratch, *Piece) error
+	Piece func(*chunk.Scratch, *Piece) error
 	// InOrder, if set, is given each file's pieces one at a time and in order, beside
 	// the reading rather than in its way. Calls for different files may overlap.
 	InOrder func(*Piece)
@@ -103,7 +104,7 @@ func (l *Listing) Scan(ctx context.Context, visit Visitor, meter *work.Meter) (*
 			return files[i].run()
 		})
 	}
-	err := work.Pipeline(ctx, produce, func(s *source.Scratch, p *Piece) error {
+	err := work.Pipeline(ctx, produce, func(s *chunk.Scratch, p *Piece) error {
 		if p.ID.IsZero() {
 			p.ID = merkle.Sum(p.Data)
 		}

@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
+	"mstore/internal/chunk"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
-	"mstore/internal/source"
 	"mstore/internal/testkit/modeltest"
 	"mstore/merkle"
 )
@@ -155,7 +155,7 @@ func TestFileThatChangesFailsTheScan(t *testing.T) {
 				t.Fatal(err)
 			}
 			once := sync.OnceValue(func() error { return change(path) })
-			_, err := scanPath(t, dir, ListOptions{}, Visitor{Piece: func(_ *source.Scratch, p *Piece) error {
+			_, err := scanPath(t, dir, ListOptions{}, Visitor{Piece: func(_ *chunk.Scratch, p *Piece) error {
 				if p.File == during {
 					return once()
 				}

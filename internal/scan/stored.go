@@ -7,6 +7,7 @@ import (
 	"sort"
 	"sync"
 
+	"mstore/internal/chunk"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
 	"mstore/internal/scan/container"
@@ -18,7 +19,7 @@ import (
 // Only the order of the chunks is taken from the tree, so scanning them puts the
 // rest of it to the test.
 func InputsOf(src source.Source, v *merkle.Version, executables []string) []Input {
-	pool := source.NewPool()
+	pool := chunk.NewPool()
 	inputs := make([]Input, len(v.Files))
 	for i := range v.Files {
 		f := &v.Files[i]
@@ -40,7 +41,7 @@ func InputsOf(src source.Source, v *merkle.Version, executables []string) []Inpu
 // A chunked is a file whose bytes are in a Source.
 type chunked struct {
 	src    source.Source
-	pool   source.Pool
+	pool   chunk.Pool
 	chunks []merkle.Chunk
 	ends   []int64 // of each chunk, in the file
 
@@ -49,7 +50,7 @@ type chunked struct {
 	data []byte
 }
 
-func openChunked(src source.Source, pool source.Pool, f *merkle.File) (*chunked, error) {
+func openChunked(src source.Source, pool chunk.Pool, f *merkle.File) (*chunked, error) {
 	c := &chunked{src: src, pool: pool, held: -1}
 	var end int64
 	for _, chunk := range f.Chunks() {
@@ -66,7 +67,7 @@ func openChunked(src source.Source, pool source.Pool, f *merkle.File) (*chunked,
 }
 
 func (c *chunked) read(i int, buf []byte) (data []byte, err error) {
-	err = c.pool.With(func(s *source.Scratch) error {
+	err = c.pool.With(func(s *chunk.Scratch) error {
 		chunk, err := c.src.Read(s, c.chunks[i].ID, buf)
 		data = chunk.Data
 		return err

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/chunk/sketch"
 	"mstore/merkle"
@@ -30,12 +31,12 @@ func (u Union) Holds(kind merkle.Kind, id merkle.ID) (bool, error) {
 }
 
 // Read implements [Source].
-func (u Union) Read(s *Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
+func (u Union) Read(s *chunk.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
 	return u.holder(merkle.KindChunk, id).Read(s, id, buf)
 }
 
 // ReadUnchecked implements [Source].
-func (u Union) ReadUnchecked(s *Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
+func (u Union) ReadUnchecked(s *chunk.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
 	return u.holder(merkle.KindChunk, id).ReadUnchecked(s, id, buf)
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"mstore/internal/chunk"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/tandem"
 	"mstore/internal/lib/work"
@@ -24,7 +25,7 @@ func ReadAll(ctx context.Context, src Source, chunks []merkle.Chunk, use func(id
 		largest = max(largest, c.Size)
 	}
 	var taken atomic.Int64
-	return work.Each(ctx, work.Workers(), func(s *Scratch, _ int) (err error) {
+	return work.Each(ctx, work.Workers(), func(s *chunk.Scratch, _ int) (err error) {
 		c := checker{src: src, scratch: s, use: use}
 		for range min(tandem.Width(), max(2, heldBytes/largest)) {
 			c.free = append(c.free, &held{Lane: tandem.Lane{Hash: merkle.NewHash()}})
@@ -48,7 +49,7 @@ func ReadAll(ctx context.Context, src Source, chunks []merkle.Chunk, use func(id
 // enough to hash them in tandem.
 type checker struct {
 	src        Source
-	scratch    *Scratch
+	scratch    *chunk.Scratch
 	use        func(merkle.ID, []byte, error) error
 	free, busy []*held
 }

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/lib/fault"
 	"mstore/merkle"
@@ -21,12 +22,12 @@ type memorySource struct {
 	careful atomic.Int64
 }
 
-func (s *memorySource) Read(_ *Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
+func (s *memorySource) Read(_ *chunk.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
 	s.careful.Add(1)
 	return codec.Chunk{Data: append(buf[:0], s.chunks[id]...)}, nil
 }
 
-func (s *memorySource) ReadUnchecked(_ *Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
+func (s *memorySource) ReadUnchecked(_ *chunk.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
 	buf = append(buf[:0], s.chunks[id]...)
 	return codec.Chunk{Data: buf}, s.spoil(buf)
 }

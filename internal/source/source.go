@@ -16,22 +16,12 @@ type Source interface {
 	Holds(kind merkle.Kind, id merkle.ID) (bool, error)
 	// Read returns a chunk, checked against its ID. It takes buf over, and the
 	// result's Data is the caller's to keep or to pass in again.
-	Read(s *Scratch, id merkle.ID, buf []byte) (codec.Chunk, error)
+	Read(s *chunk.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error)
 	// ReadUnchecked is Read for a caller that hashes the result, and turns to Read
 	// if that is wrong or the error is ErrCorrupt.
-	ReadUnchecked(s *Scratch, id merkle.ID, buf []byte) (codec.Chunk, error)
+	ReadUnchecked(s *chunk.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error)
 	// Sketch returns a tensor's sketch, or nil if it has none.
 	Sketch(tensor merkle.ID) (*sketch.Sketch, error)
 	// Similar returns up to limit relatives of a tensor, the most suitable base first.
 	Similar(q *sketch.Query, limit int) ([]sketch.Match, error)
 }
-
-// These are package chunk's.
-type (
-	Scratch = chunk.Scratch
-	Encoded = chunk.Encoded
-	Pool    = chunk.Pool
-)
-
-// NewPool is chunk.NewPool.
-func NewPool() Pool { return chunk.NewPool() }

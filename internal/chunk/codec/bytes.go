@@ -29,7 +29,7 @@ func (c *Coder) appendBytes(dst, data []byte, opaque bool) []byte {
 		return append(append(dst, byte(methodRepeat)), data[:unit]...)
 	}
 	if len(data) < minSqueeze {
-		return appendRaw(dst, data)
+		return AppendRaw(dst, data)
 	}
 
 	// Decoding takes time, which a saving of under 1% does not earn.
@@ -49,7 +49,7 @@ func (c *Coder) appendBytes(dst, data []byte, opaque bool) []byte {
 			return append(append(append(dst, byte(methodEntropy)), head...), words...)
 		}
 	}
-	return appendRaw(dst, data)
+	return AppendRaw(dst, data)
 }
 
 // guessZstd returns about how long data's frame is, from a trial on its middle.

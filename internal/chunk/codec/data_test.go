@@ -108,7 +108,7 @@ func (s source) records(t Type, n int) Chunk {
 func (s source) vocabulary(words int) Chunk {
 	var c Chunk
 	for i := range words {
-		c.Data = fmt.Appendf(c.Data, "      \"%s%s\": %d,\n", methodNames[s.intN(int(LowRank))], Type(s.intN(int(numTypes))), i)
+		c.Data = fmt.Appendf(c.Data, "      \"%s%s\": %d,\n", methodNames[s.intN(int(numMethods))], Type(s.intN(int(numTypes))), i)
 	}
 	return c
 }

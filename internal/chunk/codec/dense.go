@@ -19,7 +19,7 @@ type denseScratch struct {
 // appendDense appends a floats or grid payload as p says, or a raw one if that is no longer.
 func (c *Coder) appendDense(dst []byte, baseType Type, p plan, x, base []byte) []byte {
 	if p.size >= cost(len(x))*oneByte {
-		return appendRaw(dst, x)
+		return AppendRaw(dst, x)
 	}
 	g, d, v := p.grid, &c.dense, c.simd()
 	d.head = append(d.head[:0], byte(methodGrid), typePair(g.t, baseType), byte(g.pivot), byte(g.fine), byte(g.origin))
@@ -59,7 +59,7 @@ func (c *Coder) appendDense(dst []byte, baseType Type, p plan, x, base []byte) [
 	head, words := c.encoder.encode(v, c.syms[:2*n], &c.hist)
 	raw := d.raw[:(pos+7)/8]
 	if len(d.head)+len(head)+len(words)+len(raw) > len(x) {
-		return appendRaw(dst, x)
+		return AppendRaw(dst, x)
 	}
 	for _, field := range [...][]byte{d.head, head, words, raw} {
 		dst = append(dst, field...)

@@ -29,7 +29,7 @@ func (c *Coder) Encode(dst []byte, plain, base Chunk) []byte {
 	plain, w := c.narrowed(plain)
 	dst = c.appendChunk(dst, plain, base)
 	if len(dst)-start > MaxEncodedLen(len(plain.Data)) {
-		dst = appendRaw(dst[:start], plain.Data)
+		dst = AppendRaw(dst[:start], plain.Data)
 	}
 	dst[start] |= byte(w << methodBits)
 	return dst
@@ -65,7 +65,7 @@ func (c *Coder) appendChunk(dst []byte, plain, base Chunk) []byte {
 func (c *Coder) appendAligned(dst []byte, plain, base Chunk) []byte {
 	t, x := plain.Type, plain.Data
 	if len(x) == 0 {
-		return appendRaw(dst, x)
+		return AppendRaw(dst, x)
 	}
 	var from []byte
 	if len(base.Data) > 0 {
@@ -113,7 +113,8 @@ func keepBetter(dst []byte, start int, alone []byte) []byte {
 	return append(dst[:start], alone...)
 }
 
-func appendRaw(dst, data []byte) []byte { return append(append(dst, byte(methodRaw)), data...) }
+// AppendRaw appends the payload that is just the bytes.
+func AppendRaw(dst, data []byte) []byte { return append(append(dst, byte(methodRaw)), data...) }
 
 // period returns the length of a unit of up to 8 bytes that data repeats, or 0.
 func period(data []byte) int {

@@ -64,7 +64,7 @@ func TestFrozenVectors(t *testing.T) {
 		}
 	}
 	for _, m := range Methods() {
-		if !seen[m] && m != LowRank { // package lowrank has its own
+		if !seen[m] {
 			t.Errorf("no vector for %v", m)
 		}
 	}
@@ -77,7 +77,7 @@ func TestRefusals(t *testing.T) {
 	for name, payload := range map[string][]byte{
 		"empty":                nil,
 		"unknown method":       {byte(numMethods)},
-		"needs factors":        {byte(LowRank), 1, 0, 1, 0, 0},
+		"needs factors":        {byte(numMethods), 1, 0, 1, 0, 0},
 		"short raw":            {byte(methodRaw), 1},
 		"no unit":              {byte(methodRepeat)},
 		"zstd beyond dst":      bomb,

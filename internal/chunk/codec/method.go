@@ -5,7 +5,7 @@ import "fmt"
 // Method says how a payload is coded. It is the low six bits of the first byte.
 type Method uint8
 
-// The methods. Their values are part of the payload format: new ones go at the end.
+// The methods. Their values are part of the payload format: the next ones belong to predictors.
 const (
 	methodRaw Method = iota
 	methodRepeat
@@ -19,9 +19,6 @@ const (
 	methodGrid
 	methodXOR
 	methodGrown
-	// LowRank belongs to package lowrank, and needs factors as well as a base.
-	// A Coder neither chooses nor decodes it.
-	LowRank
 	numMethods
 
 	methodBits = 6
@@ -29,10 +26,10 @@ const (
 )
 
 var methodNames = [numMethods]string{
-	"raw", "repeat", "zstd", "entropy", "planes", "floats", "same", "patch", "sparse", "grid", "xor", "grown", "lowrank",
+	"raw", "repeat", "zstd", "entropy", "planes", "floats", "same", "patch", "sparse", "grid", "xor", "grown",
 }
 
-// Methods returns every method that this build decodes, here or in package lowrank.
+// Methods returns every method that a Coder decodes.
 func Methods() []Method {
 	all := make([]Method, numMethods)
 	for m := range numMethods {
@@ -58,7 +55,7 @@ func (m Method) String() string {
 }
 
 // UsesBase reports whether decoding needs the base that Encode was given.
-func (m Method) UsesBase() bool { return m >= methodSame && m <= LowRank }
+func (m Method) UsesBase() bool { return m >= methodSame && m <= methodGrown }
 
 // InPlace reports whether Decode accepts one slice as both dst and base, given
 // that chunk and base have the same type and length. These methods touch only
@@ -90,3 +87,9 @@ func typePair(own, base Type) byte {
 	}
 	return byte(own<<4 | base)
 }
+
+// Valid reports whether the method is one of [Methods].
+func (m Method) Valid() bool { return m < numMethods }
+
+// Nests reports whether a payload of the method holds payloads of other methods.
+func (m Method) Nests() bool { return m == methodGrown }

@@ -52,7 +52,7 @@ func (c *Coder) appendPlanes(dst []byte, t Type, x, base []byte) []byte {
 		dst = prefixLen(c.appendBytes(dst, c.plane, t == Bytes), at)
 	}
 	if len(dst)-start > len(x) {
-		return appendRaw(dst[:start], x)
+		return AppendRaw(dst[:start], x)
 	}
 	return dst
 }

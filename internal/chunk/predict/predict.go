@@ -15,10 +15,17 @@ import (
 
 // A Predictor is one kind of recipe.
 type Predictor struct {
-	Method    codec.Method // starts each of its payloads
-	Format    int          // the first store format that may hold them
-	Finds     string       // what it is good for, in advice to a user: "a merged LoRA"
-	NewCoder  func() Coder
+	Method   codec.Method // starts each of its payloads
+	Format   int          // the first store format that may hold them
+	Finds    string       // what it is good for, in advice to a user: "a merged LoRA"
+	NewCoder func() Coder
+
+	// A predictor has one of these two ways to find recipes.
+
+	// Derive is for what follows from another version's tensors, and is quick enough for every add.
+	// It gives a Plan to those wanted Targets that have none, and that it can predict.
+	Derive func(ctx context.Context, job *Job) error
+	// NewFinder is for what improves on a stored delta, and takes the time that optimize has.
 	NewFinder func() Finder
 }
 
@@ -34,7 +41,7 @@ type Coder interface {
 // An Input is a chunk to encode.
 type Input struct {
 	Plain codec.Chunk
-	Start int64 // the index in the tensor of the chunk's first element
+	Start int64 // the chunk's offset in the tensor, in units of its [codec.Type.Width]
 	Bases []codec.Chunk
 }
 

@@ -158,7 +158,7 @@ func TestImportHashesWhatTheStoreClaimsToHave(t *testing.T) {
 	must(t, err)
 	must(t, w.Commit(tree, nodes, nil, repo.Naming{Name: "liar", Tags: []string{"latest"}}))
 	w.Close()
-	if held, err := repo.Of(s.Store).View(t.Context()).HoldsFile(merkle.Sum(s.files[weights])); !held {
+	if _, held, err := repo.Of(s.Store).View(t.Context()).FileWith(merkle.Sum(s.files[weights])); !held {
 		t.Fatal("the store does not claim to have the weights: ", err)
 	}
 	s.wantImport()

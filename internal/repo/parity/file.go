@@ -23,7 +23,7 @@ func (f file) salvage(ctx context.Context, p []byte, offset int64) (complete boo
 		return true, err
 	}
 	err = f.backend.ReadAt(ctx, f.name, p, offset)
-	if !errors.Is(err, io.ErrUnexpectedEOF) && !isBadSector(err) {
+	if !errors.Is(err, io.ErrUnexpectedEOF) && !IsBadSector(err) {
 		return err == nil, err
 	}
 	clear(p)
@@ -68,7 +68,7 @@ func (f file) size(ctx context.Context, limit int64) (int64, error) {
 
 func (f file) hasByte(ctx context.Context, offset int64) (bool, error) {
 	err := f.backend.ReadAt(ctx, f.name, make([]byte, 1), offset)
-	if err == nil || isBadSector(err) {
+	if err == nil || IsBadSector(err) {
 		return true, nil
 	}
 	if errors.Is(err, io.ErrUnexpectedEOF) {
@@ -77,8 +77,8 @@ func (f file) hasByte(ctx context.Context, offset int64) (bool, error) {
 	return false, err
 }
 
-// isBadSector reports whether err says that the disk cannot return these bytes.
-func isBadSector(err error) bool {
+// IsBadSector reports whether err says that the disk cannot return these bytes.
+func IsBadSector(err error) bool {
 	const windowsErrorCRC = syscall.Errno(23)
 	if runtime.GOOS == "windows" && errors.Is(err, windowsErrorCRC) {
 		return true

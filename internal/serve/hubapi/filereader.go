@@ -7,8 +7,8 @@ import (
 	"iter"
 	"sync"
 
+	"mstore/internal/chunk"
 	"mstore/internal/repo"
-	"mstore/internal/source"
 	"mstore/merkle"
 )
 
@@ -19,7 +19,7 @@ type fileReader struct {
 	ctx       context.Context
 	cancel    func()
 	view      *repo.View
-	scratches source.Pool
+	scratches chunk.Pool
 	memory    *quota
 
 	nextPiece func() (piece, error, bool)
@@ -161,7 +161,7 @@ func (r *fileReader) startDecoding(p *piece, buf *[]byte) {
 
 // decode copies out of the scratch, because a View may return a buffer of any capacity.
 func (r *fileReader) decode(p *piece, into []byte) error {
-	return r.scratches.With(func(s *source.Scratch) error {
+	return r.scratches.With(func(s *chunk.Scratch) error {
 		if err := r.ctx.Err(); err != nil {
 			return err
 		}

@@ -15,17 +15,17 @@ import (
 	"strconv"
 	"strings"
 
+	"mstore/internal/chunk"
 	"mstore/internal/lib/fault"
 	"mstore/internal/net/hub"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
 	"mstore/internal/serve/httpd"
-	"mstore/internal/source"
 )
 
 type server struct {
 	repo      *repo.Repo
-	scratches source.Pool
+	scratches chunk.Pool
 	memory    memory
 }
 
@@ -33,7 +33,7 @@ type server struct {
 // It uses at most [BufferBytes] of buffers, and one scratch for each worker.
 // Stalled clients can keep at most half of the server's connections from others.
 func Handler(r *repo.Repo, connections int) http.Handler {
-	return &server{r, source.NewPool(), newMemory(connections)}
+	return &server{r, chunk.NewPool(), newMemory(connections)}
 }
 
 // A request is an HTTP request with the model, revision and path that its URL names.

@@ -48,6 +48,7 @@ func Run(t *testing.T, glob string, p testscript.Params) {
 		env.Setenv("HOME", filepath.Join(env.WorkDir, "home"))
 		env.Setenv("MSTORE_DIR", filepath.Join(env.WorkDir, "store"))
 		env.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+		env.Setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1") // so that no script can reach a real bucket
 		env.Setenv("GORACE", "atexit_sleep_ms=0")
 		if setup != nil {
 			return setup(env)

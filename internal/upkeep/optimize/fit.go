@@ -21,7 +21,9 @@ type finder struct {
 
 func newFinders() (finders []finder) {
 	for _, p := range chunk.Predictors() {
-		finders = append(finders, finder{p, p.NewFinder()})
+		if p.NewFinder != nil {
+			finders = append(finders, finder{p, p.NewFinder()})
+		}
 	}
 	return finders
 }

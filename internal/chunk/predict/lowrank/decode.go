@@ -15,7 +15,7 @@ type header struct {
 }
 
 func (h header) append(dst []byte) []byte {
-	return appendNumbers(dst, int(codec.LowRank), int(h.baseType), h.column, h.count, h.shift, h.drop, h.cut)
+	return appendNumbers(dst, int(Method), int(h.baseType), h.column, h.count, h.shift, h.drop, h.cut)
 }
 
 // rows returns how many rows of the tensor the predicted elements touch.
@@ -32,7 +32,7 @@ func (c *Coder) Decode(cc *codec.Coder, dst, payload, base, basis []byte) error 
 		return err
 	}
 	b, in := &c.basis, varbuf.Cursor{Rest: payload}
-	in.Number(int(codec.LowRank), int(codec.LowRank))
+	in.Number(int(Method), int(Method))
 	var h header
 	h.baseType = codec.Type(in.Number(int(codec.BF16), int(codec.F32)))
 	h.column = in.Number(0, b.cols-1)

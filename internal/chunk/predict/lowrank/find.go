@@ -89,7 +89,7 @@ func (f *finder) Find(ctx context.Context, t predict.Tensor, store predict.Store
 		return nil, err
 	}
 	// Two checkpoints of one adapter are close, but each is simplest from the weights that it was merged into.
-	if base.Method == codec.LowRank {
+	if base.Method == Method {
 		deeper, err := oneLinkDown(deltas, store)
 		if err != nil {
 			return nil, err
@@ -120,7 +120,7 @@ func denseDeltas(t predict.Tensor, store predict.Store) (deltas []predict.Predic
 		if err != nil {
 			return nil, err
 		}
-		if stored.Method != codec.LowRank && !stored.Base.IsZero() && stored.Bytes*tinyDelta > t.Chunks[i].Size {
+		if stored.Method != Method && !stored.Base.IsZero() && stored.Bytes*tinyDelta > t.Chunks[i].Size {
 			deltas = append(deltas, predict.Predicted{Index: i, Bases: []merkle.ID{stored.Base}})
 		}
 	}
