@@ -1,0 +1,57 @@
+package view
+
+import (
+	"encoding/binary"
+	"math"
+	"sync"
+
+	"mstore/internal/chunk/codec"
+)
+
+// halves returns the value of every F16.
+var halves = sync.OnceValue(func() *[1 << 16]float32 {
+	table := new([1 << 16]float32)
+	for i := range table {
+		table[i] = codec.F16.Float32At([]byte{byte(i), byte(i >> 8)}, 0)
+	}
+	return table
+})
+
+// toFloats fills dst with the first values of src, which has a float type.
+func toFloats(dst []float32, src []byte, t codec.Type) {
+	le := binary.LittleEndian
+	switch t {
+	case codec.BF16:
+		for ; len(dst) >= 4 && len(src) >= 8; dst, src = dst[4:], src[8:] {
+			low, high := le.Uint32(src), le.Uint32(src[4:])
+			dst[0], dst[1] = math.Float32frombits(low<<16), math.Float32frombits(low&0xffff0000)
+			dst[2], dst[3] = math.Float32frombits(high<<16), math.Float32frombits(high&0xffff0000)
+		}
+	case codec.F16:
+		table := halves()
+		for ; len(dst) >= 4 && len(src) >= 8; dst, src = dst[4:], src[8:] {
+			x := le.Uint64(src)
+			dst[0], dst[1], dst[2], dst[3] = table[uint16(x)], table[uint16(x>>16)], table[uint16(x>>32)], table[x>>48]
+		}
+	default:
+		for ; len(dst) >= 2 && len(src) >= 8; dst, src = dst[2:], src[8:] {
+			dst[0], dst[1] = math.Float32frombits(le.Uint32(src)), math.Float32frombits(le.Uint32(src[4:]))
+		}
+	}
+	for i := range dst {
+		dst[i] = t.Float32At(src, i)
+	}
+}
+
+// widen fills dst with the F32 form of src, which has a 16-bit float type.
+func widen(dst, src []byte, t codec.Type) {
+	var values [256]float32
+	for len(src) > 0 {
+		n := min(len(values), len(src)/2)
+		toFloats(values[:n], src, t)
+		for i, x := range values[:n] {
+			binary.LittleEndian.PutUint32(dst[4*i:], math.Float32bits(x))
+		}
+		dst, src = dst[4*n:], src[2*n:]
+	}
+}
