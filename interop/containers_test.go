@@ -22,6 +22,7 @@ import (
 	"testing"
 
 	"mstore/internal/scan/container"
+	"mstore/merkle"
 	"mstore/safetensors"
 )
 
@@ -122,7 +123,7 @@ func inspectContainers(t *testing.T, files map[string][]byte) (map[string]map[st
 		open := func() (container.ReaderAtCloser, error) { return containerBytes{bytes.NewReader(content)}, nil }
 		inputs = append(inputs, container.Input{Path: path, Size: int64(len(content)), Open: open})
 	}
-	report, err := container.Inspect(t.Context(), inputs, nil)
+	report, err := container.Inspect(t.Context(), inputs, merkle.NewestScheme, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -18,8 +18,12 @@ const (
 )
 
 // Build returns the nodes of v's tree. It sorts v's lists, and fills in its
-// Root, the sets' Digests and the tensors' IDs.
+// Root, a Scheme of zero, the sets' Digests and the tensors' IDs.
 func Build(v *Version) (NodeMap, error) {
+	v.Scheme = cmp.Or(v.Scheme, Scheme)
+	if !knownScheme(v.Scheme) {
+		return nil, fmt.Errorf("there is no scheme %d: %w", v.Scheme, ErrInvalid)
+	}
 	b := builder{nodes: NodeMap{}, built: map[*Tensor]bool{}}
 	slices.SortFunc(v.Files, func(x, y File) int { return strings.Compare(x.Path, y.Path) })
 	slices.SortFunc(v.Sets, func(x, y Set) int { return strings.Compare(x.Name, y.Name) })
@@ -34,7 +38,7 @@ func Build(v *Version) (NodeMap, error) {
 	for i := range v.Files {
 		files[i] = b.file(&v.Files[i])
 	}
-	v.Root = b.list(KindVersion, "", []byte{Scheme}, []Entry{b.named(KindSets, "", sets), b.named(KindFiles, "", files)}).ID
+	v.Root = b.list(KindVersion, "", []byte{byte(v.Scheme)}, []Entry{b.named(KindSets, "", sets), b.named(KindFiles, "", files)}).ID
 	if b.err != nil {
 		return nil, b.err
 	}

@@ -1,6 +1,10 @@
 package merkle
 
-import "slices"
+import (
+	"bytes"
+	"cmp"
+	"slices"
+)
 
 // A Diff says how version B differs from version A. When either has several
 // weight sets, layers and tensors are written "set:name". Lists are sorted.
@@ -22,34 +26,47 @@ type Diff struct {
 	HashComparisons  int     `json:"hash_comparisons"`
 }
 
+// Identical reports whether A and B are the same files. Their roots are then
+// equal, unless their schemes differ.
+func (d *Diff) Identical() bool {
+	return len(d.ChangedFiles)+len(d.AddedFiles)+len(d.RemovedFiles)+len(d.ChangedLayers) == 0
+}
+
 // Compare walks two trees from their roots, and compares hashes only beneath
 // nodes that differ. Shared nodes are read just to name the unchanged tensors.
+//
+// Two schemes lay the same file out differently, so across schemes a file is
+// compared by its SHA-256. If no file differs, all of B's tensors are unchanged.
 func Compare(aNodes Nodes, a ID, bNodes Nodes, b ID) (*Diff, error) {
 	c := comparer{nodes: [2]Nodes{aNodes, bNodes}, Diff: Diff{
 		ChangedLayers: []string{}, ChangedTensors: []string{}, UnchangedTensors: []string{},
 		AddedTensors: []string{}, RemovedTensors: []string{}, ChunkChanges: map[string][]int{},
 		ChangedFiles: []string{}, AddedFiles: []string{}, RemovedFiles: []string{},
 	}}
-	aSets, aFiles, err := openRoot(aNodes, a)
+	aTop, err := openRoot(aNodes, a)
 	if err != nil {
 		return nil, err
 	}
-	bSets, bFiles, err := openRoot(bNodes, b)
+	bTop, err := openRoot(bNodes, b)
 	if err != nil {
 		return nil, err
 	}
 	same := c.equal(a, b)
-	c.sets(pair{aSets, bSets, same || c.equal(aSets.ID, bSets.ID)})
-	if !same && !c.equal(aFiles.ID, bFiles.ID) {
-		c.files(pair{a: aFiles, b: bFiles})
+	c.acrossSchemes = aTop.scheme != bTop.scheme
+	if !same && !c.equal(aTop.files.ID, bTop.files.ID) {
+		c.files(pair{a: aTop.files, b: bTop.files})
 	}
+	if c.acrossSchemes && c.Identical() {
+		c.nodes[0], aTop, same = bNodes, bTop, true
+	}
+	c.sets(pair{aTop.sets, bTop.sets, same || c.equal(aTop.sets.ID, bTop.sets.ID)})
 	if c.err != nil {
 		return nil, c.err
 	}
 	for _, list := range [][]string{c.ChangedLayers, c.ChangedTensors, c.UnchangedTensors, c.AddedTensors, c.RemovedTensors} {
 		slices.Sort(list)
 	}
-	c.TotalBytes = bSets.Size
+	c.TotalBytes = bTop.sets.Size
 	if c.TotalBytes > 0 {
 		c.ChangePercentage = 100 * float64(c.ChangedBytes) / float64(c.TotalBytes)
 	}
@@ -75,8 +92,9 @@ func (p pair) key() string {
 // A comparer keeps its first error, and sees empty lists from then on.
 type comparer struct {
 	Diff
-	nodes [2]Nodes
-	err   error
+	nodes         [2]Nodes
+	acrossSchemes bool
+	err           error
 }
 
 func (c *comparer) equal(a, b ID) bool {
@@ -139,10 +157,20 @@ func (c *comparer) files(lists pair) {
 			c.AddedFiles = append(c.AddedFiles, p.key())
 		case p.removed():
 			c.RemovedFiles = append(c.RemovedFiles, p.key())
-		case !p.same:
+		case p.same, c.acrossSchemes && c.sameBytes(p):
+		default:
 			c.ChangedFiles = append(c.ChangedFiles, p.key())
 		}
 	}
+}
+
+// sameBytes reports whether two files have the same size and SHA-256.
+func (c *comparer) sameBytes(files pair) bool {
+	a, aErr := fetch(c.nodes[0], files.a.ID, KindFile)
+	b, bErr := fetch(c.nodes[1], files.b.ID, KindFile)
+	c.err = cmp.Or(c.err, aErr, bErr)
+	c.HashComparisons++
+	return c.err == nil && files.a.Size == files.b.Size && bytes.Equal(a.Head, b.Head)
 }
 
 // A slot is an entry on its way down through the pages of a list.

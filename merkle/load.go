@@ -19,12 +19,12 @@ func Load(nodes Nodes, root ID) (*Version, error) {
 	if _, err := l.measure(root, KindVersion, maxHeight+1); err != nil {
 		return nil, err
 	}
-	sets, files, err := openRoot(l.nodes, root)
+	top, err := openRoot(l.nodes, root)
 	if err != nil {
 		return nil, err
 	}
-	v := &Version{Root: root}
-	for _, e := range l.leaves(sets.ID, nil) {
+	v := &Version{Root: root, Scheme: top.scheme}
+	for _, e := range l.leaves(top.sets.ID, nil) {
 		s := Set{Name: e.Key, Digest: e.ID}
 		for _, layer := range l.leaves(e.ID, nil) {
 			for _, named := range l.leaves(layer.ID, nil) {
@@ -37,7 +37,7 @@ func Load(nodes Nodes, root ID) (*Version, error) {
 		}
 		v.Sets = append(v.Sets, s)
 	}
-	for _, e := range l.leaves(files.ID, nil) {
+	for _, e := range l.leaves(top.files.ID, nil) {
 		f, err := l.file(e)
 		if err != nil {
 			return nil, err
@@ -78,12 +78,12 @@ func LoadTensor(nodes Nodes, id ID) (*Tensor, error) {
 // tries the weight set called set first, then the others. The ID is zero if no
 // set has the name.
 func Lookup(nodes Nodes, root ID, set, name string) (ID, error) {
-	sets, _, err := openRoot(nodes, root)
+	top, err := openRoot(nodes, root)
 	if err != nil {
 		return ID{}, err
 	}
 	l := newLoader(nodes)
-	candidates, err := l.shallowList(sets)
+	candidates, err := l.shallowList(top.sets)
 	if err != nil {
 		return ID{}, err
 	}
@@ -120,21 +120,25 @@ func find(nodes Nodes, list Entry, key string) (Entry, error) {
 	}
 }
 
-func openRoot(nodes Nodes, root ID) (sets, files Entry, err error) {
+// A rootNode is what the top node of a version says.
+type rootNode struct {
+	scheme      int
+	sets, files Entry
+}
+
+func openRoot(nodes Nodes, root ID) (rootNode, error) {
 	n, err := fetch(nodes, root, KindVersion)
-	if err != nil {
-		return sets, files, err
+	switch {
+	case err != nil:
+		return rootNode{}, err
+	case len(n.Head) != 1 || n.Head[0] < Scheme:
+		return rootNode{}, fmt.Errorf("version %s names no scheme: %w", root.Short(), ErrInvalid)
+	case n.Head[0] > NewestScheme:
+		return rootNode{}, laterScheme{root, n.Head[0]}
+	case len(n.Entries) != 2 || n.Entries[0].Kind != KindSets || n.Entries[1].Kind != KindFiles:
+		return rootNode{}, fmt.Errorf("version %s does not list weights and files: %w", root.Short(), ErrInvalid)
 	}
-	if len(n.Head) == 1 && n.Head[0] > Scheme {
-		return sets, files, laterScheme{root, n.Head[0]}
-	}
-	if len(n.Head) != 1 || n.Head[0] != Scheme {
-		return sets, files, fmt.Errorf("version %s uses scheme %v, and this mstore knows only scheme %d: %w", root.Short(), n.Head, Scheme, ErrInvalid)
-	}
-	if len(n.Entries) != 2 || n.Entries[0].Kind != KindSets || n.Entries[1].Kind != KindFiles {
-		return sets, files, fmt.Errorf("version %s does not list weights and files: %w", root.Short(), ErrInvalid)
-	}
-	return n.Entries[0], n.Entries[1], nil
+	return rootNode{int(n.Head[0]), n.Entries[0], n.Entries[1]}, nil
 }
 
 // A loader first fetches and measures a tree, and only then expands it, so that

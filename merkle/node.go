@@ -35,7 +35,7 @@ const (
 // A Kind says what a node lists, or that an entry points to a chunk.
 type Kind uint8
 
-// The kinds of scheme 1.
+// The kinds, which are the same in every scheme.
 const (
 	KindChunk   Kind = iota // not a node: plain bytes
 	KindVersion             // one KindSets and one KindFiles

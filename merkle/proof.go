@@ -49,10 +49,11 @@ type Page struct {
 
 // Prove returns the proof of a tensor, or of one chunk of it if chunk is not nil.
 func Prove(nodes Nodes, root ID, set, tensor string, chunk *int) (*Proof, error) {
-	p := &Proof{Scheme: Scheme, Root: root, Set: set, Tensor: tensor}
-	if _, _, err := openRoot(nodes, root); err != nil {
+	scheme, err := SchemeOf(nodes, root)
+	if err != nil {
 		return nil, err
 	}
+	p := &Proof{Scheme: scheme, Root: root, Set: set, Tensor: tensor}
 	e, err := p.descend(nodes, Entry{Kind: KindVersion, ID: root}, func(*Node) int { return 0 })
 	for _, key := range []string{set, Layer(tensor), tensor} {
 		if err == nil {
@@ -166,8 +167,8 @@ func mismatchf(format string, args ...any) error { return mismatch(fmt.Sprintf(f
 // given root. An error wraps [ErrMismatch], unless it is data's own.
 func (p *Proof) Verify(root ID, data io.Reader) error {
 	switch {
-	case p.Scheme != Scheme:
-		return mismatchf("the proof uses scheme %d, and this mstore knows only scheme %d", p.Scheme, Scheme)
+	case !knownScheme(p.Scheme):
+		return mismatchf("the proof uses scheme %d, and this mstore knows only up to scheme %d", p.Scheme, NewestScheme)
 	case p.Root != root:
 		return mismatchf("the proof is for another root, %s", p.Root)
 	case p.Size < 0 || p.Size > maxSize || len(p.DType) > maxDType || len(p.Shape) > maxRank:
@@ -191,7 +192,7 @@ func (p *Proof) climb() (ID, bool) {
 		{KindLayer, KindTensor, p.Tensor, nil},
 		{KindSet, KindLayer, Layer(p.Tensor), nil},
 		{KindSets, KindSet, p.Set, nil},
-		{KindVersion, KindSets, "", []byte{Scheme}},
+		{KindVersion, KindSets, "", []byte{byte(p.Scheme)}},
 	}
 	if p.Chunk == nil {
 		lists = lists[1:]

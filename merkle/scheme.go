@@ -7,9 +7,22 @@ import (
 	"strings"
 )
 
-// Scheme numbers the rules that shape a root: which containers are parsed, the
+// A scheme numbers the rules that shape a root: which containers are parsed, the
 // layer rule, the cuts and the paging. Changing any of them takes a new number.
-const Scheme = 1
+const (
+	// Scheme is the first scheme. A version has it unless it holds a container that only a later one parses.
+	Scheme = 1
+	// NewestScheme is the last that this release knows. It parses more containers, and is otherwise the same.
+	NewestScheme = 2
+)
+
+// SchemeOf returns the scheme of the version with the given root. It reads one node.
+func SchemeOf(nodes Nodes, root ID) (int, error) {
+	top, err := openRoot(nodes, root)
+	return top.scheme, err
+}
+
+func knownScheme(scheme int) bool { return Scheme <= scheme && scheme <= NewestScheme }
 
 // MaxChunkSize bounds the bytes of any chunk.
 const MaxChunkSize = 8 << 20
@@ -92,7 +105,7 @@ type laterScheme struct {
 }
 
 func (e laterScheme) Error() string {
-	return fmt.Sprintf("version %s uses scheme %d, and this mstore knows only scheme %d", e.root.Short(), e.scheme, Scheme)
+	return fmt.Sprintf("version %s uses scheme %d, and this mstore knows only up to scheme %d", e.root.Short(), e.scheme, NewestScheme)
 }
 
 func (laterScheme) Unwrap() []error { return []error{ErrTooNew, ErrInvalid} }

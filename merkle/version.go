@@ -7,6 +7,8 @@ type Version struct {
 	Root  ID
 	Sets  []Set  // by name
 	Files []File // by path
+
+	Scheme int // by which its files were parsed; zero means [Scheme]
 }
 
 // A Set is the tensors that load together: one file, or the shards of one.

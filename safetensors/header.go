@@ -56,17 +56,26 @@ type Tensor struct {
 // holds. It streams the JSON, so memory follows what the header holds and not
 // the length that it claims.
 func ReadHeader(r io.ReaderAt, size int64) (*Header, error) {
-	return readHeader(r, size, false)
+	return readHeader(r, size, reading{})
 }
 
 // ReadLayout accepts the same files as [ReadHeader], but keeps only what locates
 // the tensors. Metadata is left empty. A shape of over 64 dimensions may be
 // shortened, though never to 64 or fewer.
 func ReadLayout(r io.ReaderAt, size int64) (*Header, error) {
-	return readHeader(r, size, true)
+	return readHeader(r, size, reading{layoutOnly: true})
 }
 
-func readHeader(r io.ReaderAt, size int64, layoutOnly bool) (*Header, error) {
+// ReadLeading is [ReadLayout] for a file in which other bytes may follow the
+// last tensor. The reference reader refuses such a file.
+func ReadLeading(r io.ReaderAt, size int64) (*Header, error) {
+	return readHeader(r, size, reading{layoutOnly: true, allowTrailing: true})
+}
+
+// A reading says how a header is read.
+type reading struct{ layoutOnly, allowTrailing bool }
+
+func readHeader(r io.ReaderAt, size int64, how reading) (*Header, error) {
 	var prefix [8]byte
 	if size < int64(len(prefix)) {
 		return nil, truncated("the file has %d bytes, too few for a header", size)
@@ -83,12 +92,12 @@ func readHeader(r io.ReaderAt, size int64, layoutOnly bool) (*Header, error) {
 		return nil, truncated("the header claims %d bytes, but only %d follow", n, size-8)
 	}
 	err := scanSection(io.NewSectionReader(r, 8, int64(n)), func(s *scanner) error {
-		return h.decode(decoder{scanner: s, layoutOnly: layoutOnly})
+		return h.decode(decoder{scanner: s, layoutOnly: how.layoutOnly})
 	})
 	if err != nil {
 		return nil, err
 	}
-	if err := h.place(size); err != nil {
+	if err := h.place(size, how.allowTrailing); err != nil {
 		return nil, err
 	}
 	return h, nil
@@ -96,7 +105,7 @@ func readHeader(r io.ReaderAt, size int64, layoutOnly bool) (*Header, error) {
 
 // place checks that the tensors tile the data, and turns the offsets that
 // decode left relative to the data into offsets in the file.
-func (h *Header) place(size int64) error {
+func (h *Header) place(size int64, allowTrailing bool) error {
 	slices.SortFunc(h.Tensors, func(a, b Tensor) int {
 		if c := cmp.Or(cmp.Compare(a.Offset, b.Offset), cmp.Compare(a.Size, b.Size)); c != 0 {
 			return c
@@ -126,7 +135,7 @@ func (h *Header) place(size int64) error {
 	switch have := size - h.DataOffset; {
 	case end > have:
 		return truncated("the header describes %d bytes of data, but only %d follow", end, have)
-	case end < have:
+	case end < have && !allowTrailing:
 		return invalid("%d bytes follow the last tensor", have-end)
 	}
 	return nil

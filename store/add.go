@@ -51,6 +51,16 @@ func (s *Store) Add(ctx context.Context, path, ref string, opts AddOptions) (*Ad
 	if err != nil {
 		return nil, err
 	}
+	added, err := s.addListing(ctx, plan, listing)
+	if errors.Is(err, errOlderScheme) {
+		plan.scheme = merkle.Scheme
+		return s.addListing(ctx, plan, listing)
+	}
+	return added, err
+}
+
+func (s *Store) addListing(ctx context.Context, plan addPlan, listing *scan.Listing) (*Added, error) {
+	listing = listing.InScheme(plan.scheme)
 	if err := plan.admit(ctx, listing); err != nil {
 		return nil, err
 	}
@@ -68,12 +78,15 @@ func (s *Store) Add(ctx context.Context, path, ref string, opts AddOptions) (*Ad
 		scanned, report, err := plan.expect.scan(ctx, listing, scan.Visitor{Tensor: a.tensor, Piece: a.piece}, plan.progress.Start("adding", listing.Size()))
 		err = cmp.Or(err, refusal(listing, report.Problems))
 		if err == nil {
+			err = plan.checkScheme(scanned.Version)
+		}
+		if err == nil {
 			err = w.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, plan.as)
 		}
 		if err == nil {
 			added := new(Added)
 			a.count(added)
-			a.describe(added, scanned.Version, slices.Concat(listing.Notes, report.Notes, plan.latestNotes(scanned.Version.Root)))
+			a.describe(added, scanned.Version, slices.Concat(listing.Notes, report.Notes, s.schemeNotes(listing), plan.latestNotes(scanned.Version.Root)))
 			return added, nil
 		}
 		incomplete := errors.As(err, new(*repo.IncompleteError))
@@ -90,6 +103,7 @@ type addPlan struct {
 	as       repo.Naming
 	before   *catalog.Model // as the add found it
 	hints    []merkle.ID
+	scheme   int // the newest that the version may take
 	list     scan.ListOptions
 	expect   expectation
 	progress work.Progress
@@ -112,6 +126,7 @@ func (s *Store) planAdd(ctx context.Context, ref string, opts AddOptions) (p add
 	if p.before, err = s.repo().Catalog().Model(ctx, target.Name); err != nil {
 		return p, err
 	}
+	p.scheme = s.newestScheme(ctx, &p)
 	p.hints, err = s.hints(ctx, p.before, opts.Base)
 	return p, err
 }

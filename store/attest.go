@@ -108,7 +108,7 @@ func (v *Version) listing(ctx context.Context) (*merkle.Version, *scan.Listing, 
 		return nil, nil, err
 	}
 	o := v.opened()
-	listing, err := scan.ListInputs(ctx, o.Called, scan.InputsOf(o.Source, tree, o.About.Executables), scan.ListOptions{AllowDamaged: true})
+	listing, err := scan.ListInputs(ctx, o.Called, scan.InputsOf(o.Source, tree, o.About.Executables), scan.ListOptions{AllowDamaged: true, Scheme: tree.Scheme})
 	if err != nil {
 		return tree, nil, fmt.Errorf("%s: %w", o.Called, err)
 	}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,7 @@ import (
 
 // Expected says what files must be. All that is set must hold.
 type Expected struct {
-	Root      *merkle.ID
+	Root      *merkle.ID // in any scheme
 	Version   *Version
 	Manifest  string // the path of a manifest in any [Format] but FormatSignature
 	Signature string // the path of a model signature
@@ -53,6 +54,7 @@ func VerifyFiles(ctx context.Context, path string, want Expected, opts ReadOptio
 		err = listing.CheckNotEmpty()
 	}
 	if err == nil {
+		listing = listing.InScheme(c.newestScheme())
 		err = c.match(ctx, listing)
 	}
 	if err != nil {
@@ -99,6 +101,9 @@ type expectation struct {
 	claims       []*manifest.Claim
 	strict       bool
 	storedDamage error // met while the Version's headers were read
+
+	// reread, if set, gives the files of a tree that has just been scanned. Otherwise they are read from where they were.
+	reread func(*merkle.Version) ([]scan.Input, error)
 
 	matches []*manifest.Match
 	flaws   []manifest.Problem
@@ -176,6 +181,15 @@ func (e *expectation) prepare(opts *scan.ListOptions) {
 	}
 }
 
+// newestScheme returns the newest scheme that every claim knows.
+func (e *expectation) newestScheme() int {
+	newest := merkle.NewestScheme
+	for _, c := range e.claims {
+		newest = min(newest, cmp.Or(c.Scheme, newest))
+	}
+	return newest
+}
+
 // match does all that needs only names and headers.
 func (e *expectation) match(ctx context.Context, l *scan.Listing) error {
 	for _, c := range e.claims {
@@ -223,7 +237,11 @@ func (e *expectation) scan(ctx context.Context, l *scan.Listing, visit scan.Visi
 		r := m.Compare(got)
 		report.Problems, report.Notes = append(report.Problems, r.Problems...), append(report.Notes, r.Notes...)
 	}
-	if e.root != nil && *e.root != got.Root {
+	rooted, err := e.hasRoot(ctx, l, got.Scanned.Version)
+	if err != nil {
+		return nil, report, err
+	}
+	if !rooted {
 		reason := fmt.Sprintf("the root is %s instead of %s", got.Root, *e.root)
 		if how := manifest.RespelledAs(got.Scanned.Version, *e.root); how != "" {
 			reason += "; the files would match with their names " + how + ", so a disk or a copying tool has changed those"
@@ -235,6 +253,38 @@ func (e *expectation) scan(ctx context.Context, l *scan.Listing, visit scan.Visi
 	}
 	report.Problems = append(report.Problems, e.flaws...)
 	return got.Scanned, report, nil
+}
+
+// hasRoot reports whether the files of tree have the expected root, if there is
+// one. A root does not show its scheme, so it may hash them again in the other.
+func (e *expectation) hasRoot(ctx context.Context, l *scan.Listing, tree *merkle.Version) (bool, error) {
+	if e.root == nil || *e.root == tree.Root {
+		return true, nil
+	}
+	if l.OwnScheme() == merkle.Scheme {
+		return false, nil
+	}
+	opts := scan.ListOptions{AllowDamaged: true, Scheme: merkle.Scheme}
+	if tree.Scheme == merkle.Scheme {
+		opts.Scheme = l.OwnScheme()
+	}
+	other := l.InScheme(opts.Scheme)
+	if e.reread != nil {
+		inputs, err := e.reread(tree)
+		if err != nil {
+			return false, err
+		}
+		other, err = scan.ListInputs(ctx, l.Origin(), inputs, opts)
+		if err != nil {
+			return false, err
+		}
+	}
+	again, err := other.Scan(ctx, scan.Visitor{}, new(work.Meter))
+	if err != nil {
+		return false, err
+	}
+	sameBytes := slices.EqualFunc(again.Files, tree.Files, func(a, b merkle.File) bool { return a.SHA256 == b.SHA256 })
+	return sameBytes && again.Root == *e.root, nil
 }
 
 func damageIn(l *scan.Listing) (problems []manifest.Problem) {

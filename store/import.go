@@ -113,6 +113,11 @@ func (r retryableError) Unwrap() error { return r.error }
 func (im *importer) run(ctx context.Context) error {
 	for attempt := 1; ; attempt++ {
 		err := im.attempt(ctx)
+		if errors.Is(err, errOlderScheme) {
+			im.plan.scheme = merkle.Scheme
+			im.added.DeltaBytes, im.added.NewBytes = 0, 0 // the chunks are cut anew
+			err = im.attempt(ctx)
+		}
 		retryable := errors.As(err, new(retryableError)) || errors.As(err, new(*repo.IncompleteError))
 		if !retryable || attempt == addAttempts {
 			return err
@@ -132,6 +137,13 @@ func (im *importer) attempt(ctx context.Context) error {
 		return err
 	}
 	plan := im.plan // a copy, since admitting adds to it
+	listing = listing.InScheme(plan.scheme)
+	plan.expect.reread = func(tree *merkle.Version) ([]scan.Input, error) {
+		if err := w.Seal(); err != nil {
+			return nil, err
+		}
+		return scan.InputsOf(w, tree, nil), nil
+	}
 	if err := plan.admit(ctx, listing); err != nil {
 		return err
 	}
@@ -145,7 +157,7 @@ func (im *importer) attempt(ctx context.Context) error {
 	}}, plan.progress.Start("importing", listing.Size()))
 	err = cmp.Or(err, w.Seal())
 	if err == nil {
-		err = cmp.Or(im.check(ctx, w, listing, scanned.Version), refusal(listing, report.Problems))
+		err = cmp.Or(im.check(ctx, w, listing, scanned.Version), refusal(listing, report.Problems), plan.checkScheme(scanned.Version))
 	}
 	if err == nil {
 		err = w.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, plan.as)
@@ -155,7 +167,7 @@ func (im *importer) attempt(ctx context.Context) error {
 		return err
 	}
 	w.EndTransfer()
-	a.describe(&im.added, scanned.Version, slices.Concat(notes, listing.Notes, report.Notes, plan.latestNotes(scanned.Version.Root)))
+	a.describe(&im.added, scanned.Version, slices.Concat(notes, listing.Notes, report.Notes, im.store.schemeNotes(listing), plan.latestNotes(scanned.Version.Root)))
 	return nil
 }
 
@@ -195,7 +207,7 @@ func (im *importer) check(ctx context.Context, w *repo.Writer, listing *scan.Lis
 	if len(wrong) > 0 {
 		return errors.Join(wrong...)
 	}
-	again, err := scan.ListInputs(ctx, im.from, scan.InputsOf(w, tree, nil), scan.ListOptions{AllowDamaged: true})
+	again, err := scan.ListInputs(ctx, im.from, scan.InputsOf(w, tree, nil), scan.ListOptions{AllowDamaged: true, Scheme: listing.Scheme()})
 	if errors.Is(err, ErrCorrupt) {
 		return retryableError{err} // a chunk that the store claimed to have; now it knows better
 	} else if err != nil {

@@ -174,7 +174,7 @@ func (v *verifier) restore(view *repo.View, root merkle.ID) ([]Problem, error) {
 	}
 	v.CheckedBytes += tree.Size()
 	var scanned *scan.Scanned
-	listing, err := scan.ListInputs(v.ctx, root.Short(), scan.InputsOf(view, tree, nil), scan.ListOptions{AllowDamaged: true})
+	listing, err := scan.ListInputs(v.ctx, root.Short(), scan.InputsOf(view, tree, nil), scan.ListOptions{AllowDamaged: true, Scheme: tree.Scheme})
 	if err == nil {
 		scanned, err = listing.Scan(v.ctx, scan.Visitor{}, v.meter)
 	}

@@ -55,11 +55,12 @@ func (s *Store) Version(ctx context.Context, ref string) (*Version, error) {
 	}
 	view := s.repo().View(ctx)
 	opened := &repo.Opened{Context: ctx, Called: ref, Model: found.Model.Name, About: found.About, Source: view, View: view}
+	opened.Scheme, _ = merkle.SchemeOf(view, found.Root) // whatever needs the tree reports what is wrong with it
 	return &Version{Info: infoOf(found.Record, found.Tags()), handle: repo.Wrap(opened)}, nil
 }
 
 // Hash reads a file or folder, and returns it as the version that adding it
-// would make. It needs no store and writes nothing.
+// to a new store would make. It needs no store and writes nothing.
 func Hash(ctx context.Context, path string, opts ReadOptions) (*Version, error) {
 	listing, err := scan.List(ctx, path, opts.list())
 	if err != nil {
@@ -68,14 +69,30 @@ func Hash(ctx context.Context, path string, opts ReadOptions) (*Version, error) 
 	if err := listing.CheckNotEmpty(); err != nil {
 		return nil, err
 	}
-	hashed := scan.NewHashed()
-	tree, err := hashed.Add(ctx, listing, opts.Progress)
+	opened, root, err := hashListing(ctx, listing, opts.Progress)
 	if err != nil {
 		return nil, err
 	}
-	about := catalog.About{Created: time.Now().UTC(), Executables: listing.Executables()}
-	opened := &repo.Opened{Context: ctx, Called: path, About: about, Source: hashed}
-	return &Version{Info{Root: tree.Root, Tags: []string{}, LogicalBytes: tree.Size()}, listing.Notes, repo.Wrap(opened)}, nil
+	return &Version{Info{Root: root, Tags: []string{}, LogicalBytes: listing.Size()}, listing.Notes, repo.Wrap(opened)}, nil
+}
+
+func hashListing(ctx context.Context, l *scan.Listing, progress Progress) (*repo.Opened, merkle.ID, error) {
+	hashed := scan.NewHashed()
+	tree, err := hashed.Add(ctx, l, progress)
+	if err != nil {
+		return nil, merkle.ID{}, err
+	}
+	root := tree.Root
+	about := catalog.About{Created: time.Now().UTC(), Executables: l.Executables()}
+	opened := &repo.Opened{Context: ctx, Called: l.Origin(), About: about, Source: hashed, Scheme: tree.Scheme}
+	opened.InScheme = func(scheme int) (*repo.Opened, merkle.ID, error) {
+		other := l.InScheme(scheme)
+		if other.Scheme() == l.Scheme() {
+			return opened, root, nil
+		}
+		return hashListing(ctx, other, progress)
+	}
+	return opened, root, nil
 }
 
 // Tree returns the version's files, weight sets and tensors.
@@ -87,7 +104,8 @@ func (v *Version) Tree() (*merkle.Version, error) {
 	return tree, nil
 }
 
-// Diff says how b differs from a, from their hashes alone.
+// Diff says how b differs from a, from their hashes alone. The same files are
+// identical even if two schemes have given them different roots.
 func Diff(a, b *Version) (*merkle.Diff, error) {
 	return merkle.Compare(a.opened().Source, a.Root, b.opened().Source, b.Root)
 }

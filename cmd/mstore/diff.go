@@ -72,9 +72,14 @@ func (a *app) runDiff(ctx context.Context, args []string, opts diffOptions) erro
 	if err != nil {
 		return err
 	}
+	same := d.Identical()
 	var values *store.ValueDiff
 	if opts.values || opts.html != "" {
-		values, err = store.DiffValues(from, to, store.ValueOptions{Progress: a.report()})
+		before := from
+		if same {
+			before = to // an older scheme may have found fewer tensors in the same files
+		}
+		values, err = store.DiffValues(before, to, store.ValueOptions{Progress: a.report()})
 		if err != nil {
 			return err
 		}
@@ -91,7 +96,6 @@ func (a *app) runDiff(ctx context.Context, args []string, opts diffOptions) erro
 	if !opts.values {
 		values = nil
 	}
-	same := from.Root == to.Root
 	err = result(a, struct {
 		A         merkle.ID `json:"a"`
 		B         merkle.ID `json:"b"`
@@ -100,9 +104,12 @@ func (a *app) runDiff(ctx context.Context, args []string, opts diffOptions) erro
 		Values *store.ValueDiff `json:"values,omitempty"`
 		HTML   string           `json:"html,omitempty"`
 	}{from.Root, to.Root, same, d, values, opts.html}, nil, func() {
-		if same {
+		switch {
+		case from.Root == to.Root:
 			a.printf("identical: both are %s", to.Root)
-		} else {
+		case same:
+			a.printf("identical: the same files, whose roots in two schemes are %s and %s", from.Root, to.Root)
+		default:
 			a.printDiff(d, values, opts.tensors)
 		}
 		if opts.html != "" {

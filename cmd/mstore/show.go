@@ -73,7 +73,7 @@ stays the same when a model is sharded anew or saved in another container.`,
 }
 
 func describe(info store.Info, tree *merkle.Version, tensors bool) *shown {
-	s := &shown{Info: info, Scheme: merkle.Scheme, Files: []manifest.File{}, Weights: []shownSet{}}
+	s := &shown{Info: info, Scheme: tree.Scheme, Files: []manifest.File{}, Weights: []shownSet{}}
 	for _, f := range tree.Files {
 		s.Files = append(s.Files, manifest.File{Path: f.Path, Size: f.Size, SHA256: f.SHA256})
 	}
@@ -93,6 +93,9 @@ func describe(info store.Info, tree *merkle.Version, tensors bool) *shown {
 
 func (a *app) printShown(s *shown) {
 	rows := [][]string{{"root", s.Root.String()}, {"size", text.Bytes(s.LogicalBytes) + " in " + text.Count(len(s.Files), "file")}}
+	if s.Scheme > merkle.Scheme {
+		rows = append(rows, []string{"scheme", fmt.Sprint(s.Scheme)})
+	}
 	if len(s.Tags) > 0 {
 		rows = append(rows, []string{"tags", strings.Join(s.Tags, ", ")})
 	}

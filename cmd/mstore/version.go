@@ -35,7 +35,7 @@ func (a *app) version() *cobra.Command {
 				Scheme   int    `json:"scheme"`
 				Format   int    `json:"format"`
 				Protocol int    `json:"protocol"`
-			}{buildVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, merkle.Scheme, repo.FormatVersion, wire.Version}
+			}{buildVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, merkle.NewestScheme, repo.FormatVersion, wire.Version}
 			return result(a, v, []string{v.Version}, func() {
 				a.printf("mstore %s (%s, %s)", v.Version, v.Go, v.Platform)
 				a.printf("tree scheme %d, store format %d, sync protocol %d", v.Scheme, v.Format, v.Protocol)

@@ -5,6 +5,7 @@ import (
 
 	"mstore/internal/repo/catalog"
 	"mstore/internal/source"
+	"mstore/merkle"
 )
 
 // Opened is the inside of a store.Version.
@@ -15,6 +16,10 @@ type Opened struct {
 	About   catalog.About
 	Source  source.Source
 	View    *View // nil for plain files
+	Scheme  int   // of its tree; zero if the root of a stored version cannot be read
+	// InScheme returns plain files as the schemes up to the given one see them, with
+	// that root. It hashes them again only if that changes anything. It is nil for a stored version.
+	InScheme func(scheme int) (*Opened, merkle.ID, error)
 }
 
 // A Handle carries an Opened inside a public type without adding to its API.

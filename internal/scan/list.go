@@ -21,6 +21,7 @@ import (
 // ListOptions say what List takes.
 type ListOptions struct {
 	Filter
+	Scheme       int    // the newest that is allowed; zero means merkle.NewestScheme
 	AllowDamaged bool   // take damaged weights as plain bytes instead of refusing them
 	Lenient      bool   // for reusing what is there: pass over unreadable files, and let files change
 	Store        string // a store's folder, which is left out if it lies inside

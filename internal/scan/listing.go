@@ -12,6 +12,7 @@ import (
 
 	"mstore/internal/lib/fault"
 	"mstore/internal/scan/container"
+	"mstore/merkle"
 )
 
 // An Input is one file of a Listing, wherever its bytes are: on disk, in a
@@ -38,6 +39,8 @@ type Listing struct {
 	files   []input
 	damage  []container.Damage
 	lenient bool
+	scheme  int              // of the tree that Scan builds
+	report  container.Report // what each scheme finds
 
 	filtered   []string
 	noteCounts map[noteKind]int
@@ -70,11 +73,11 @@ func (l *Listing) inspect(ctx context.Context, seen []string, opts ListOptions) 
 		return err
 	}
 	slices.SortFunc(l.files, func(a, b input) int { return strings.Compare(a.Name, b.Name) })
-	report, err := container.Inspect(ctx, l.containers(ctx), l.unwanted)
+	report, err := container.Inspect(ctx, l.containers(ctx), cmp.Or(opts.Scheme, merkle.NewestScheme), l.unwanted)
 	if err != nil {
 		return err
 	}
-	l.damage = report.Damage
+	l.report, l.damage, l.scheme = report, report.Damage, report.Scheme
 	if !opts.AllowDamaged && !opts.Lenient {
 		if err := l.checkUndamaged(); err != nil {
 			return err
@@ -102,6 +105,40 @@ func (l *Listing) containers(ctx context.Context) []container.Input {
 // unwanted reports whether a file is absent on purpose. A lone file is taken on
 // its own merits: nothing else was asked for.
 func (l *Listing) unwanted(name string) bool { return l.Lone || !l.Selects(name) }
+
+// Scheme returns the scheme of the tree that Scan builds.
+func (l *Listing) Scheme() int { return l.scheme }
+
+// OwnScheme returns the scheme that the files were listed with, whatever InScheme has made of it since.
+func (l *Listing) OwnScheme() int { return l.report.Scheme }
+
+// InScheme returns the Listing of the same files by the schemes up to newest. It reads nothing.
+func (l *Listing) InScheme(newest int) *Listing {
+	other := *l
+	other.scheme, other.files = min(newest, l.OwnScheme()), slices.Clone(l.files)
+	parsed := l.report.Files
+	if other.scheme < l.OwnScheme() {
+		parsed = l.report.Scheme1
+	}
+	for i, f := range parsed {
+		other.files[i].File = f
+	}
+	return &other
+}
+
+// Unparsed returns the files whose tensors only OwnScheme finds, and the size of those tensors.
+func (l *Listing) Unparsed() (names []string, size int64) {
+	for i, f := range l.report.Files {
+		if len(f.Tensors) == len(l.files[i].Tensors) {
+			continue
+		}
+		names = append(names, l.files[i].Name)
+		for _, t := range f.Tensors {
+			size += t.Size
+		}
+	}
+	return names, size
+}
 
 // Selects reports whether the Listing's filter takes a file of this name.
 func (l *Listing) Selects(name string) bool { return l.filter.Selects(name) }

@@ -129,11 +129,11 @@ func (l *Listing) Scan(ctx context.Context, visit Visitor, meter *work.Meter) (*
 			return nil, err
 		}
 	}
-	return assemble(files)
+	return assemble(files, l.scheme)
 }
 
-func assemble(files []fileScan) (*Scanned, error) {
-	out := &Scanned{Version: &merkle.Version{}, Sketches: map[merkle.ID]*sketch.Sketch{}}
+func assemble(files []fileScan, scheme int) (*Scanned, error) {
+	out := &Scanned{Version: &merkle.Version{Scheme: scheme}, Sketches: map[merkle.ID]*sketch.Sketch{}}
 	sets := map[string]int{}
 	for _, f := range files {
 		file := merkle.File{Path: f.Name, Size: f.Size, SHA256: f.sum}

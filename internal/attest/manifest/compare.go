@@ -44,6 +44,13 @@ func (r *Report) note(format string, args ...any) {
 func (m *Match) Compare(got *Reading) Report {
 	r := Report{slices.Clone(m.Inventory.Problems), slices.Clone(m.Inventory.Notes)}
 	wantTensors, gotTensors := byFile(m.Tensors), byFile(got.Tensors)
+	if m.Scheme > got.Scheme && m.Scheme == got.listing.OwnScheme() {
+		r.note("%s uses scheme %d and this version keeps to scheme %d, so its files were checked, and not its root or tensors", m.Called, m.Scheme, got.Scheme)
+		for _, want := range m.pairs {
+			m.compareFile(&r, want, got, nil, gotTensors[want.name])
+		}
+		return r
+	}
 	whole := len(m.pairs) == len(m.Files) && len(m.pairs) == len(got.Files) // the files are just those claimed, by the same names
 	for _, want := range m.pairs {
 		whole = whole && want.Path == want.name
@@ -92,6 +99,9 @@ func (m *Match) compareFile(r *Report, want pair, got *Reading, wantTensors, got
 func (m *Match) compareRest(r *Report, got *Reading) {
 	if m.Root != got.Root {
 		r.problem("", "", "the files are as listed, but their root is %s, and %s says %s", got.Root, m.Called, m.Root)
+	}
+	if m.Root == got.Root && m.Scheme != got.Scheme {
+		r.problem("", "", "the files are as listed, but their root has scheme %d, and %s says %d", got.Scheme, m.Called, m.Scheme)
 	}
 	if !slices.Equal(m.Weights, got.Weights) {
 		r.problem("", "", "the files are as listed, but %s has other weights digests", m.Called)

@@ -102,8 +102,8 @@ func checkFormat(format string, scheme int) error {
 	switch {
 	case format != formatName:
 		return fmt.Errorf("its format is %.60q, and this mstore reads only %q", format, formatName)
-	case scheme != merkle.Scheme:
-		return fmt.Errorf("it uses scheme %d, and this mstore knows only scheme %d", scheme, merkle.Scheme)
+	case scheme < merkle.Scheme || scheme > merkle.NewestScheme:
+		return fmt.Errorf("it uses scheme %d, and this mstore knows only up to scheme %d", scheme, merkle.NewestScheme)
 	}
 	return nil
 }

@@ -70,7 +70,7 @@ func Scan(ctx context.Context, l *scan.Listing, needs Needs, visit scan.Visitor,
 // Outline describes a version from its tree and its files' headers. It lacks
 // the SHA-256 of tensors that have several chunks.
 func Outline(l *scan.Listing, v *merkle.Version) (*Manifest, error) {
-	m := &Manifest{Format: formatName, Scheme: merkle.Scheme, Root: v.Root}
+	m := &Manifest{Format: formatName, Scheme: v.Scheme, Root: v.Root}
 	for _, s := range v.Sets {
 		m.Weights = append(m.Weights, Set{s.Name, s.Digest})
 	}

@@ -42,7 +42,7 @@ func RespelledAs(v *merkle.Version, root merkle.ID) string {
 		if !slices.ContainsFunc(v.Files, func(f merkle.File) bool { return rule.respell(f.Path) != f.Path }) {
 			continue
 		}
-		other := &merkle.Version{Files: slices.Clone(v.Files), Sets: slices.Clone(v.Sets)}
+		other := &merkle.Version{Files: slices.Clone(v.Files), Sets: slices.Clone(v.Sets), Scheme: v.Scheme}
 		for i := range other.Files {
 			other.Files[i].Path = rule.respell(other.Files[i].Path)
 		}

@@ -162,7 +162,7 @@ func (c *Checked) join(dir, name string, sizes map[string]int64) (*io.SectionRea
 
 func (c *Checked) checkFiles(ctx context.Context, claim *manifest.Claim, inputs []scan.Input, progress work.Progress) error {
 	// The origin is no path, so that nothing on disk can stand in for a member.
-	l, err := scan.ListInputs(ctx, os.DevNull, inputs, scan.ListOptions{AllowDamaged: true})
+	l, err := scan.ListInputs(ctx, os.DevNull, inputs, scan.ListOptions{AllowDamaged: true, Scheme: claim.Scheme})
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,7 @@
 //
 // What it reports shapes root hashes. Its rules and limits, with those of the
 // parsers that it calls, are specified in docs/containers.md and are fixed for
-// scheme 1.
+// each scheme.
 package container
 
 import (
@@ -13,6 +13,8 @@ import (
 	"io"
 	"slices"
 	"sync"
+
+	"mstore/merkle"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -71,54 +73,110 @@ func (d Damage) Error() string { return fmt.Sprintf("%q: %s", d.Path, d.Cause) }
 
 // Report is the result of Inspect.
 type Report struct {
-	Files  []File   // parallel to the inputs; a damaged file has no tensors
-	Damage []Damage // in the inputs' order, at most one for each
+	// Scheme is the oldest that finds all of the tensors.
+	Scheme int
+	// Files are parallel to the inputs. A damaged file has no tensors, unless
+	// scheme 2 finds that its only fault is bytes after them.
+	Files []File
+	// Scheme1 is what Files would be under scheme 1.
+	Scheme1 []File
+	// Damage is in the inputs' order, at most one for each. It is the same in every scheme.
+	Damage []Damage
 }
 
-// Inspect parses the inputs, whose paths must be distinct. Report.Files depends
-// on their contents and paths alone. The error is for failures to read and for
-// cancellation, never for content.
+// Inspect parses the inputs, whose paths must be distinct, by the schemes up to
+// newest. Report.Files depends on their contents and paths alone. The error is
+// for failures to read and for cancellation, never for content.
 //
 // excluded, which may be nil, says whether a path was left out on purpose, so
 // that an index that lists it is no damage. Calls to it never overlap.
-func Inspect(ctx context.Context, inputs []Input, excluded func(path string) bool) (Report, error) {
-	entries, _, err := inspect(ctx, inputs, excluded)
-	if err != nil {
+func Inspect(ctx context.Context, inputs []Input, newest int, excluded func(path string) bool) (Report, error) {
+	f := newFileGroup(inputs, inParallel(ctx))
+	if err := f.parseScheme1(excluded); err != nil {
 		return Report{}, err
 	}
-	report := Report{Files: make([]File, len(entries))}
-	for i, e := range entries {
-		report.Files[i] = e.file
+	report := Report{Scheme: merkle.Scheme, Scheme1: f.files()}
+	report.Files = report.Scheme1
+	for _, e := range f.entries {
 		if e.damage != nil {
 			report.Damage = append(report.Damage, *e.damage)
+		}
+	}
+	if newest == merkle.Scheme {
+		return report, nil
+	}
+	if err := f.parseScheme2(); err != nil {
+		return Report{}, err
+	}
+	report.Files = f.files()
+	for i, file := range report.Files {
+		if len(file.Tensors) > 0 && len(report.Scheme1[i].Tensors) == 0 {
+			report.Scheme = 2
+		}
+	}
+	if report.Scheme == merkle.Scheme {
+		// Only the notes may be scheme 2's.
+		for i, file := range report.Scheme1 {
+			file.Note = report.Files[i].Note
+			report.Files[i] = file
 		}
 	}
 	return report, nil
 }
 
-// inspect returns the entries in the inputs' order, and sorted by path.
-func inspect(ctx context.Context, inputs []Input, excluded func(string) bool) (entries []entry, sorted []*entry, err error) {
-	entries = make([]entry, len(inputs))
-	sorted = make([]*entry, len(inputs))
-	for i, in := range inputs {
-		entries[i].Input = in
-		sorted[i] = &entries[i]
-	}
-	slices.SortFunc(sorted, func(a, b *entry) int { return cmp.Compare(a.Path, b.Path) })
+// A fileGroup is files that are parsed together.
+type fileGroup struct {
+	entries []entry  // in the inputs' order
+	sorted  []*entry // by path
+	byPath  map[string]*entry
+	each    eachReader
+}
 
+// An eachReader opens each entry and passes it to read.
+type eachReader func(entries []*entry, read func(*entry, *reader)) error
+
+func inParallel(ctx context.Context) eachReader {
+	return func(entries []*entry, read func(*entry, *reader)) error { return readEach(ctx, entries, read) }
+}
+
+func newFileGroup(inputs []Input, each eachReader) *fileGroup {
+	f := &fileGroup{entries: make([]entry, len(inputs)), byPath: make(map[string]*entry, len(inputs)), each: each}
+	for i, in := range inputs {
+		e := &f.entries[i]
+		e.Input = in
+		f.sorted, f.byPath[in.Path] = append(f.sorted, e), e
+	}
+	slices.SortFunc(f.sorted, func(a, b *entry) int { return cmp.Compare(a.Path, b.Path) })
+	return f
+}
+
+func (f *fileGroup) files() []File {
+	files := make([]File, len(f.entries))
+	for i := range f.entries {
+		files[i] = f.entries[i].file
+	}
+	return files
+}
+
+// where returns the entries that keep chooses, sorted by path.
+func (f *fileGroup) where(keep func(*entry) bool) []*entry {
+	return slices.DeleteFunc(slices.Clone(f.sorted), func(e *entry) bool { return !keep(e) })
+}
+
+func (f *fileGroup) parseScheme1(excluded func(string) bool) error {
 	// Indexes come first, since being listed in one raises what is expected of a file.
-	indexes := slices.DeleteFunc(slices.Clone(sorted), func(e *entry) bool { return !namedLikeIndex(e.Path) })
-	in := lookup{entriesByPath(sorted), oneAtATime(excluded)}
-	if err := readEach(ctx, indexes, func(e *entry, r *reader) { e.readIndex(r, in) }); err != nil {
-		return nil, nil, err
+	indexes := f.where(func(e *entry) bool { return namedLikeIndex(e.Path) })
+	in := lookup{f.byPath, oneAtATime(excluded)}
+	if err := f.each(indexes, func(e *entry, r *reader) { e.readIndex(r, in) }); err != nil {
+		return err
 	}
-	linkShards(sorted, in.inputs)
-	if err := readEach(ctx, sorted, (*entry).readTensors); err != nil {
-		return nil, nil, err
+	linkShards(f.sorted, f.byPath)
+	if err := f.each(f.sorted, (*entry).readTensors); err != nil {
+		return err
 	}
-	assignSets(sorted)
-	reportMissingShards(sorted)
-	return entries, sorted, nil
+	assignSets(f.sorted)
+	reportMissingShards(f.sorted)
+	return nil
 }
 
 func oneAtATime(excluded func(string) bool) func(string) bool {
@@ -139,14 +197,8 @@ type entry struct {
 	listedBy *entry // the first index that lists this file
 	trailing int64  // bytes after the end of a PyTorch file
 	flaws    []Flaw // found by Strict
-}
 
-func entriesByPath(entries []*entry) map[string]*entry {
-	byPath := make(map[string]*entry, len(entries))
-	for _, e := range entries {
-		byPath[e.Path] = e
-	}
-	return byPath
+	scheme2Format string // what its first bytes suggest to scheme 2, if anything
 }
 
 // plain gives up on the file's tensors.

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"mstore/merkle"
 )
 
 const lfsPointer = "version https://git-lfs.github.com/spec/v1\noid sha256:0123\nsize 12345\n"
@@ -99,7 +101,7 @@ func TestSets(t *testing.T) {
 		}
 		inputs := f.inputs()
 		for range 2 {
-			report, err := Inspect(t.Context(), inputs, nil)
+			report, err := Inspect(t.Context(), inputs, merkle.NewestScheme, nil)
 			if err != nil || report.Damage != nil {
 				t.Fatalf("%s: %v, %v", name, report.Damage, err)
 			}
@@ -159,7 +161,7 @@ func TestDamage(t *testing.T) {
 			continue
 		}
 		d := report.Damage[0]
-		file := report.Files[slices.IndexFunc(f.inputs(), func(in Input) bool { return in.Path == c.path })]
+		file := report.Scheme1[slices.IndexFunc(f.inputs(), func(in Input) bool { return in.Path == c.path })]
 		if d.Path != c.path || !strings.Contains(d.Error()+d.Advice, c.want) || d.Advice == "" || file.Tensors != nil || file.Set != "" {
 			t.Errorf("%q, want %q: got %#v, %+v", c.path, c.want, d, file)
 		}
@@ -254,7 +256,7 @@ func TestFailedReadIsNeverAVerdict(t *testing.T) {
 		for failAt := 1; ; failAt++ {
 			n := failAt
 			in.Open = func() (ReaderAtCloser, error) { return flaky{memoryFile{strings.NewReader(f[in.Path])}, &n}, nil }
-			_, err := Inspect(t.Context(), []Input{in}, nil)
+			_, err := Inspect(t.Context(), []Input{in}, merkle.NewestScheme, nil)
 			if n > 0 {
 				break
 			}
@@ -269,15 +271,15 @@ func TestOtherFailures(t *testing.T) {
 	inputs := folder{"a": safe("w")}.inputs()
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := Inspect(ctx, inputs, nil); !errors.Is(err, context.Canceled) {
+	if _, err := Inspect(ctx, inputs, merkle.NewestScheme, nil); !errors.Is(err, context.Canceled) {
 		t.Errorf("cancelled: %v", err)
 	}
 	inputs[0].Size++
-	if _, err := Inspect(t.Context(), inputs, nil); !errors.Is(err, io.ErrUnexpectedEOF) {
+	if _, err := Inspect(t.Context(), inputs, merkle.NewestScheme, nil); !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Errorf("shrunk: %v", err)
 	}
 	inputs[0].Open = func() (ReaderAtCloser, error) { return nil, os.ErrNotExist }
-	if _, err := Inspect(t.Context(), inputs, nil); !errors.Is(err, os.ErrNotExist) {
+	if _, err := Inspect(t.Context(), inputs, merkle.NewestScheme, nil); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("gone: %v", err)
 	}
 }

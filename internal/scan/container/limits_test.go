@@ -9,6 +9,7 @@ import (
 	"sync"
 	"testing"
 
+	"mstore/merkle"
 	"mstore/safetensors"
 )
 
@@ -126,7 +127,7 @@ func TestLargeHeadersAreParsedOneAtATime(t *testing.T) {
 		open := func() (ReaderAtCloser, error) { return &watchedFile{memoryFile{strings.NewReader(data)}, large}, nil }
 		inputs = append(inputs, Input{Path: fmt.Sprint(i), Size: int64(len(data)), Open: open})
 	}
-	if _, err := Inspect(t.Context(), inputs, nil); err != nil || large.most != 1 {
+	if _, err := Inspect(t.Context(), inputs, merkle.NewestScheme, nil); err != nil || large.most != 1 {
 		t.Errorf("%d at once; error: %v", large.most, err)
 	}
 }

@@ -32,6 +32,7 @@ func (e *entry) readTensors(r *reader) {
 		return
 	}
 	head := r.head()
+	e.scheme2Format = sniffScheme2(head)
 	switch {
 	case startsLikeSafetensors(head):
 		e.readSafetensors(r, head)

@@ -30,12 +30,12 @@ type Flaw struct {
 // Strict returns the flaws of the inputs, sorted by path. Damage counts as one.
 // The arguments and the error are those of [Inspect].
 func Strict(ctx context.Context, inputs []Input, excluded func(path string) bool) ([]Flaw, error) {
-	_, entries, err := inspect(ctx, inputs, excluded)
-	if err != nil {
+	f := newFileGroup(inputs, inParallel(ctx))
+	if err := f.parseScheme1(excluded); err != nil {
 		return nil, err
 	}
-	byPath := entriesByPath(entries)
-	err = readEach(ctx, entries, func(e *entry, r *reader) {
+	entries, byPath := f.sorted, f.byPath
+	err := f.each(entries, func(e *entry, r *reader) {
 		if e.damage != nil {
 			e.flaw("", "%s", e.damage.Cause)
 		}

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"mstore/merkle"
 )
 
 // folder is the contents of a version, by path.
@@ -29,7 +31,7 @@ func (f folder) inputs() []Input {
 
 func (f folder) inspect(t *testing.T, excluded func(string) bool) Report {
 	t.Helper()
-	report, err := Inspect(t.Context(), f.inputs(), excluded)
+	report, err := Inspect(t.Context(), f.inputs(), merkle.NewestScheme, excluded)
 	if err != nil {
 		t.Fatal(err)
 	}
