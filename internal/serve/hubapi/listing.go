@@ -51,7 +51,7 @@ func (c *request) info() error {
 	if err != nil {
 		httpd.Failed(c.r, err) // the other files can be downloaded without it
 	}
-	fields, err := json.Marshal(struct {
+	withoutFiles, err := json.Marshal(struct {
 		ID       string   `json:"id"`
 		SHA      string   `json:"sha"`
 		Modified string   `json:"lastModified"`
@@ -59,12 +59,16 @@ func (c *request) info() error {
 		Gated    bool     `json:"gated"`
 		Tags     []string `json:"tags"` // the Hub's topics, not revisions
 		modelCard
-	}{ID: c.model.Name, SHA: c.commitOf(record.Root), Modified: dateOf(record.Created), Tags: []string{}, modelCard: card})
+		Siblings []sibling `json:"siblings"` // last, so that the files can be streamed into it
+	}{
+		ID: c.model.Name, SHA: c.commitOf(record.Root), Modified: dateOf(record.Created),
+		Tags: []string{}, modelCard: card, Siblings: []sibling{},
+	})
 	if err != nil {
 		return err
 	}
 	return c.replyJSON(func(out *jsonReply) error {
-		out.text(strings.TrimSuffix(string(fields), "}") + `,"siblings":[`)
+		out.text(strings.TrimSuffix(string(withoutFiles), "]}"))
 		for f, err := range view.Files(record.Root, "") {
 			if err != nil {
 				return err
