@@ -7,9 +7,10 @@ TOOLS := $(CURDIR)/.tools
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 PYTHON_LINTERS := ruff==0.17.8 mypy==2.5.0
+MODULES = $(shell go list -m -f '{{.Dir}}')
 PYTHON_FILES = $(shell find . -name '*.py' -not -path './.*')
 
-.PHONY: build install test race noasm arm64 lint check cross interop soak fuzz bench scale dist demo generate clean
+.PHONY: build install test race noasm arm64 lint tidy check cross interop soak fuzz bench scale dist demo generate clean
 
 build:
 	go build -trimpath -ldflags "-X main.release=$(VERSION)" -o bin/ ./cmd/mstore
@@ -18,25 +19,30 @@ build:
 install:
 	go install -trimpath -ldflags "-X main.release=$(VERSION)" ./cmd/mstore
 
+# The pattern work stands for the packages of every module in go.work.
 test:
-	go test ./...
+	go test work
 
 # The race detector itself needs a C compiler.
 race:
-	CGO_ENABLED=1 go test -race -timeout 30m ./...
+	CGO_ENABLED=1 go test -race -timeout 30m work
 
 noasm:
-	go test -tags noasm ./...
+	go test -tags noasm work
 
 # The frozen vectors on another processor. It needs qemu-user.
 arm64:
-	GOARCH=arm64 go test -exec qemu-aarch64 -run Frozen ./internal/chunk/codec ./internal/chunk/predict/lowrank
+	GOARCH=arm64 go test -exec qemu-aarch64 -run Frozen ./internal/chunk/...
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/lint/bin/ruff
-	@unformatted=$$(gofmt -l $$(go list -tags interop,soak -f '{{.Dir}}' ./...)); test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }
-	$(TOOLS)/golangci-lint run --timeout 20m ./...
+	@unformatted=$$(gofmt -l $$(go list -tags compat,interop,soak -f '{{.Dir}}' work)); test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }
+	.ci/modules $(PLATFORMS)
+	$(TOOLS)/golangci-lint run --timeout 20m $(MODULES:=/...)
 	$(TOOLS)/lint/bin/ruff check --no-cache $(PYTHON_FILES)
 	$(TOOLS)/lint/bin/mypy --cache-dir $(TOOLS)/mypy $(PYTHON_FILES)
+
+tidy:
+	for dir in $(MODULES); do GOWORK=off go -C $$dir mod tidy || exit 1; done
 
 check: lint race
 
@@ -70,7 +76,7 @@ demo: build
 	docs/demo.sh
 
 generate:
-	go generate ./...
+	go generate work
 
 clean:
 	rm -rf bin dist .bench .demo .tools

@@ -6,7 +6,7 @@ package interop
 import (
 	"testing"
 
-	"mstore/internal/testkit/scripttest"
+	"mstore/internal/testkit/clitest"
 )
 
-func TestMain(m *testing.M) { scripttest.Main(m) }
+func TestMain(m *testing.M) { clitest.Main(m) }

@@ -19,8 +19,8 @@ import (
 	"testing"
 	"time"
 
+	"mstore/internal/testkit/clitest"
 	"mstore/internal/testkit/modeltest"
-	"mstore/internal/testkit/scripttest"
 	"mstore/merkle"
 )
 
@@ -30,7 +30,7 @@ const (
 	killShare  = 0.25 // of the commands, which get a kill at some moment of a typical run
 )
 
-func TestMain(m *testing.M) { scripttest.Main(m) }
+func TestMain(m *testing.M) { clitest.Main(m) }
 
 // A sample is a model on disk. The writers share them, so one's new version is often another's garbage.
 type sample struct {

@@ -8,10 +8,11 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"mstore/internal/testkit/clitest"
 	"mstore/internal/testkit/scripttest"
 )
 
-func TestMain(m *testing.M) { scripttest.Main(m) }
+func TestMain(m *testing.M) { clitest.Main(m) }
 
 func TestScripts(t *testing.T) {
 	scripttest.Run(t, "*.txtar", testscript.Params{Setup: func(env *testscript.Env) error {

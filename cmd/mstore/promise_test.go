@@ -3,9 +3,13 @@ package main
 import (
 	"fmt"
 	"go/ast"
+	"go/importer"
+	"go/parser"
+	"go/token"
 	"go/types"
-	"maps"
+	"io"
 	"os"
+	"os/exec"
 	"reflect"
 	"slices"
 	"strings"
@@ -13,7 +17,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/tools/go/packages"
 )
 
 // TestPromise holds the Go API, its JSON keys, the commands and the flags to the list of
@@ -51,12 +54,15 @@ func commandLines(cmd *cobra.Command) (lines []string) {
 	return lines
 }
 
-func load(t *testing.T, mode packages.LoadMode, paths ...string) []*packages.Package {
-	loaded, err := packages.Load(&packages.Config{Mode: mode}, paths...)
-	if err != nil || packages.PrintErrors(loaded) > 0 {
+// goList returns the lines that `go list` prints.
+func goList(t *testing.T, args ...string) []string {
+	cmd := exec.Command("go", append([]string{"list"}, args...)...)
+	cmd.Stderr = t.Output()
+	out, err := cmd.Output()
+	if err != nil {
 		t.Fatal("the packages do not load:", err)
 	}
-	return loaded
+	return strings.Split(strings.TrimSpace(string(out)), "\n")
 }
 
 // keyLines lists the JSON keys of what commands and routes print, and of manifests, whose types are not public.
@@ -68,13 +74,17 @@ func keyLines(t *testing.T) (lines []string) {
 		"mstore/internal/serve/hubapi":    "mstore/internal/hubd",
 		"mstore/internal/serve/web":       "mstore/internal/web",
 	}
-	for _, p := range load(t, packages.NeedName|packages.NeedCompiledGoFiles|packages.NeedSyntax, slices.Collect(maps.Keys(listedAs))...) {
-		for _, file := range p.Syntax {
+	for path, listed := range listedAs {
+		for _, name := range goList(t, "-f", "{{range .GoFiles}}{{$.Dir}}/{{.}}\n{{end}}", path) {
+			file, err := parser.ParseFile(token.NewFileSet(), name, nil, 0)
+			if err != nil {
+				t.Fatal(err)
+			}
 			for node := range ast.Preorder(file) {
 				if f, ok := node.(*ast.Field); ok && f.Tag != nil {
 					key, _, _ := strings.Cut(reflect.StructTag(strings.Trim(f.Tag.Value, "`")).Get("json"), ",")
 					if key != "" && key != "-" {
-						lines = append(lines, listedAs[p.PkgPath]+" key "+key)
+						lines = append(lines, listed+" key "+key)
 					}
 				}
 			}
@@ -84,10 +94,17 @@ func keyLines(t *testing.T) (lines []string) {
 }
 
 func apiLines(t *testing.T) (lines []string) {
-	for _, p := range load(t, packages.NeedTypes, "mstore/merkle", "mstore/safetensors", "mstore/store", "mstore/sync") {
-		for _, name := range p.Types.Scope().Names() {
-			if object := p.Types.Scope().Lookup(name); object.Exported() {
-				lines = append(lines, objectLines(p.Types.Name()+"."+name, object)...)
+	compiled := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) {
+		return os.Open(goList(t, "-export", "-f", "{{.Export}}", path)[0])
+	})
+	for _, path := range []string{"mstore/merkle", "mstore/safetensors", "mstore/store", "mstore/sync"} {
+		p, err := compiled.Import(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, name := range p.Scope().Names() {
+			if object := p.Scope().Lookup(name); object.Exported() {
+				lines = append(lines, objectLines(p.Name()+"."+name, object)...)
 			}
 		}
 	}

@@ -11,8 +11,8 @@ import (
 	"fmt"
 )
 
-//go:generate go run ./gen -out kernels_amd64.s -stubs kernels_amd64.go -pkg codec
-//go:generate go run ./gen -avx512 -out wide_amd64.s -stubs wide_amd64.go -pkg codec
+//go:generate go run mstore/gen/codec -out kernels_amd64.s -stubs kernels_amd64.go -pkg codec
+//go:generate go run mstore/gen/codec -avx512 -out wide_amd64.s -stubs wide_amd64.go -pkg codec
 
 // MaxChunk is the length of the longest plain chunk.
 const MaxChunk = 8 << 20

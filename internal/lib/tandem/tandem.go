@@ -5,7 +5,7 @@ package tandem
 
 import "hash"
 
-//go:generate go run ./gen -out kernel_amd64.s -stubs kernel_amd64.go -pkg tandem
+//go:generate go run mstore/gen/tandem -out kernel_amd64.s -stubs kernel_amd64.go -pkg tandem
 
 const (
 	blockLen = 64

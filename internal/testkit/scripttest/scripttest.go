@@ -1,39 +1,15 @@
-// Package scripttest runs testscript files against a freshly built mstore, with
-// a few commands for making models and checking results.
+// Package scripttest runs testscript files against the mstore on the PATH, with a few
+// commands for making models and checking results. It is a module of its own, which keeps
+// testscript out of what a user of the library downloads.
 package scripttest
 
 import (
-	"fmt"
 	"maps"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
 )
-
-// Main builds mstore as this test binary was built, puts it on the PATH, and
-// runs the tests. Their user's folders are empty ones.
-func Main(m *testing.M) {
-	dir, err := os.MkdirTemp("", "mstore-bin-")
-	code := 1
-	if err == nil {
-		build := exec.Command("go", append(append([]string{"build", "-o", dir}, buildFlags()...), "mstore/cmd/mstore")...)
-		build.Stderr = os.Stderr
-		err = build.Run()
-	}
-	if err == nil {
-		err = os.Setenv("PATH", dir+string(filepath.ListSeparator)+os.Getenv("PATH"))
-	}
-	if err == nil {
-		code = m.Run()
-	} else {
-		fmt.Fprintln(os.Stderr, "build mstore:", err)
-	}
-	_ = os.RemoveAll(dir)
-	os.Exit(code)
-}
 
 // Run runs the scripts that match glob. Each has a home and a store of its own.
 // p may bring more commands, and a Setup that runs after this package's.

@@ -18,7 +18,7 @@ import (
 	"mstore/internal/chunk/codec"
 )
 
-//go:generate go run ./gen -out kernels_amd64.s -stubs kernels_amd64.go -pkg lowrank
+//go:generate go run mstore/gen/lowrank -out kernels_amd64.s -stubs kernels_amd64.go -pkg lowrank
 
 // maxBasis is the length of the longest basis.
 const maxBasis = 8 << 20

@@ -1,4 +1,4 @@
-// Command gen writes the vector kernels of package codec. The files named wide
+// Command codec writes the vector kernels of package codec. The files named wide
 // have those for AVX-512, and the others those for AVX2.
 //
 // Every kernel has a portable twin there, which defines what it computes. No

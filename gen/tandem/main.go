@@ -1,4 +1,4 @@
-// Command gen writes the kernels of package tandem: SHA-256's block function,
+// Command tandem writes the kernels of package tandem: SHA-256's block function,
 // for several messages at once.
 package main
 

@@ -1,4 +1,4 @@
-// Command gen writes the AVX2 kernels of package lowrank.
+// Command lowrank writes the AVX2 kernels of package lowrank.
 //
 // Every kernel has a portable twin there, which defines what it computes. No
 // kernel checks bounds: its caller in simd_amd64.go does.
