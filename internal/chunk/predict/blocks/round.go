@@ -1,0 +1,99 @@
+package blocks
+
+import "math"
+
+// These loops see every value. Each product is converted before it is added to, which keeps the
+// compiler from fusing the two, and no NaN arises, so every processor gives the same codes.
+
+// A spread is what the guesses need to know of a group's values.
+type spread struct {
+	low, high float32 // at most and at least 0
+	extreme   float32 // the first value of the largest size
+}
+
+// tooLarge is the bits of 2^64. Sums and products of smaller values with a block's scales are finite.
+const tooLarge = (127 + 64) << 23
+
+// measure returns the spread of a group of 16 or 32 values. If one is too large, or no number, it clears them all.
+func measure(values []float32) spread {
+	// As signed numbers the bits of positive floats are the greatest, and as unsigned ones those of negative floats.
+	high, low := int32(0), uint32(signBit)
+	for rest := values; len(rest) >= 4; rest = rest[4:] {
+		a, b, c, d := math.Float32bits(rest[0]), math.Float32bits(rest[1]), math.Float32bits(rest[2]), math.Float32bits(rest[3])
+		high = max(high, max(max(int32(a), int32(b)), max(int32(c), int32(d))))
+		low = max(low, max(max(a, b), max(c, d)))
+	}
+	above, below := uint32(high), low&^signBit
+	size := max(above, below)
+	if size >= tooLarge {
+		clear(values)
+	}
+	if size >= tooLarge || size == 0 {
+		return spread{}
+	}
+	extreme := size | (above-below)&signBit
+	if above == below {
+		for _, x := range values {
+			if extreme = math.Float32bits(x); extreme&^signBit == size {
+				break
+			}
+		}
+	}
+	return spread{math.Float32frombits(low), math.Float32frombits(uint32(high)), math.Float32frombits(extreme)}
+}
+
+// round sets each code to that of the level on g that is nearest to its value, by the arithmetic
+// of the format's quantiser. No value is larger than extreme.
+func (f *format) round(codes []byte, values []float32, g grid, extreme float32, fused bool) {
+	if f.rounding.gain == 0 {
+		f.codeOf.divide(codes, values, g)
+		return
+	}
+	// What a float that is out of range converts to depends on the processor.
+	times := float32(1/g.step) * f.rounding.gain
+	if reach := (abs(extreme) + abs(g.offset)) * abs(times); !(reach < 1<<30) {
+		times = 0
+	}
+	if fused {
+		f.codeOf.multiplyFused(codes, values, g.offset, times, f.rounding.add)
+	} else {
+		f.codeOf.multiply(codes, values, g.offset, times, f.rounding.add)
+	}
+}
+
+const indexMask = uint32(len(codeTable{}) - 1)
+
+func (t *codeTable) divide(codes []byte, values []float32, g grid) {
+	if g.step == 0 {
+		clear(codes)
+		return
+	}
+	const shifter = 3 << 22 // adding it leaves the nearest whole number in the low bits
+	for ; len(codes) >= 4 && len(values) >= 4; codes, values = codes[4:], values[4:] {
+		codes[0] = t[math.Float32bits((values[0]-g.offset)/g.step+shifter)&indexMask]
+		codes[1] = t[math.Float32bits((values[1]-g.offset)/g.step+shifter)&indexMask]
+		codes[2] = t[math.Float32bits((values[2]-g.offset)/g.step+shifter)&indexMask]
+		codes[3] = t[math.Float32bits((values[3]-g.offset)/g.step+shifter)&indexMask]
+	}
+}
+
+func (t *codeTable) multiply(codes []byte, values []float32, offset, times, add float32) {
+	for i := 0; i+16 <= len(values); i += 16 {
+		c, v := (*[16]byte)(codes[i:]), (*[16]float32)(values[i:])
+		for j := 0; j < 13; j += 4 {
+			c[j] = t[uint32(int32(float32((v[j]-offset)*times)+add))&indexMask]
+			c[j+1] = t[uint32(int32(float32((v[j+1]-offset)*times)+add))&indexMask]
+			c[j+2] = t[uint32(int32(float32((v[j+2]-offset)*times)+add))&indexMask]
+			c[j+3] = t[uint32(int32(float32((v[j+3]-offset)*times)+add))&indexMask]
+		}
+	}
+}
+
+// multiplyFused does not round the product. That is exact in a float64, so it is the same whether Go fuses it or not.
+func (t *codeTable) multiplyFused(codes []byte, values []float32, offset, times, add float32) {
+	codes = codes[:len(values)]
+	wideTimes, wideAdd := float64(times), float64(add)
+	for i, x := range values {
+		codes[i] = t[uint32(int32(float32(float64(x-offset)*wideTimes+wideAdd)))&indexMask]
+	}
+}
