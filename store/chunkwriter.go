@@ -13,12 +13,17 @@ import (
 	"mstore/merkle"
 )
 
-// An chunkWriter stores the chunks that a scan finds, and counts how each was coded.
-// A chunkWriter stores the chunks of an add or an import, as the scan finds them.
+// A chunkWriter stores the chunks that the scan of an add or an import finds, and counts how each was coded.
 type chunkWriter struct {
 	*repo.Writer
 	hints        []merkle.ID
+	planner      *planner
 	delta, alone atomic.Int64
+}
+
+// newChunkWriter prepares to store the listing's files.
+func newChunkWriter(ctx context.Context, w *repo.Writer, hints []merkle.ID, listing *scan.Listing) (*chunkWriter, error) {
+	return &chunkWriter{Writer: w, hints: hints, planner: newPlanner(ctx, w.View, hints, listing)}, nil
 }
 
 // count adds what the chunkWriter has stored to sum.
@@ -31,13 +36,18 @@ func (a *chunkWriter) count(sum *Added) {
 // describe completes sum, once v has been committed.
 func (a *chunkWriter) describe(sum *Added, v *merkle.Version, notes []string) {
 	sum.Root, sum.LogicalBytes, sum.IdenticalBytes = v.Root, v.Size(), max(0, v.Size()-sum.DeltaBytes-sum.NewBytes)
-	sum.Notes = slices.Concat(notes, a.Notes(), a.Repo().Warnings())
+	sum.Notes = slices.Concat(notes, a.planner.notes(v), a.Notes(), a.Repo().Warnings())
 }
 
 // tensor arranges for a base to be sought when the first new chunk needs one.
 func (a *chunkWriter) tensor(t *scan.Tensor) {
 	t.Base = sync.OnceValues(func() (source.Base, error) {
-		return source.Find(a, a.hints, source.Want(t.Set, t.Name, t.Label, t.Sketch))
+		wanted := source.Want(t.Set, t.Name, t.Label, t.Sketch)
+		base, err := source.Find(a, a.hints, wanted)
+		if err != nil {
+			return base, err
+		}
+		return base, a.planner.consider(wanted, base)
 	})
 }
 
@@ -46,13 +56,7 @@ func (a *chunkWriter) piece(s *chunk.Scratch, p *scan.Piece) error {
 	if !fresh {
 		return err
 	}
-	var base source.Base
-	if p.Tensor != nil {
-		if base, err = p.Tensor.Base(); err != nil {
-			return err
-		}
-	}
-	delta, err := a.Put(s, p.ID, p.Chunk, base.Chunk(p.Index))
+	delta, err := a.put(s, p)
 	if delta {
 		a.delta.Add(int64(len(p.Data)))
 	} else {
@@ -61,7 +65,16 @@ func (a *chunkWriter) piece(s *chunk.Scratch, p *scan.Piece) error {
 	return err
 }
 
-// newChunkWriter prepares to store the listing's files.
-func newChunkWriter(ctx context.Context, w *repo.Writer, hints []merkle.ID, listing *scan.Listing) (*chunkWriter, error) {
-	return &chunkWriter{Writer: w, hints: hints}, nil
+func (a *chunkWriter) put(s *chunk.Scratch, p *scan.Piece) (delta bool, err error) {
+	if p.Tensor == nil {
+		return a.Put(s, p.ID, p.Chunk, merkle.ID{})
+	}
+	base, err := p.Tensor.Base()
+	if err != nil {
+		return false, err
+	}
+	if t := a.planner.planned(p.Tensor.Set, p.Tensor.Name); t != nil {
+		return a.PutPlanned(s, p.ID, p.Chunk, base.Chunk(p.Index), t.Plan, p.Index, t.Start(p.Index))
+	}
+	return a.Put(s, p.ID, p.Chunk, base.Chunk(p.Index))
 }

@@ -36,7 +36,7 @@ func (s *testStore) rewritePack(change func(*pack.Entry, []byte)) {
 	name, _ := pack.ParseName(filepath.Base(path))
 	table, err := pack.ReadTable(ctx, b, name, int64(len(data)))
 	s.check(err)
-	w, err := pack.Create(ctx, b, pack.Owner{1})
+	w, err := pack.Create(ctx, b, pack.Owner{1}, 1)
 	s.check(err)
 	for _, e := range table.Entries {
 		payload := data[e.Offset:][:e.Stored]

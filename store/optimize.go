@@ -26,11 +26,12 @@ type Optimized struct {
 	FreedBytes     int64    `json:"freed_bytes"`      // how much smaller the packs are
 	LowRankTensors int      `json:"low_rank_tensors"` // that became low-rank deltas
 	RebasedTensors int      `json:"rebased_tensors"`  // that got a better base
+	DerivedTensors int      `json:"derived_tensors"`  // that now follow from another version by a recipe
 	Notes          []string `json:"notes,omitempty"`
 }
 
-// Optimize spends time to save space. It finds better bases, and stores merged
-// LoRAs as low-rank deltas, wherever that is smaller. No root changes. It ends
+// Optimize spends time to save space. It finds better bases, stores merged LoRAs as low-rank
+// deltas, and finds the sources of derived copies, wherever that is smaller. No root changes. It ends
 // with [Store.GC], and so also frees removed versions.
 //
 // It runs beside readers and writers. If it is interrupted or fails, the next run
@@ -53,24 +54,39 @@ func (s *Store) Optimize(ctx context.Context, opts OptimizeOptions) (*Optimized,
 }
 
 func (s *Store) optimize(ctx context.Context, opts optimize.Options) (*Optimized, error) {
-	done, err := optimize.Run(ctx, s.repo(), opts)
-	if err != nil {
-		return nil, err
+	o := new(Optimized)
+	for _, opts.Stage = range []optimize.Stage{optimize.Bases, optimize.Sources} {
+		if err := s.optimizeStage(ctx, opts, o); err != nil {
+			return nil, err
+		}
 	}
-	o := &Optimized{FreedBytes: done.Saved, LowRankTensors: done.Predicted, RebasedTensors: done.Rebased}
 	if opts.DryRun {
 		return o, nil
-	}
-	freed, err := upkeep.Supersede(ctx, s.repo(), done.Chosen, opts.Progress)
-	if err != nil {
-		return nil, err
 	}
 	collected, err := s.GC(ctx, GCOptions{Progress: opts.Progress})
 	if err != nil {
 		return nil, err
 	}
-	o.FreedBytes, o.Notes = freed+collected.FreedBytes-done.Written, collected.Notes
+	o.FreedBytes, o.Notes = o.FreedBytes+collected.FreedBytes, collected.Notes
 	return o, nil
+}
+
+// optimizeStage writes one kind of better copies, frees the old ones, and adds the result to sum.
+func (s *Store) optimizeStage(ctx context.Context, opts optimize.Options, sum *Optimized) error {
+	done, err := optimize.Run(ctx, s.repo(), opts)
+	if err != nil {
+		return err
+	}
+	sum.LowRankTensors += done.Predicted
+	sum.RebasedTensors += done.Rebased
+	sum.DerivedTensors += done.Derived
+	if opts.DryRun || len(done.Chosen) == 0 {
+		sum.FreedBytes += done.Saved
+		return nil
+	}
+	freed, err := upkeep.Supersede(ctx, s.repo(), done.Chosen, opts.Progress)
+	sum.FreedBytes += freed - done.Written
+	return err
 }
 
 // rootsOf returns nil for no names.

@@ -17,8 +17,9 @@ func (a *app) optimize() *cobra.Command {
 		Long: `Store versions again in less space: those of the named models, or all.
 
 A merged LoRA becomes a low-rank delta, about the size of its adapter. A tensor gets
-a better base if one has been added since. No root changes, and every file still
-comes back byte for byte. It ends with a gc, which frees the old copies.
+a better base if one has been added since, and a quantised or resharded copy is predicted
+from its source. No root changes, and every file still comes back byte for byte.
+It ends with a gc, which frees the old copies.
 
 Other commands may run meanwhile. If it is interrupted, run it again to carry on.`,
 		Example: `  mstore optimize -n
@@ -44,7 +45,7 @@ Other commands may run meanwhile. If it is interrupted, run it again to carry on
 
 func (a *app) printOptimized(o *store.Optimized, dry bool) {
 	switch {
-	case o.FreedBytes == 0 && o.LowRankTensors+o.RebasedTensors == 0:
+	case o.FreedBytes == 0 && o.LowRankTensors+o.RebasedTensors+o.DerivedTensors == 0:
 		a.printf("nothing to gain")
 	case dry:
 		a.printf("would free about %s", text.Bytes(o.FreedBytes))
@@ -55,6 +56,9 @@ func (a *app) printOptimized(o *store.Optimized, dry bool) {
 	}
 	if o.LowRankTensors > 0 {
 		a.printf("  %s as low-rank deltas", text.Count(o.LowRankTensors, "tensor"))
+	}
+	if o.DerivedTensors > 0 {
+		a.printf("  %s predicted from another version", text.Count(o.DerivedTensors, "tensor"))
 	}
 	if o.RebasedTensors > 0 {
 		a.printf("  %s on better bases", text.Count(o.RebasedTensors, "tensor"))

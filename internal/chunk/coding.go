@@ -9,6 +9,7 @@ import (
 	"math"
 
 	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk/predict"
 	"mstore/internal/lib/fault"
 	"mstore/merkle"
 )
@@ -108,3 +109,11 @@ func (c *Coding) Work(stored int) int {
 
 // DeltaWork is the work of a delta. It grows with a sparse one's size, up to about 2% of its chunk.
 func DeltaWork(stored, size int) int { return min(DenseWork, 2+350*stored/max(size, 1)) }
+
+// ForFinder describes a copy, whose payload has so many bytes, to a predictor. A derived chunk has no base in that sense.
+func (c *Coding) ForFinder(stored int) predict.Stored {
+	if Derived(c.Method) {
+		return predict.Stored{Method: c.Method, Bytes: stored}
+	}
+	return predict.Stored{Method: c.Method, Base: c.Base(), Bytes: stored}
+}

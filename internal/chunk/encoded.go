@@ -1,6 +1,8 @@
 package chunk
 
 import (
+	"slices"
+
 	"mstore/internal/chunk/codec"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
@@ -20,10 +22,16 @@ type Encoded struct {
 	Payload []byte
 }
 
+// Bases returns all of the bases of a chunk that has any.
+func (c *Encoded) Bases() []merkle.ID { return append([]merkle.ID{c.Base}, c.OtherBases...) }
+
 // Decode decodes c into s.Plain, and checks the result against its ID.
-func (s *Scratch) Decode(c *Encoded, base []byte) (codec.Chunk, error) {
-	needs := [][]byte{base}
-	if c.Recipe != nil {
+func (s *Scratch) Decode(c *Encoded, bases ...[]byte) (codec.Chunk, error) {
+	needs := slices.Clip(bases)
+	if HasRecipe(codec.MethodOf(c.Payload)) {
+		if c.Recipe == nil {
+			return codec.Chunk{}, fault.Errorf(fault.ErrCorrupt, "chunk %s came without its recipe", c.ID.Short())
+		}
 		recipe, err := s.DecodeRecipe(c.Recipe)
 		if err != nil {
 			return codec.Chunk{}, err

@@ -43,3 +43,23 @@ func HasRecipe(m codec.Method) bool { return predictorOf(m) != nil }
 
 // UsesBase reports whether a payload of the method needs a base.
 func UsesBase(m codec.Method) bool { return m.UsesBase() || HasRecipe(m) }
+
+// Derived reports whether the method predicts from another layout, so that a chunk's bases are no relatives of it.
+func Derived(m codec.Method) bool {
+	p := predictorOf(m)
+	return p != nil && !p.Aligned
+}
+
+// FormatOf returns the first store format that may hold a known method.
+func FormatOf(m codec.Method) int {
+	if p := predictorOf(m); p != nil {
+		return p.Format
+	}
+	return 1
+}
+
+// RecipeYield says that a predicted copy, which is slower to decode, must save one byte in this many.
+const RecipeYield = 16
+
+// WorthARecipe reports whether a predicted copy is small enough beside another.
+func WorthARecipe(predicted, other int64) bool { return predicted < other-other/RecipeYield }

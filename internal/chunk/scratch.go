@@ -21,6 +21,8 @@ type Scratch struct {
 
 	coders map[codec.Method]predict.Coder
 	recent [2]recentNeed // the most recently used first
+
+	loadingBase bool // for a BaseCache
 }
 
 type recentNeed struct {
@@ -61,17 +63,22 @@ func (s *Scratch) Encode(plain, base codec.Chunk) ([]byte, error) {
 }
 
 // Predict is [Scratch.Encode] by a recipe. It returns nil if the recipe does not fit the chunk.
-func (s *Scratch) Predict(p predict.Predictor, in predict.Input, recipe []byte) ([]byte, error) {
-	payload := s.coderOf(&p).Encode(&s.Coder, s.Encoded[:0], in, recipe)
+func (s *Scratch) Predict(m codec.Method, in predict.Input, recipe []byte) ([]byte, error) {
+	payload := s.coderOf(predictorOf(m)).Encode(&s.Coder, s.Encoded[:0], in, recipe)
 	if payload == nil {
 		return nil, nil
 	}
 	s.Encoded = payload
-	var needs [][]byte
-	for _, base := range in.Bases {
-		needs = append(needs, base.Data)
+	return s.checked(in.Plain.Data, append(DataOf(in.Bases), recipe)...)
+}
+
+// DataOf returns the bytes of some chunks, with room for one more.
+func DataOf(chunks []codec.Chunk) [][]byte {
+	data := make([][]byte, len(chunks), len(chunks)+1)
+	for i := range chunks {
+		data[i] = chunks[i].Data
 	}
-	return s.checked(in.Plain.Data, append(needs, recipe)...)
+	return data
 }
 
 // checked returns s.Encoded if that decodes to plain.
@@ -97,8 +104,8 @@ func (s *Scratch) EncodeFor(methods Methods, dst []byte, plain, base codec.Chunk
 	return codec.AppendRaw(dst[:start], plain.Data)
 }
 
-// Recent returns the plain bytes of a need beside the first. It calls load unless they are among
-// the last two, which spares a tensor's chunks all but one read of their recipe. Nothing may
+// Recent returns the plain bytes of a recipe. It calls load unless they are among
+// the last two, which spares a tensor's chunks all but one read. Nothing may
 // change the bytes afterwards.
 func (s *Scratch) Recent(id merkle.ID, load func() ([]byte, error)) ([]byte, error) {
 	if s.recent[0].id == id {

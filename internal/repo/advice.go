@@ -43,7 +43,7 @@ func (t *recipeTrial) Stored(id merkle.ID) (predict.Stored, error) {
 	if err != nil {
 		return predict.Stored{}, err
 	}
-	return predict.Stored{Method: chain[0].Method, Base: chain[0].Base(), Bytes: chain[0].Stored}, nil
+	return chain[0].ForFinder(chain[0].Stored), nil
 }
 
 func (t *recipeTrial) Read(id merkle.ID, buf []byte) (codec.Chunk, error) {
@@ -82,7 +82,7 @@ func (t *recipeTrial) halves(p predict.Predictor, finder predict.Finder, tensor 
 		if errStored != nil || errRead != nil {
 			return false
 		}
-		payload, _ := t.scratch.Predict(p, in, proposal.Recipe)
+		payload, _ := t.scratch.Predict(p.Method, in, proposal.Recipe)
 		return payload != nil && len(payload)+len(proposal.Recipe)/len(tensor.Chunks) < now.Bytes/2
 	})
 }

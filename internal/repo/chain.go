@@ -66,17 +66,22 @@ func (v *View) OtherNeeds(e *pack.Entry) (copies []index.Copy, err error) {
 		return nil, err
 	}
 	for i := 1; i < len(e.Needs); i++ {
-		chain, err := v.chainBelow(e.Needs[i], e.NeedBelow(i), nil)
-		if err != nil {
-			return nil, err
-		}
-		whole, err := v.withOtherNeeds(chain)
+		whole, err := v.copiesBelow(e.Needs[i], e.NeedBelow(i))
 		if err != nil {
 			return nil, err
 		}
 		copies = append(copies, whole...)
 	}
 	return copies, nil
+}
+
+// copiesBelow returns every copy that restoring a chunk from under a depth reads, its own first.
+func (v *View) copiesBelow(id merkle.ID, depth int) ([]index.Copy, error) {
+	chain, err := v.chainBelow(id, depth, nil)
+	if err != nil {
+		return nil, err
+	}
+	return v.withOtherNeeds(chain)
 }
 
 // withOtherNeeds returns every copy that decoding a chain reads, the chain's own first.

@@ -175,13 +175,16 @@ func (r *Repo) guessFormat(ctx context.Context) (format, error) {
 	if err := errors.Join(errPacks, errNames, errUpgraded); err != nil || len(packs)+len(names) == 0 {
 		return format{}, err
 	}
-	for name := range packs {
-		if err := pack.CheckHeader(ctx, r.backend, name); err != nil && !IsLoss(err) {
+	f := format{Version: 1, ID: rand.Text(), Upgraded: upgraded}
+	if upgraded {
+		f.Version = FormatVersion
+	}
+	for name, size := range packs {
+		table, err := pack.ReadTable(ctx, r.backend, name, size)
+		if err != nil && !IsLoss(err) {
 			return format{}, err
 		}
+		f.Version = max(f.Version, int(table.Version))
 	}
-	if upgraded {
-		return format{Version: FormatVersion, ID: rand.Text(), Upgraded: true}, nil
-	}
-	return format{Version: 1, ID: rand.Text()}, nil
+	return f, nil
 }

@@ -57,21 +57,21 @@ func (c *commit) needChunks() error {
 				continue
 			}
 			seen[e] = true
-			chain, err := c.ownChain(e.ID)
+			copies, err := c.copiesToRestore(e.ID)
 			if ok, err := present(err); err != nil {
 				return err
 			} else if !ok {
 				lacking = append(lacking, e.ID)
-				delete(c.written, pack.ChunkKey(e.ID))
+				c.forget(e.ID)
 				continue
 			}
-			if int64(chain[0].Size) != e.Size {
-				return fault.Errorf(fault.ErrCorrupt, "the tree gives chunk %s %d bytes, and it has %d", e.ID.Short(), e.Size, chain[0].Size)
+			if int64(copies[0].Size) != e.Size {
+				return fault.Errorf(fault.ErrCorrupt, "the tree gives chunk %s %d bytes, and it has %d", e.ID.Short(), e.Size, copies[0].Size)
 			}
-			if err := c.needChain(chain); err != nil {
-				return err
+			for _, needed := range copies {
+				c.needed[needed.Pack] = 0
 			}
-			if err := c.noteDirect(chain[0]); err != nil {
+			if err := c.noteDirect(copies[0]); err != nil {
 				return err
 			}
 		}
@@ -82,13 +82,12 @@ func (c *commit) needChunks() error {
 	return nil
 }
 
-// needChain notes the packs of a chain's links, and of all else that those need.
-func (c *commit) needChain(chain []index.Copy) error {
-	copies, err := c.withOtherNeeds(chain)
-	for _, needed := range copies {
-		c.needed[needed.Pack] = 0
+// forget lets a chunk, and any recipe of it, be put again.
+func (w *Writer) forget(id merkle.ID) {
+	if own := w.written[pack.ChunkKey(id)]; own != nil && w.own(pack.ChunkKey(own.Recipe())) == nil {
+		delete(w.written, pack.ChunkKey(own.Recipe()))
 	}
-	return err
+	delete(w.written, pack.ChunkKey(id))
 }
 
 // noteDirect notes the packs with a copy of one of the version's chunks. On a
@@ -109,15 +108,32 @@ func (c *commit) noteDirect(top index.Copy) error {
 	return err
 }
 
-// ownChain is chain, with the Writer's own copies counted in.
-func (w *Writer) ownChain(id merkle.ID) ([]index.Copy, error) {
+// copiesToRestore returns every copy that restoring a chunk reads, its own first. The Writer's copies count too.
+func (w *Writer) copiesToRestore(id merkle.ID) ([]index.Copy, error) {
 	if own := w.own(pack.ChunkKey(id)); own != nil {
-		chain, err := w.chainFrom(*own, nil)
+		copies, err := w.withNeedsOf(own)
 		if !isUnusable(err) {
-			return chain, err
+			return copies, err
 		}
 	}
-	return w.chain(id)
+	return w.copiesBelow(id, chunk.AnyDepth)
+}
+
+// withNeedsOf returns one of the Writer's copies, and all that it rests on. Only its recipe may be as new as it is.
+func (w *Writer) withNeedsOf(own *index.Copy) ([]index.Copy, error) {
+	copies := []index.Copy{*own}
+	for i, id := range own.Needs {
+		if recipe := w.own(pack.ChunkKey(id)); id == own.Recipe() && recipe != nil && recipe.Depth == 0 {
+			copies = append(copies, *recipe)
+			continue
+		}
+		whole, err := w.copiesBelow(id, own.NeedBelow(i))
+		if err != nil {
+			return nil, err
+		}
+		copies = append(copies, whole...)
+	}
+	return copies, nil
 }
 
 func (c *commit) needNodes() error {

@@ -63,10 +63,16 @@ func (r *Repo) AsDamage(ctx context.Context, name pack.Name, err error) error {
 	switch {
 	case ok && refused:
 		return fault.Errorf(fault.ErrCorrupt, "pack %s has a part that the disk cannot read: %s", name, err.Error())
-	case ok && pack.CheckHeader(ctx, r.backend, name) != nil && pack.CheckHeader(ctx, source, name) == nil:
+	case ok && headerDiffers(ctx, r.backend, source, name):
 		return fault.Errorf(fault.ErrCorrupt, "pack %s has a damaged header", name)
 	}
 	return err
+}
+
+func headerDiffers(ctx context.Context, stored, healed backend.Backend, name pack.Name) bool {
+	got, _ := pack.ReadVersion(ctx, stored, name)
+	want, err := pack.ReadVersion(ctx, healed, name)
+	return err == nil && got != want
 }
 
 // ReadCopy returns the stored bytes of a copy, checked against their checksum. It uses buf if that is large enough.

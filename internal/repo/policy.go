@@ -2,8 +2,10 @@ package repo
 
 import (
 	"math"
+	"slices"
 
 	"mstore/internal/chunk"
+	"mstore/internal/chunk/codec"
 	"mstore/internal/repo/index"
 )
 
@@ -23,9 +25,22 @@ func chainWork(chain []index.Copy) (work int) {
 	return work
 }
 
-// hasRoom reports whether policy allows one more dense link on top of a chain.
-func hasRoom(chain []index.Copy) bool {
-	return chainWork(chain)+chunk.DenseWork <= WorkLimit && chain[0].Depth < MaxDepth
+// maxCopiesToRestore bounds the copies that one predicted chunk rests on, through all of its bases.
+const maxCopiesToRestore = 4096
+
+// hasRoom reports whether policy allows a predicted link on top of a chain, where a skip would lose
+// the prediction. A derived copy may rest on the longest chain that a series makes.
+func hasRoom(m codec.Method, chain []index.Copy) bool {
+	limit := WorkLimit - chunk.DenseWork
+	if chunk.Derived(m) {
+		limit = WorkLimit + WorkLimit/2
+	}
+	return chainWork(chain) <= limit && chain[0].Depth < MaxDepth
+}
+
+// aligned returns the links of a chain that lie above its first derived one, or its last. Beneath that lies another layout.
+func aligned(chain []index.Copy) []index.Copy {
+	return chain[:slices.IndexFunc(chain, func(c index.Copy) bool { return c.Depth == 0 || chunk.Derived(c.Method) })]
 }
 
 // depthCharge returns the bits per value that a base's chain adds to its cost.
@@ -50,7 +65,8 @@ func depthCharge(cost float64, chain []index.Copy) float64 {
 // one level on top, and is a level higher. This binomial counter rewrites least.
 func skip(chain []index.Copy, stored, size int) (back int, level uint8) {
 	const unlike = 8
-	links, inherited := chain[:len(chain)-1], 0
+	links := aligned(chain)
+	chain, inherited := chain[:len(links)+1], 0
 	for _, c := range links {
 		// Such a link is a fine-tune's distance from its base, and costly to reach over.
 		if c.Skip == 0 && c.Stored > unlike*stored {

@@ -13,7 +13,7 @@ import (
 )
 
 // This file is the way by which chunks enter a store. Put encodes a chunk, PutEncoded
-// checks one that was encoded elsewhere, and both hand it to store.
+// checks one that was encoded elsewhere, and both hand it to store. predicted.go adds recipes to either.
 
 // In a chunk smaller than this, a delta cannot pay for naming its base.
 const minDeltaSize = 128
@@ -24,34 +24,44 @@ func (w *Writer) Reserve(id merkle.ID) (bool, error) {
 	if held, err := w.Holds(merkle.KindChunk, id); held || err != nil {
 		return false, err
 	}
+	return w.reserveKey(pack.ChunkKey(id)), nil
+}
+
+// reserveKey reports whether the caller is the first to mean to put an object.
+func (w *Writer) reserveKey(key pack.Key) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if _, taken := w.written[pack.ChunkKey(id)]; taken {
-		return false, nil
+	_, taken := w.written[key]
+	if !taken {
+		w.written[key] = nil
 	}
-	w.written[pack.ChunkKey(id)] = nil
-	return true, nil
+	return !taken
 }
 
 // Put stores a chunk, as a delta against base if that is non-zero, readable and
 // worthwhile. It reports whether it was. The caller may reuse plain at once.
 func (w *Writer) Put(s *chunk.Scratch, id merkle.ID, plain codec.Chunk, base merkle.ID) (delta bool, err error) {
+	payload, chain, err := w.encode(s, plain, base)
+	if err != nil {
+		return false, err
+	}
+	return w.store(s, id, plain, payload, chain)
+}
+
+// encode returns a verified payload in s.Encoded, and the chain of the base that it was offered.
+func (w *Writer) encode(s *chunk.Scratch, plain codec.Chunk, base merkle.ID) (payload []byte, chain []index.Copy, err error) {
 	var from codec.Chunk
-	var chain []index.Copy
 	if !base.IsZero() && len(plain.Data) >= minDeltaSize {
 		from, chain, err = w.restore(s, base, s.Base)
 		s.Base = from.Data
 		if isUnusable(err) {
 			from, chain = codec.Chunk{}, nil
 		} else if err != nil {
-			return false, err
+			return nil, nil, err
 		}
 	}
-	payload, err := s.Encode(plain, from)
-	if err != nil {
-		return false, err
-	}
-	return w.store(s, id, plain, payload, chain, nil)
+	payload, err = s.Encode(plain, from)
+	return payload, chain, err
 }
 
 // PutEncoded stores a chunk that was encoded elsewhere, after decoding it and
@@ -61,6 +71,9 @@ func (w *Writer) PutEncoded(s *chunk.Scratch, c *chunk.Encoded) (plain codec.Chu
 	var from codec.Chunk
 	var chain []index.Copy
 	method := codec.MethodOf(c.Payload)
+	if chunk.HasRecipe(method) {
+		return w.putReceived(s, c)
+	}
 	if chunk.UsesBase(method) {
 		from, chain, err = w.restore(s, c.Base, s.Base)
 		s.Base = from.Data
@@ -75,28 +88,16 @@ func (w *Writer) PutEncoded(s *chunk.Scratch, c *chunk.Encoded) (plain codec.Chu
 	if fresh, err := w.Reserve(c.ID); !fresh {
 		return plain, err
 	}
-	// A skip delta would lose the recipe's fit.
-	if !w.methods.Allow(method) || chunk.HasRecipe(method) && !hasRoom(chain) {
-		_, err = w.Put(s, c.ID, plain, c.Base)
-	} else {
-		_, err = w.store(s, c.ID, plain, c.Payload, chain, c.Recipe)
-	}
+	_, err = w.store(s, c.ID, plain, c.Payload, chain)
 	return plain, err
 }
 
 // store writes a verified payload, made against chain[0] if against anything.
 // Where policy wants a base further down that chain, it codes plain again.
-func (w *Writer) store(s *chunk.Scratch, id merkle.ID, plain codec.Chunk, payload []byte, chain []index.Copy, recipe *chunk.Encoded) (delta bool, err error) {
-	method := codec.MethodOf(payload)
-	if chunk.HasRecipe(method) {
-		if err := w.putRecipe(s, recipe); err != nil {
-			return false, err
-		}
-		return true, w.PutCopy(pack.ChunkEntry(id, plain, payload, chain[0].AsNeed(), chunk.Need{ID: recipe.ID}), payload)
-	}
+func (w *Writer) store(s *chunk.Scratch, id merkle.ID, plain codec.Chunk, payload []byte, chain []index.Copy) (delta bool, err error) {
 	var back int
 	var level uint8
-	if chunk.UsesBase(method) {
+	if chunk.UsesBase(codec.MethodOf(payload)) {
 		back, level = skip(chain, len(payload), len(plain.Data))
 	}
 	if back > 0 {
@@ -121,19 +122,6 @@ func (w *Writer) store(s *chunk.Scratch, id merkle.ID, plain codec.Chunk, payloa
 	}
 	e := entryFor(id, plain, payload, chain, level)
 	return e.Depth > 0, w.PutCopy(e, payload)
-}
-
-// putRecipe codes it anew: if s had its bytes already, nothing has checked this payload.
-func (w *Writer) putRecipe(s *chunk.Scratch, recipe *chunk.Encoded) error {
-	plain, err := s.DecodeRecipe(recipe)
-	if err != nil {
-		return err
-	}
-	fresh, err := w.Reserve(recipe.ID)
-	if fresh {
-		_, err = w.Put(s, recipe.ID, codec.Chunk{Data: plain}, merkle.ID{})
-	}
-	return err
 }
 
 // entryFor describes a payload that was made against chain[0], if against anything.

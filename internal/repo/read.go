@@ -100,51 +100,71 @@ func (v *View) checkID(c *index.Copy, plain []byte) error {
 // decodeChain turns c, the base of the last link, into the chunk of the first. A copy
 // that fails is passed over from then on.
 func (v *View) decodeChain(s *chunk.Scratch, chain []index.Copy, c codec.Chunk) (codec.Chunk, error) {
+	// A derived chunk takes all its bases from the cache, where its neighbours find them too.
+	if i := slices.IndexFunc(chain, func(link index.Copy) bool { return chunk.Derived(link.Method) }); i >= 0 {
+		chain = chain[:i+1]
+	}
 	for i := len(chain) - 1; i >= 0; i-- {
 		link := &chain[i]
-		needs, err := v.readNeeds(s, &link.Entry, c.Data)
-		if err != nil {
-			return c, err
-		}
-		s.Stored, err = v.Payload(link, s.Stored)
-		if err != nil {
-			return c, err
-		}
-		inPlace := link.Depth > 0 && link.Method.InPlace() && link.Type == c.Type && link.Size == len(c.Data)
-		if !inPlace {
-			c.Data, s.Spare = work.Sized(s.Spare, link.Size), c.Data
-		}
-		c.Type = link.Type
-		if err := s.Expand(c.Data, s.Stored, needs...); err != nil {
+		err := v.withNeeds(s, &link.Entry, c.Data, func(needs [][]byte) (err error) {
+			s.Stored, err = v.Payload(link, s.Stored)
+			if err != nil {
+				return err
+			}
+			inPlace := link.Depth > 0 && link.Method.InPlace() && link.Type == c.Type && link.Size == len(c.Data)
+			if !inPlace {
+				c.Data, s.Spare = work.Sized(s.Spare, link.Size), c.Data
+			}
+			c.Type = link.Type
+			return s.Expand(c.Data, s.Stored, needs...)
+		})
+		if errors.Is(err, codec.ErrCorrupt) && !errors.Is(err, fault.ErrCorrupt) {
 			err = fault.Errorf(fault.ErrCorrupt, "pack %s: chunk %s: %w", link.Pack, link.ID.Short(), err)
 			v.NoteDamage(link.Place(), err)
+		}
+		if err != nil {
 			return c, err
 		}
 	}
 	return c, nil
 }
 
-// readNeeds returns the plain bytes of all that a copy needs, given those of its first base.
-// The others are checked against their IDs, and must not be changed.
-func (v *View) readNeeds(s *chunk.Scratch, e *pack.Entry, base []byte) ([][]byte, error) {
-	// They must be in this store, also when s has their bytes from another.
-	if _, err := v.OtherNeeds(e); err != nil || len(e.Needs) == 0 {
+// withNeeds calls use with the plain bytes of all that a copy needs, which it must not change.
+// base is the first of them, unless the copy is derived.
+func (v *View) withNeeds(s *chunk.Scratch, e *pack.Entry, base []byte, use func(needs [][]byte) error) error {
+	if err := e.CheckKnown(e.ID); err != nil {
+		return err
+	}
+	if e.Depth == 0 {
+		return use(nil)
+	} else if e.Recipe().IsZero() {
+		return use([][]byte{base})
+	}
+	recipe, err := v.readRecipe(s, e.Recipe())
+	if err != nil {
+		return err
+	} else if !chunk.Derived(e.Method) {
+		return use([][]byte{base, recipe})
+	}
+	load := func(id merkle.ID, buf []byte) (codec.Chunk, error) {
+		c, _, err := v.restoreBelow(s, id, e.NeedBelow(0), buf)
+		return c, err
+	}
+	return v.repo.bases.With(s, e.Bases(), load, func(bases []codec.Chunk) error { return use(append(chunk.DataOf(bases), recipe)) })
+}
+
+// readRecipe returns a recipe's plain bytes, checked against its ID.
+func (v *View) readRecipe(s *chunk.Scratch, id merkle.ID) ([]byte, error) {
+	// It must be in this store, also when s has its bytes from another.
+	if _, err := v.chainBelow(id, 1, nil); err != nil {
 		return nil, err
 	}
-	needs := [][]byte{base}
-	for i := 1; i < len(e.Needs); i++ {
-		plain, err := s.Recent(e.Needs[i], func() ([]byte, error) {
-			c, err := v.readBelow(s, e.Needs[i], e.NeedBelow(i), nil)
-			plain := bytes.Clone(c.Data)
-			s.Spare = c.Data // it has probably come from there
-			return plain, err
-		})
-		if err != nil {
-			return nil, err
-		}
-		needs = append(needs, plain)
-	}
-	return needs, nil
+	return s.Recent(id, func() ([]byte, error) {
+		c, err := v.readBelow(s, id, 1, nil)
+		plain := bytes.Clone(c.Data)
+		s.Spare = c.Data // it has probably come from there
+		return plain, err
+	})
 }
 
 // Payload returns the stored bytes of a copy, checked against their checksum.
@@ -178,12 +198,13 @@ func (v *View) Decodes(s *chunk.Scratch, e *pack.Entry, payload []byte) (bool, e
 			return false, err
 		}
 	}
-	needs, err := v.readNeeds(s, e, base.Data)
-	if err != nil {
-		return false, err
-	}
-	s.Plain = work.Sized(s.Plain, e.Size)
-	return s.Expand(s.Plain, payload, needs...) == nil && merkle.Sum(s.Plain) == e.ID, nil
+	sound := false
+	err := v.withNeeds(s, e, base.Data, func(needs [][]byte) error {
+		s.Plain = work.Sized(s.Plain, e.Size)
+		sound = s.Expand(s.Plain, payload, needs...) == nil && merkle.Sum(s.Plain) == e.ID
+		return nil
+	})
+	return sound, err
 }
 
 // Unreadable reads chunks, and returns why each that fails does.

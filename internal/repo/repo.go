@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"mstore/internal/chunk"
 	"mstore/internal/lib/cache"
 	"mstore/internal/lib/fault"
 	"mstore/internal/net/link"
@@ -40,6 +41,7 @@ type Repo struct {
 	catalog  *catalog.Catalog
 	blocks   *blockCache // nil unless the backend is distant
 	nodes    *cache.Cache[merkle.ID, *merkle.Node]
+	bases    chunk.BaseCache
 	// parityReaders are those of the last damaged packs. Each holds one healed stripe.
 	parityReaders *cache.Cache[pack.Name, *parity.Reader]
 

@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
+	"slices"
 
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
 	"mstore/internal/repo/catalog"
+	"mstore/merkle"
 )
 
 // maxHinted keeps a server that runs for long from gathering the names of packs for ever.
@@ -97,4 +100,18 @@ func (r *Repo) Records(ctx context.Context, m *catalog.Model) (records []*catalo
 		}
 		return err
 	})
+}
+
+// Roots returns the root of every version whose log can be read, the oldest first. One may come more than once.
+func (r *Repo) Roots(ctx context.Context) (roots []merkle.ID, err error) {
+	models, err := r.catalog.Sample(ctx, "", math.MaxInt32)
+	var versions []catalog.Version
+	for _, m := range models {
+		versions = append(versions, m.Versions...)
+	}
+	slices.SortStableFunc(versions, func(a, b catalog.Version) int { return a.Added.Compare(b.Added) })
+	for _, v := range versions {
+		roots = append(roots, v.Root)
+	}
+	return roots, err
 }

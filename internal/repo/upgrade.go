@@ -45,10 +45,9 @@ func (r *Repo) Upgrade(ctx context.Context) (upgraded bool, err error) {
 			return false, err
 		}
 	}
-	// The index moves along, which spares a rebuild. It is a cache, so a failure is none.
-	from, to := r.indexPlaces(old)[0], r.indexPlaces(next)[0]
-	if os.Rename(from, to) == nil {
-		_ = os.Remove(from + ".lock")
+	// The next command builds another index, with all that format 2 looks up.
+	for _, ending := range []string{"", ".lock"} {
+		_ = os.Remove(r.indexPlaces(old)[0] + ending)
 	}
 	return true, r.CheckFormat(ctx)
 }

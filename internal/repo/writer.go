@@ -32,6 +32,8 @@ const (
 	// spareLane has second copies of chunks: on a distant store, the delta from
 	// the version before. Apart, either kind can be read, or dropped, without the other.
 	spareLane
+	// derivedLane has the copies that take a pack of version 2. Apart, the rest stays readable to the first release.
+	derivedLane
 	lanes
 )
 
@@ -125,7 +127,12 @@ func (w *Writer) PublishedBytes() (size int64) {
 }
 
 // PutCopy stores one more copy of an object. The caller vouches that data decodes to it.
-func (w *Writer) PutCopy(e pack.Entry, data []byte) error { return w.write(mainLane, e, data) }
+func (w *Writer) PutCopy(e pack.Entry, data []byte) error {
+	if e.Version() > 1 {
+		return w.write(derivedLane, e, data)
+	}
+	return w.write(mainLane, e, data)
+}
 
 // PutSpare is PutCopy for a spare copy.
 func (w *Writer) PutSpare(e pack.Entry, data []byte) error { return w.write(spareLane, e, data) }
@@ -156,7 +163,7 @@ func (w *Writer) writeLocked(l lane, e pack.Entry, data []byte) (err error) {
 				return err
 			}
 		}
-		fresh, err := pack.Create(w.ctx, w.packsTo, w.owner)
+		fresh, err := pack.Create(w.ctx, w.packsTo, w.owner, e.Version())
 		if err != nil {
 			return err
 		}

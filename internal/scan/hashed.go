@@ -20,6 +20,7 @@ type Hashed struct {
 	*sketch.Table
 	merkle.NodeMap
 	chunks map[merkle.ID]extent
+	bases  chunk.BaseCache
 }
 
 type extent struct {
@@ -31,7 +32,7 @@ type extent struct {
 
 // NewHashed returns an empty source.
 func NewHashed() *Hashed {
-	return &Hashed{sketch.NewTable(), merkle.NodeMap{}, map[merkle.ID]extent{}}
+	return &Hashed{Table: sketch.NewTable(), NodeMap: merkle.NodeMap{}, chunks: map[merkle.ID]extent{}}
 }
 
 // Add hashes the files of l, which must be on disk. It must not run beside any other method.
@@ -52,6 +53,9 @@ func (h *Hashed) Add(ctx context.Context, l *Listing, progress work.Progress) (*
 	}
 	return scanned.Version, nil
 }
+
+// BaseCache implements source.Source.
+func (h *Hashed) BaseCache() *chunk.BaseCache { return &h.bases }
 
 // Holds implements source.Source.
 func (h *Hashed) Holds(kind merkle.Kind, id merkle.ID) (bool, error) {

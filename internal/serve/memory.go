@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"mstore/internal/chunk"
 	"mstore/internal/lib/budget"
 	"mstore/internal/lib/work"
 	"mstore/internal/serve/hubapi"
@@ -15,10 +16,10 @@ const (
 
 // The shares that do not depend on the budget. Each part keeps to its own.
 const (
-	hubMemory    = hubapi.BufferBytes // the Hub API's chunks
-	cacheMemory  = 96 << 20           // the store's caches of nodes and names
-	bucketMemory = 160 << 20          // its blocks of packs, for a store on S3
-	workerMemory = 24 << 20           // the buffers of each goroutine that codes chunks
+	hubMemory    = hubapi.BufferBytes            // the Hub API's chunks
+	cacheMemory  = 96<<20 + chunk.BaseCacheBytes // the store's caches of nodes, names and decoded bases
+	bucketMemory = 160 << 20                     // its blocks of packs, for a store on S3
+	workerMemory = 24 << 20                      // the buffers of each goroutine that codes chunks
 )
 
 // connectionMemory covers a connection's buffers, its header, its stacks and a request's allowance.

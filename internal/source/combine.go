@@ -40,6 +40,9 @@ func (u Union) ReadUnchecked(s *chunk.Scratch, id merkle.ID, buf []byte) (codec.
 	return u.holder(merkle.KindChunk, id).ReadUnchecked(s, id, buf)
 }
 
+// BaseCache implements [Source].
+func (u Union) BaseCache() *chunk.BaseCache { return u[0].BaseCache() }
+
 // Sketch implements [Source].
 func (u Union) Sketch(tensor merkle.ID) (*sketch.Sketch, error) {
 	return u.holder(merkle.KindTensor, tensor).Sketch(tensor)

@@ -20,6 +20,8 @@ type Source interface {
 	// ReadUnchecked is Read for a caller that hashes the result, and turns to Read
 	// if that is wrong or the error is ErrCorrupt.
 	ReadUnchecked(s *chunk.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error)
+	// BaseCache returns where the bases of predicted chunks are kept.
+	BaseCache() *chunk.BaseCache
 	// Sketch returns a tensor's sketch, or nil if it has none.
 	Sketch(tensor merkle.ID) (*sketch.Sketch, error)
 	// Similar returns up to limit relatives of a tensor, the most suitable base first.

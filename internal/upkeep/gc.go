@@ -184,7 +184,7 @@ func (c *collector) rewrite() error {
 	for tight := false; ; tight = true {
 		before := c.FreedBytes
 		var full error
-		for _, stage := range []func(*rewriter) error{(*rewriter).recode, (*rewriter).repack} {
+		for _, stage := range []func(*rewriter) error{(*rewriter).recodeDerived, (*rewriter).recode, (*rewriter).repack} {
 			w := &rewriter{collector: c, tight: tight || full != nil}
 			err := w.run(stage)
 			if backend.IsFull(err) {

@@ -17,6 +17,7 @@ import (
 type storedPack struct {
 	name            pack.Name
 	size, chunksEnd int64
+	version         pack.Version // of its table
 	copies          []storedCopy
 	damage          error // of its table, or of the whole as a mark has it
 
@@ -75,7 +76,7 @@ func (s *storedPack) isDamaged() bool {
 }
 
 func (inv *inventory) addPack(t *pack.Table, nodes map[int64]*merkle.Node) *storedPack {
-	s := &storedPack{name: t.Name, size: t.Size, copies: make([]storedCopy, len(t.Entries))}
+	s := &storedPack{name: t.Name, size: t.Size, version: t.Version, copies: make([]storedCopy, len(t.Entries))}
 	for i := range t.Entries {
 		e, h := &t.Entries[i], &s.copies[i]
 		*h = storedCopy{
@@ -142,7 +143,7 @@ func (inv *inventory) packBytes() int64 { return totalSize(slices.Collect(maps.V
 
 // table returns a pack's table as it is in the pack.
 func (s *storedPack) table() *pack.Table {
-	t := &pack.Table{Name: s.name, Size: s.size, Entries: make([]pack.Entry, len(s.copies))}
+	t := &pack.Table{Name: s.name, Size: s.size, Version: s.version, Entries: make([]pack.Entry, len(s.copies))}
 	for i := range s.copies {
 		t.Entries[i] = s.copies[i].entry()
 	}

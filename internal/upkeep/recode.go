@@ -43,7 +43,7 @@ func (inv *inventory) removedBases() (tops []*removedBase) {
 				removed = append(removed, h)
 			}
 			for i, need := range h.needs {
-				if i > 0 || h.pack.claimed { // no chain runs through it, or the copy has to stay
+				if i > 0 || h.pack.claimed || chunk.Derived(h.method) { // no chain runs through it, or the copy has to stay
 					pinned[need] = true
 				} else if !need.live {
 					users[need] = append(users[need], h)

@@ -139,12 +139,12 @@ func scanPacks(ctx context.Context, r *repo.Repo, progress work.Progress) (found
 	err = work.EachOn(ctx, packsScannedAtOnce, len(names), func(_ *struct{}, i int) error {
 		name := names[i]
 		defer meter.Add(sizes[name])
+		table, err := pack.ReadTable(ctx, r.Backend(), name, sizes[name])
 		// Nothing in a pack of a later release's may be taken for damage, so that is ruled out first.
-		header := r.AsDamage(ctx, name, pack.CheckHeader(ctx, r.Backend(), name))
+		header := r.AsDamage(ctx, name, pack.CheckHeader(ctx, r.Backend(), name, table.Version))
 		if errors.Is(header, fault.ErrTooNew) {
 			return header
 		}
-		table, err := pack.ReadTable(ctx, r.Backend(), name, sizes[name])
 		if err == nil {
 			err = table.CheckKnown()
 		}

@@ -76,7 +76,7 @@ func (inv *inventory) sweep(candidates []*storedPack) (deleted []*storedPack, er
 // checkNotTooNew reads the headers of packs. A later release may have written one whose table reads as ever.
 func (inv *inventory) checkNotTooNew(packs []*storedPack) error {
 	return work.Requests(inv.ctx, len(packs), func(i int) error {
-		err := pack.CheckHeader(inv.ctx, inv.repo.Backend(), packs[i].name)
+		err := pack.CheckHeader(inv.ctx, inv.repo.Backend(), packs[i].name, packs[i].version)
 		if repo.IsLoss(inv.repo.AsDamage(inv.ctx, packs[i].name, err)) {
 			return nil
 		}

@@ -15,9 +15,11 @@ import (
 
 // A Predictor is one kind of recipe.
 type Predictor struct {
-	Method   codec.Method // starts each of its payloads
-	Format   int          // the first store format that may hold them
-	Finds    string       // what it is good for, in advice to a user: "a merged LoRA"
+	Method codec.Method // starts each of its payloads
+	Format int          // the first store format that may hold them
+	// Aligned means that a chunk has one base, at the same place in a relative, as a delta has.
+	Aligned  bool
+	Finds    string // what it is good for, in advice to a user: "a merged LoRA"
 	NewCoder func() Coder
 
 	// A predictor has one of these two ways to find recipes.

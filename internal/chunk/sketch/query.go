@@ -5,16 +5,54 @@ import (
 	"math"
 	"slices"
 
+	"mstore/internal/chunk/codec"
 	"mstore/merkle"
 )
 
 const bands = 8
 
-// Keys returns the hashes under which a sketch is filed and looked for. All but
-// the last record which is larger in 16 pairs of values, so close relatives very
-// likely share one, and strangers once in 8,000 times. The last is of the name,
-// which finds more distant relatives.
-func (s *Sketch) Keys() (keys [bands + 1]uint64) {
+// Keys returns the hashes under which a sketch is filed.
+func (s *Sketch) Keys() []uint64 { return append(s.classKeys(), s.shapelessKeys()...) }
+
+// Keys returns the hashes under which to look for the query's relatives.
+func (q *Query) Keys() []uint64 {
+	if q.anyShape {
+		return q.shapelessKeys()
+	}
+	return q.classKeys()
+}
+
+// shapelessKeys leave the class out. All sketches then share them, so each records more pairs.
+func (s *Sketch) shapelessKeys() (keys []uint64) {
+	const count, pairs = 2, 24
+	for band := 0; band < count && s.Float && len(s.Values) == maxValues; band++ {
+		key := uint64(band + 1)
+		for i := 2 * pairs * band; i < 2*pairs*(band+1); i += 2 {
+			key <<= 1
+			if s.Values[i] > s.Values[i+1] {
+				key |= 1
+			}
+		}
+		keys = append(keys, key)
+	}
+	return keys
+}
+
+// PrefixQueries returns queries for the float tensors of any shape that a chunk may begin with, one for each length that a sketch spans.
+func PrefixQueries(first codec.Chunk) (queries []*Query) {
+	for size := maxValues * thinning * first.Type.Width(); size <= len(first.Data); size *= 2 {
+		q := New(Label{}, codec.Chunk{Type: first.Type, Data: first.Data[:size]}).Query()
+		q.anyShape = true
+		queries = append(queries, q)
+	}
+	return queries
+}
+
+// classKeys are shared by the tensors of one class alone. All but the last record which is larger
+// in 16 pairs of values, so close relatives very likely share one, and strangers once in 8,000
+// times. The last is of the name, which finds more distant relatives.
+func (s *Sketch) classKeys() []uint64 {
+	keys := make([]uint64, bands+1)
 	n := len(s.Values)
 	for band := range bands {
 		key := uint64(band + 1)
@@ -34,8 +72,9 @@ func (s *Sketch) Keys() (keys [bands + 1]uint64) {
 // A Query measures other sketches against one.
 type Query struct {
 	*Sketch
-	units []int32 // each value's unit in the last place, as the bits of a float32
-	alone float64
+	units    []int32 // each value's unit in the last place, as the bits of a float32
+	alone    float64
+	anyShape bool // it is compared with the sketches of every class
 }
 
 // Query prepares to find bases for s.
@@ -59,7 +98,7 @@ func (q *Query) Alone() float64 { return q.alone }
 // Cost estimates the bits per value of a delta against base. It is infinite if
 // the two cannot be compared.
 func (q *Query) Cost(base *Sketch) float64 {
-	if base.Class != q.Class || len(base.Values) != len(q.Values) {
+	if base.Class != q.Class && !q.anyShape || len(base.Values) != len(q.Values) {
 		return math.Inf(1)
 	}
 	return q.cost(base.Values)

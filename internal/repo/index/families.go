@@ -18,9 +18,9 @@ const (
 	maxMembers     = 1024 // the newest of a family are compared, and its founder
 )
 
-// bandKeys returns the prefixes under which the families that may suit s are filed.
-func bandKeys(s *sketch.Sketch) (keys [][]byte) {
-	for _, key := range s.Keys() {
+// bandKeys returns the prefixes under which families are filed for some of a sketch's keys.
+func bandKeys(hashes []uint64) (keys [][]byte) {
+	for _, key := range hashes {
 		keys = append(keys, binary.BigEndian.AppendUint64(make([]byte, 0, 16), key))
 	}
 	return keys
@@ -75,7 +75,7 @@ func (t *tx) members(q *sketch.Query, family []byte, limit int) iter.Seq[sketch.
 // The store may no longer hold them.
 func (x *Index) Similar(q *sketch.Query, limit int) (best []sketch.Match, err error) {
 	err = x.view(func(t *tx) error {
-		for _, family := range t.familiesOf(bandKeys(q.Sketch)) {
+		for _, family := range t.familiesOf(bandKeys(q.Keys())) {
 			for m := range t.members(q, family, maxMembers) {
 				if q.Related(m.Cost) {
 					best = sketch.Keep(best, m, limit)
@@ -100,9 +100,9 @@ func (t *tx) fileSketches(copies []Copy) error {
 			return err
 		}
 		own := binary.BigEndian.AppendUint64(nil, serial)
-		q, keys := s.Query(), bandKeys(&s)
+		q := s.Query()
 		family, cheapest := own, q.Alone()-1
-		for _, f := range t.familiesOf(keys) {
+		for _, f := range t.familiesOf(bandKeys(q.Keys())) {
 			for m := range t.members(q, f, 1) {
 				if m.Cost < cheapest {
 					family, cheapest = f, m.Cost
@@ -110,7 +110,7 @@ func (t *tx) fileSketches(copies []Copy) error {
 			}
 		}
 		members = append(members, item{slices.Concat(family, own), slices.Concat(c.ID[:], c.Data)})
-		for _, key := range keys {
+		for _, key := range bandKeys(s.Keys()) {
 			key = append(key, family...)
 			if t.bands.get(key) == nil {
 				bands = append(bands, item{key: key})

@@ -11,6 +11,7 @@ import (
 
 	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk/predict"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/varbuf"
 	"mstore/merkle"
@@ -20,11 +21,10 @@ import (
 const Dir = "packs"
 
 const (
-	header     = "MSPACK\x00\x01" // ends in the format version
-	footerSize = 8                // the table's length and checksum
+	footerSize = 8 // the table's length and checksum
 	maxTable   = 64 << 20
 	maxStored  = 2 * merkle.MaxChunkSize
-	maxNeeds   = 4
+	maxNeeds   = predict.MaxBases + 1
 )
 
 // An Owner is the random number of one writer. It begins the names of its packs.
@@ -133,7 +133,8 @@ func (e *Entry) AppendFields(b []byte) []byte {
 	b = binary.LittleEndian.AppendUint32(binary.AppendUvarint(b, uint64(e.Stored)), e.CRC)
 	if e.Kind == Chunk {
 		b = binary.AppendUvarint(b, uint64(e.Size))
-		b = append(b, byte(e.Type), byte(e.Method), e.Depth, e.Skip, byte(len(e.Needs)))
+		b = append(b, byte(e.Type), byte(e.Method), e.Depth, e.Skip)
+		b = binary.AppendUvarint(b, uint64(len(e.Needs)))
 		for _, need := range e.Needs {
 			b = ChunkKey(need).appendTo(b)
 		}
@@ -160,10 +161,18 @@ func readKey(r *varbuf.Reader) Key {
 	return Key{Kind(r.Uint(uint64(Sketch))), merkle.ID(r.Fixed(len(merkle.ID{})))}
 }
 
-// tableChecksum also covers the pack's name, so a pack under another's name is damage.
-func tableChecksum(name Name, table []byte) uint32 {
-	return crc32.Update(Checksum(name[:]), crc32.MakeTable(crc32.Castagnoli), table)
+// tableChecksum also covers the pack's name, so a pack under another's name is damage. From version 2
+// on it covers the version too, so the first release reads nothing from such a pack, and so marks nothing in it.
+func tableChecksum(name Name, v Version, table []byte) uint32 {
+	start := name[:]
+	if v > 1 {
+		start = append(start, byte(v))
+	}
+	return crc32.Update(Checksum(start), crc32.MakeTable(crc32.Castagnoli), table)
 }
+
+// Version returns that of the packs which a copy belongs in.
+func (e *Entry) Version() Version { return Version(chunk.FormatOf(e.Method)) }
 
 func corrupt(name Name, why string) error {
 	return fault.Errorf(fault.ErrCorrupt, "pack %s %s", name, why)
@@ -175,4 +184,4 @@ func (e *Entry) Footprint() int64 {
 }
 
 // Overhead is the size of a pack with nothing in it.
-const Overhead = int64(len(header) + footerSize)
+const Overhead = int64(headerSize + footerSize)

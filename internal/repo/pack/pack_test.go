@@ -32,7 +32,7 @@ func (f oneFile) ReadAt(_ context.Context, _ string, p []byte, offset int64) err
 // write returns a pack with n objects of every sort.
 func write(t testing.TB, n int) (Table, []byte) {
 	b := backend.NewFolder(t.TempDir())
-	w, err := Create(t.Context(), b, Owner{1})
+	w, err := Create(t.Context(), b, Owner{1}, Version(1+n%2))
 	for i := 0; i < n && err == nil; i++ {
 		data := bytes.Repeat([]byte{byte(i)}, 1+i%7)
 		e := Entry{Key: Key{Kind(i % 3), merkle.Sum([]byte{byte(i), byte(i >> 8)})}, CRC: Checksum(data)}
@@ -61,7 +61,7 @@ func readAll(ctx context.Context, name Name, data []byte) (Table, error) {
 	if err != nil {
 		return table, err
 	}
-	return table, errors.Join(CheckHeader(ctx, b, name),
+	return table, errors.Join(CheckHeader(ctx, b, name, table.Version),
 		Walk(ctx, b, &table, func(*Entry) bool { return true }, func(_ *Entry, _ []byte, damage error) error { return damage }))
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/varbuf"
@@ -23,18 +24,14 @@ func ReadTable(ctx context.Context, b backend.Backend, name Name, size int64) (T
 	if !errors.Is(err, fault.ErrCorrupt) {
 		return table, err
 	}
-	// With a table that makes no sense either, even a version next to 1 is no flipped bit.
-	version, headerErr := readVersion(ctx, b, name)
-	if headerErr == nil && version > 1 && version < 128 {
-		return table, tooNew(name, version)
-	} else if headerErr != nil && !errors.Is(headerErr, fault.ErrCorrupt) {
-		return table, headerErr
+	if header := CheckHeader(ctx, b, name, 0); header != nil && !errors.Is(header, fault.ErrCorrupt) {
+		return table, header
 	}
 	return table, err
 }
 
 func readTable(ctx context.Context, b backend.Backend, name Name, size int64) (Table, error) {
-	if size < int64(len(header)+footerSize) {
+	if size < int64(headerSize+footerSize) {
 		return Table{}, corrupt(name, "is cut short")
 	}
 	tail := make([]byte, min(size, tailGuess))
@@ -44,7 +41,7 @@ func readTable(ctx context.Context, b backend.Backend, name Name, size int64) (T
 	footer := tail[len(tail)-footerSize:]
 	length, sum := int64(binary.LittleEndian.Uint32(footer)), binary.LittleEndian.Uint32(footer[4:])
 	start := size - footerSize - length
-	if length > maxTable || start < int64(len(header)) {
+	if length > maxTable || start < int64(headerSize) {
 		return Table{}, corrupt(name, "is cut short, or its footer is damaged")
 	}
 	if more := size - start - int64(len(tail)); more > 0 {
@@ -54,19 +51,20 @@ func readTable(ctx context.Context, b backend.Backend, name Name, size int64) (T
 		}
 	}
 	table := tail[len(tail)-footerSize-int(length):][:length]
-	if tableChecksum(name, table) != sum {
+	i := slices.IndexFunc(versions[:], func(v Version) bool { return tableChecksum(name, v, table) == sum })
+	if i < 0 {
 		return Table{}, corrupt(name, "has a damaged table")
 	}
 	entries, err := parseTable(table, start)
 	if err != nil {
 		return Table{}, corrupt(name, "has a table that "+err.Error())
 	}
-	return Table{name, size, entries}, nil
+	return Table{name, size, entries, versions[i]}, nil
 }
 
 // parseTable decodes entries, which must fill the pack up to end.
 func parseTable(table []byte, end int64) (entries []Entry, err error) {
-	offset := int64(len(header))
+	offset := int64(headerSize)
 	r := varbuf.NewReader(table)
 	for r.More() {
 		e := Entry{Key: readKey(&r), Offset: offset}
@@ -125,10 +123,10 @@ func Walk(ctx context.Context, b backend.Backend, t *Table, want func(*Entry) bo
 
 // CopyChecked writes the whole pack to w. Every byte has passed its checksum by then.
 func CopyChecked(ctx context.Context, b backend.Backend, t *Table, w io.Writer) error {
-	if err := CheckHeader(ctx, b, t.Name); err != nil {
+	if err := CheckHeader(ctx, b, t.Name, t.Version); err != nil {
 		return err
 	}
-	if _, err := io.WriteString(w, header); err != nil {
+	if _, err := w.Write(t.Version.header()); err != nil {
 		return err
 	}
 	err := Walk(ctx, b, t, func(*Entry) bool { return true }, func(_ *Entry, data []byte, damage error) error {

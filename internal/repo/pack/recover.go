@@ -27,10 +27,14 @@ func FlipBack(data []byte, got, want uint32) bool {
 
 // RecoverTable is [ReadTable] for a pack with one flipped bit in its table or footer.
 func RecoverTable(ctx context.Context, b backend.Backend, name Name, size int64) (Table, error) {
-	if size < int64(len(header)+footerSize) {
+	if size < int64(headerSize+footerSize) {
 		return Table{}, corrupt(name, "is cut short")
 	}
-	tail := make([]byte, min(size-int64(len(header)), maxTable+footerSize))
+	version, err := ReadVersion(ctx, b, name)
+	if err != nil {
+		return Table{}, err
+	}
+	tail := make([]byte, min(size-int64(headerSize), maxTable+footerSize))
 	if err := readAt(ctx, b, name, tail, size-int64(len(tail))); err != nil {
 		return Table{}, err
 	}
@@ -42,10 +46,10 @@ func RecoverTable(ctx context.Context, b backend.Backend, name Name, size int64)
 			continue
 		}
 		table := body[int64(len(body))-length:]
-		got := tableChecksum(name, table)
+		got := tableChecksum(name, version, table)
 		if got == want || flip == 32 && (bits.OnesCount32(got^want) == 1 || FlipBack(table, got, want)) {
 			if entries, err := parseTable(table, size-footerSize-length); err == nil {
-				return Table{name, size, entries}, nil
+				return Table{name, size, entries, version}, nil
 			}
 		}
 	}

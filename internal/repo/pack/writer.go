@@ -15,6 +15,7 @@ type Table struct {
 	Name    Name
 	Size    int64 // of the whole file
 	Entries []Entry
+	Version Version
 }
 
 // CheckKnown returns ErrTooNew if only a later release can decode one of the pack's chunks.
@@ -32,7 +33,7 @@ func (t *Table) encode() (table []byte) {
 	for i := range t.Entries {
 		table = t.Entries[i].AppendFields(t.Entries[i].appendTo(table))
 	}
-	length, sum := uint32(len(table)), tableChecksum(t.Name, table)
+	length, sum := uint32(len(table)), tableChecksum(t.Name, t.Version, table)
 	return binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(table, length), sum)
 }
 
@@ -44,15 +45,15 @@ type Writer struct {
 }
 
 // Create starts a pack with a fresh name.
-func Create(ctx context.Context, b backend.Backend, owner Owner) (*Writer, error) {
-	w := &Writer{Table: Table{Size: int64(len(header))}}
+func Create(ctx context.Context, b backend.Backend, owner Owner, v Version) (*Writer, error) {
+	w := &Writer{Table: Table{Version: v, Size: int64(headerSize)}}
 	_, _ = rand.Read(w.Name[copy(w.Name[:], owner[:]):])
 	var err error
 	if w.Upload, err = b.Create(ctx, w.Name.Path()); err != nil {
 		return nil, err
 	}
 	w.out = bufio.NewWriterSize(w.Upload, 64<<10)
-	_, err = w.out.WriteString(header)
+	_, err = w.out.Write(v.header())
 	return w, err
 }
 

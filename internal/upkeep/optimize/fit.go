@@ -10,9 +10,6 @@ import (
 	"mstore/merkle"
 )
 
-// A predicted chunk is slower to decode, so it must save one byte in this many.
-const recipeYield = 16
-
 // A finder is a predictor during one run.
 type finder struct {
 	predict.Predictor
@@ -78,7 +75,7 @@ func (j *job) tensorsByDepth() (tensors []*tensor, _ error) {
 // Stored implements [predict.Store].
 func (j *job) Stored(id merkle.ID) (predict.Stored, error) {
 	e, err := j.entry(id)
-	return predict.Stored{Method: e.Method, Base: e.Base(), Bytes: e.Stored}, err
+	return e.ForFinder(e.Stored), err
 }
 
 // Read implements [predict.Store].
@@ -155,7 +152,7 @@ func (f fitting) draft(p predict.Proposal, c predict.Predicted) (draft, error) {
 	if err != nil {
 		return draft{}, err
 	}
-	payload, err := f.scratch.Predict(f.finder.Predictor, in, p.Recipe)
+	payload, err := f.scratch.Predict(f.finder.Method, in, p.Recipe)
 	if payload == nil {
 		return draft{}, err
 	}
@@ -178,7 +175,7 @@ func (f fitting) encode(p predict.Proposal) error {
 		}
 		old := f.entries[f.tensor.Chunks[c.Index].ID]
 		d.Skip = old.Skip
-		least := int64(old.Stored / recipeYield)
+		least := int64(old.Stored / chunk.RecipeYield)
 		if d.payload == nil || d.Depth > old.Depth || f.gain(d) <= least {
 			continue
 		}

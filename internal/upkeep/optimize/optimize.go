@@ -22,8 +22,18 @@ import (
 	"mstore/merkle"
 )
 
+// A Stage is one kind of improvement. Each takes a run of its own, after which the old copies must be superseded.
+type Stage int
+
+// The stages, in the order in which to run them.
+const (
+	Bases   Stage = iota // better bases, and recipes that improve on a delta
+	Sources              // recipes for the versions that follow from another
+)
+
 // Options are those of store.Optimize.
 type Options struct {
+	Stage    Stage
 	Roots    map[merkle.ID]bool // the versions to work on; nil means all
 	DryRun   bool
 	Progress work.Progress
@@ -31,10 +41,10 @@ type Options struct {
 
 // A Result is what a run has done. In a dry run it is scaled up from a sample.
 type Result struct {
-	Saved              int64 // by the new copies, once the old ones have gone
-	Written            int64
-	Rebased, Predicted int                         // tensors
-	Chosen             map[merkle.ID]upkeep.Choice // the copies to keep, old or new
+	Saved                       int64 // by the new copies, once the old ones have gone
+	Written                     int64
+	Rebased, Predicted, Derived int                         // tensors
+	Chosen                      map[merkle.ID]upkeep.Choice // the copies to keep, old or new
 }
 
 // drySample is about how many families a dry run works through.
@@ -48,9 +58,11 @@ type run struct {
 	sink    *sink // nil in a dry run
 	meter   *work.Meter
 	finders []finder
+	pinned  map[merkle.ID]bool // the bases of derived chunks, which must get no deeper
 
 	mu                        sync.Mutex
 	saved, rebased, predicted float64
+	derived                   int
 	chosen                    map[merkle.ID]upkeep.Choice
 }
 
@@ -66,7 +78,7 @@ func Run(ctx context.Context, r *repo.Repo, opts Options) (_ *Result, err error)
 		return nil, err
 	}
 	err = x.all()
-	result := &Result{Saved: int64(x.saved), Rebased: int(math.Round(x.rebased)), Predicted: int(math.Round(x.predicted)), Chosen: x.chosen}
+	result := &Result{Saved: int64(x.saved), Rebased: int(math.Round(x.rebased)), Predicted: int(math.Round(x.predicted)), Derived: x.derived, Chosen: x.chosen}
 	if x.sink != nil {
 		written, closeErr := x.sink.close()
 		result.Written, err = written, cmp.Or(err, closeErr)
@@ -79,13 +91,13 @@ func Run(ctx context.Context, r *repo.Repo, opts Options) (_ *Result, err error)
 
 // all starts again if data goes missing because a version has been removed meanwhile.
 func (x *run) all() error {
-	roots, err := x.versions()
+	roots, err := x.view.Repo().Roots(x.ctx)
 	for err == nil {
 		err = x.pass(roots)
 		if !errors.Is(err, fault.ErrCorrupt) {
 			break
 		}
-		now, listErr := x.versions()
+		now, listErr := x.view.Repo().Roots(x.ctx)
 		if listErr == nil && slices.ContainsFunc(roots, func(root merkle.ID) bool { return !slices.Contains(now, root) }) {
 			roots, err = now, x.restart()
 		}
@@ -96,7 +108,7 @@ func (x *run) all() error {
 // restart keeps the next pass from counting the same gains again.
 func (x *run) restart() error {
 	if x.DryRun {
-		x.saved, x.rebased, x.predicted = 0, 0, 0
+		x.saved, x.rebased, x.predicted, x.derived = 0, 0, 0, 0
 		return nil
 	}
 	err := x.sink.writer.Seal()
@@ -104,17 +116,10 @@ func (x *run) restart() error {
 	return err
 }
 
-func (x *run) versions() (roots []merkle.ID, err error) {
-	models, err := x.view.Repo().Catalog().Models(x.ctx)
-	for _, m := range models {
-		for _, v := range m.Versions {
-			roots = append(roots, v.Root)
-		}
-	}
-	return roots, err
-}
-
 func (x *run) pass(roots []merkle.ID) error {
+	if x.Stage == Sources {
+		return x.findSources(roots)
+	}
 	families, err := x.survey(roots)
 	if err != nil {
 		return err

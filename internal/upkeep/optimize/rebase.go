@@ -120,7 +120,7 @@ func (c *column) settle(id merkle.ID) (*pack.Entry, error) {
 	case baseID == old.Base() && (base == nil || base.Depth < old.Depth):
 		c.settled[id] = &old
 		return &old, nil
-	case base != nil && base.Depth >= repo.MaxDepth:
+	case base != nil && (base.Depth >= repo.MaxDepth || c.pinned[id] && base.Depth >= old.Depth), chunk.Derived(old.Method):
 		return nil, errUnfit
 	}
 	d, found, err := c.reuse(id, base)

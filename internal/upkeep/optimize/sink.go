@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"mstore/internal/chunk"
 	"mstore/internal/repo"
 )
 
@@ -35,6 +36,20 @@ func (s *sink) put(drafts []draft) error {
 			}
 		}
 	}
+	return s.checkpoint()
+}
+
+// putPredicted writes a draft, and its recipe unless the store has that.
+func (s *sink) putPredicted(scratch *chunk.Scratch, d draft, recipe []byte) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.writer.PutPredicted(scratch, d.Entry, d.payload, recipe); err != nil {
+		return err
+	}
+	return s.checkpoint()
+}
+
+func (s *sink) checkpoint() error {
 	if time.Since(s.sealed) < checkpointEvery {
 		return nil
 	}

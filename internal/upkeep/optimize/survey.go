@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/chunk/sketch"
 	"mstore/internal/lib/work"
@@ -71,6 +72,7 @@ type surveyor struct {
 // survey returns the families that have named tensors, the largest first.
 func (x *run) survey(roots []merkle.ID) ([]*family, error) {
 	s := surveyor{run: x, byChunk: map[merkle.ID]*node{}, byTensor: map[merkle.ID]*node{}}
+	x.pinned = map[merkle.ID]bool{}
 	for _, root := range roots {
 		if err := s.addVersion(root); err != nil {
 			return nil, err
@@ -98,6 +100,9 @@ func (s *surveyor) addVersion(root merkle.ID) error {
 				return err
 			}
 			if s.byTensor[t.ID] == nil {
+				if err := s.pinBases(t.Tensor); err != nil {
+					return err
+				}
 				s.byTensor[t.ID], n.tensors = n, append(n.tensors, &tensor{Tensor: t.Tensor, version: root})
 			}
 			if s.Roots == nil || s.Roots[root] {
@@ -107,6 +112,25 @@ func (s *surveyor) addVersion(root merkle.ID) error {
 		}
 	}
 	return s.ctx.Err()
+}
+
+// pinBases notes what a tensor's derived chunks rest on. They may be in other families and columns, which a rebase does not see.
+func (s *surveyor) pinBases(t *merkle.Tensor) error {
+	for _, c := range t.Chunks {
+		chain, err := s.view.Chain(c.ID)
+		if err != nil {
+			return err
+		}
+		for _, link := range chain {
+			if !chunk.Derived(link.Method) {
+				continue
+			}
+			for _, base := range link.Bases() {
+				s.pinned[base] = true
+			}
+		}
+	}
+	return nil
 }
 
 func (s *surveyor) node(id merkle.ID) (*node, error) {

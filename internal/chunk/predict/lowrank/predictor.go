@@ -11,7 +11,7 @@ const Method codec.Method = 12
 // Predictor returns low-rank deltas as a predictor. The recipe is the tensor's basis, and a chunk has one base.
 func Predictor() predict.Predictor {
 	return predict.Predictor{
-		Method: Method, Format: 1, Finds: "a merged LoRA",
+		Method: Method, Format: 1, Aligned: true, Finds: "a merged LoRA",
 		NewCoder:  func() predict.Coder { return new(recipeCoder) },
 		NewFinder: func() predict.Finder { return newFinder() },
 	}
