@@ -156,16 +156,16 @@ func (p *peer) admitSend(ctx context.Context, req sendRequest) error {
 		}
 		largest = max(largest, size)
 	}
-	buffers := work.Workers() + 3 // those of work.Ordered, and a tensor's factors
+	buffers := work.Workers() + 3 // those of work.Ordered, and a tensor's recipe
 	return lease.Grow(budget.Stream, int64(buffers*withSlack(largest)+perWant*len(req.Wants)))
 }
 
 // withSlack returns the capacity of a buffer that has grown to size.
 func withSlack(size int) int { return size + size/4 }
 
-func (p *peer) measureAdmitted(ctx context.Context, req sendRequest) (tally, error) {
+func (p *peer) measureAdmitted(ctx context.Context, req sendRequest) (byteCounts, error) {
 	if err := p.admitSend(ctx, req); err != nil {
-		return tally{}, err
+		return byteCounts{}, err
 	}
 	return p.measure(ctx, req)
 }
@@ -175,7 +175,7 @@ func (p *peer) measureAdmitted(ctx context.Context, req sendRequest) (tally, err
 func (p *peer) admitReceive(ctx context.Context, stream chunkStream) (chunkStream, error) {
 	const perChunk, usualChunk, bucketPacks = 1536, 1 << 20, 64 << 20
 	lease := budget.From(ctx)
-	buffers := work.Workers()*3/2 + 3 // those of work.Pipeline, and a tensor's factors
+	buffers := work.Workers()*3/2 + 3 // those of work.Pipeline, and a tensor's recipe
 	largest := usualChunk
 	cost := chunksPerWriter*perChunk + buffers*withSlack(largest)
 	if lease != nil && p.repo.Distant() {

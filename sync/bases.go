@@ -12,36 +12,36 @@ import (
 	"mstore/merkle"
 )
 
-// A needy tensor has chunks that the receiver lacks.
-type needy struct {
-	surveyedRef
+// A lackingTensor has chunks that the receiver lacks.
+type lackingTensor struct {
+	tensorRef
 	tensor *merkle.Tensor
-	surveyed
-	matched
+	baseChoice
+	relatives
 }
 
 // A tensor smaller than this costs less to send than to find a base for.
-const minBased = 512
+const minDeltaTensor = 512
 
-// chooseBases finds, for each needy tensor, a relative that both sides hold. It
+// chooseBases finds, for each lacking tensor, a relative that both sides hold. It
 // tries the cheap ways first, and exchanges sketches only for what is left.
 func (t *transfer) chooseBases(ctx context.Context, p *plan) (map[merkle.ID]source.Base, error) {
-	all := p.needyTensors()
-	if len(all) == 0 || t.from.isDirect() {
+	all := p.lackingTensors()
+	if len(all) == 0 || t.from.isBucket() {
 		return nil, nil
 	}
 	req := surveyRequest{Roots: p.Roots}
 	for _, n := range all {
-		req.Tensors = append(req.Tensors, n.surveyedRef)
+		req.Tensors = append(req.Tensors, n.tensorRef)
 	}
 	survey, err := opSurvey.ask(ctx, t.from, req)
 	if err := sameLength(len(survey.Tensors), len(all), err); err != nil {
 		return nil, err
 	}
 	for i, n := range all {
-		n.surveyed = survey.Tensors[i]
+		n.baseChoice = survey.Tensors[i]
 	}
-	poor, err := adopt(ctx, t.to, all, func(n *needy) []merkle.ID { return n.Better })
+	poor, err := takeFirstHeld(ctx, t.to, all, func(n *lackingTensor) []merkle.ID { return n.Better })
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ func (t *transfer) chooseBases(ctx context.Context, p *plan) (map[merkle.ID]sour
 		if theirs, err = t.compareSketches(ctx, poor); err != nil {
 			return nil, err
 		}
-		poor, err = adopt(ctx, t.from, poor, func(n *needy) []merkle.ID { return n.Relatives })
+		poor, err = takeFirstHeld(ctx, t.from, poor, func(n *lackingTensor) []merkle.ID { return n.Relatives })
 		if err != nil {
 			return nil, err
 		}
@@ -71,24 +71,24 @@ func (t *transfer) chooseBases(ctx context.Context, p *plan) (map[merkle.ID]sour
 	return bases, nil
 }
 
-// needyTensors returns each once, the largest first.
-func (p *plan) needyTensors() (all []*needy) {
+// lackingTensors returns each once, the largest first.
+func (p *plan) lackingTensors() (all []*lackingTensor) {
 	seen := map[merkle.ID]bool{}
 	for _, set := range p.tree.Sets {
 		for _, t := range set.Tensors {
-			if t.Size >= minBased && !seen[t.ID] && slices.ContainsFunc(t.Chunks, func(c merkle.Chunk) bool { return p.lacking[c.ID] }) {
-				all = append(all, &needy{surveyedRef: surveyedRef{t.ID, set.Name, t.Name}, tensor: t.Tensor})
+			if t.Size >= minDeltaTensor && !seen[t.ID] && slices.ContainsFunc(t.Chunks, func(c merkle.Chunk) bool { return p.lacking[c.ID] }) {
+				all = append(all, &lackingTensor{tensorRef: tensorRef{t.ID, set.Name, t.Name}, tensor: t.Tensor})
 			}
 			seen[t.ID] = true
 		}
 	}
-	slices.SortStableFunc(all, func(a, b *needy) int { return cmp.Compare(b.tensor.Size, a.tensor.Size) })
+	slices.SortStableFunc(all, func(a, b *lackingTensor) int { return cmp.Compare(b.tensor.Size, a.tensor.Size) })
 	return all
 }
 
-// adopt gives each tensor the first of its candidates that e holds, and returns
+// takeFirstHeld gives each tensor the first of its candidates that e holds, and returns
 // the tensors that still have no good base.
-func adopt(ctx context.Context, e endpoint, tensors []*needy, candidates func(*needy) []merkle.ID) (poor []*needy, err error) {
+func takeFirstHeld(ctx context.Context, e endpoint, tensors []*lackingTensor, candidates func(*lackingTensor) []merkle.ID) (poor []*lackingTensor, err error) {
 	lists := make([][]merkle.ID, len(tensors))
 	for i, n := range tensors {
 		lists[i] = candidates(n)
@@ -105,7 +105,7 @@ func adopt(ctx context.Context, e endpoint, tensors []*needy, candidates func(*n
 }
 
 // compareSketches learns the receiver's relatives of the tensors, and the name of a version that has some.
-func (t *transfer) compareSketches(ctx context.Context, tensors []*needy) (string, error) {
+func (t *transfer) compareSketches(ctx context.Context, tensors []*lackingTensor) (string, error) {
 	var ids idList
 	for _, n := range tensors {
 		ids.IDs = append(ids.IDs, n.ID)
@@ -119,13 +119,13 @@ func (t *transfer) compareSketches(ctx context.Context, tensors []*needy) (strin
 		return "", err
 	}
 	for i, n := range tensors {
-		n.matched = reply.Tensors[i]
+		n.relatives = reply.Tensors[i]
 	}
 	return reply.Relative, nil
 }
 
 // advise says what a base that only one side has would save.
-func (p *plan) advise(poor []*needy, senders, receivers string) {
+func (p *plan) advise(poor []*lackingTensor, senders, receivers string) {
 	var atSender, atReceiver int64
 	for _, n := range poor {
 		atSender += n.Saving

@@ -14,22 +14,22 @@ import (
 
 // An endpoint is a peer as the client sees it: its own, or one behind a Remote.
 type endpoint struct {
-	local  *peer
-	remote *Remote
-	nearby source.Source // with S3: the client's own chunks, which need not be read from there
+	local        *peer
+	remote       *Remote
+	clientChunks source.Source // with S3: the client's own chunks, which need not be read from there
 }
 
-func (e endpoint) isDirect() bool { return e.remote != nil && e.remote.direct != nil }
+func (e endpoint) isBucket() bool { return e.remote != nil && e.remote.bucket != nil }
 
 // inProcess returns the peer that answers without a wire, or nil.
 func (e endpoint) inProcess(ctx context.Context) (*peer, error) {
-	if !e.isDirect() {
+	if !e.isBucket() {
 		return e.local, nil
 	}
-	p, err := e.remote.direct.peer(ctx)
+	p, err := e.remote.bucket.peer(ctx)
 	if err == nil {
-		p.nearby = e.nearby
-		p.view.SetNearby(e.nearby)
+		p.clientChunks = e.clientChunks
+		p.view.ReadFirstFrom(e.clientChunks)
 	}
 	return p, err
 }
@@ -86,7 +86,7 @@ func (e endpoint) streams(wants []want) int {
 	for _, w := range wants {
 		size += w.Size
 	}
-	if e.local != nil || e.isDirect() {
+	if e.local != nil || e.isBucket() {
 		return 1
 	}
 	return min(e.remote.transport.Streams(), size/worthwhile+1)

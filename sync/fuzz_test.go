@@ -22,17 +22,17 @@ import (
 )
 
 func FuzzChunkFrame(f *testing.F) {
-	factors := &chunk.Encoded{Chunk: merkle.Chunk{ID: merkle.ID{3}, Size: 9}, Payload: []byte{1, 7}}
-	c := want{ID: merkle.ID{1}, Size: 8}.carrying([]byte{1, 0})
+	recipe := &chunk.Encoded{Chunk: merkle.Chunk{ID: merkle.ID{3}, Size: 9}, Payload: []byte{1, 7}}
+	c := want{ID: merkle.ID{1}, Size: 8}.frame([]byte{1, 0})
 	f.Add(append(c.appendHead(nil), c.Payload...))
-	c.Base, c.first.tensor, c.Recipe = merkle.ID{2}, merkle.ID{4}, factors
+	c.Base, c.first.tensor, c.Recipe = merkle.ID{2}, merkle.ID{4}, recipe
 	f.Add(append(c.appendHead(nil), c.Payload...))
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		var c, again dataFrame
-		if !c.parse(frame, factors) {
+		if !c.parse(frame, recipe) {
 			return
 		}
-		if !again.parse(append(c.appendHead(nil), c.Payload...), factors) || again.Chunk != c.Chunk || again.Base != c.Base || !bytes.Equal(again.Payload, c.Payload) {
+		if !again.parse(append(c.appendHead(nil), c.Payload...), recipe) || again.Chunk != c.Chunk || again.Base != c.Base || !bytes.Equal(again.Payload, c.Payload) {
 			t.Fatalf("%+v is written and read as %+v", c, again)
 		}
 	})
@@ -48,7 +48,7 @@ func FuzzRequest(f *testing.F) {
 	seed(opResolve.name)(cbor.Marshal(resolveRequest{"m"}))
 	seed(opGreet.name)(cbor.Marshal(greetRequest{Root: v.Root, Name: "m"}))
 	seed(opNodes.name)(cbor.Marshal(idList{[]merkle.ID{v.Root}}))
-	seed(opSurvey.name)(cbor.Marshal(surveyRequest{[]merkle.ID{v.Root}, []surveyedRef{{tensor.ID, "model", tensor.Name}}}))
+	seed(opSurvey.name)(cbor.Marshal(surveyRequest{[]merkle.ID{v.Root}, []tensorRef{{tensor.ID, "model", tensor.Name}}}))
 	seed(opMatch.name)(cbor.Marshal(matchRequest{Sketches: [][]byte{{1}}}))
 	seed(opSend)(cbor.Marshal(sendRequest{Wants: []want{{tensor.Chunks[0].ID, tensor.Chunks[0].Size, 1, tensor.Chunks[0].ID}}}))
 	seed(opMeasure.name)(cbor.Marshal(sendRequest{Wants: []want{{ID: tensor.Chunks[0].ID, Size: 3, Type: 3}}}))

@@ -279,7 +279,7 @@ func TestPusherCannotNameWhatItDidNotSend(t *testing.T) {
 	p := peerOf(t.Context(), s.receiver)
 	rejected, err := p.receive(t.Context(), receiveRequest{v.Root}, func(_ context.Context, emit func(*dataFrame) error) error {
 		for _, c := range tree.Files[1].Chunks() {
-			if err := emit(want{ID: c.ID, Size: c.Size}.carrying(make([]byte, 1+c.Size))); err != nil {
+			if err := emit(want{ID: c.ID, Size: c.Size}.frame(make([]byte, 1+c.Size))); err != nil {
 				return err
 			}
 		}
@@ -305,8 +305,8 @@ func TestPusherCannotNameWhatItDidNotSend(t *testing.T) {
 func TestSurveyRefusesRepeats(t *testing.T) {
 	s := newStore(t)
 	tree, _ := add(t, s, modeltest.New(1, 0, 1).Dir(t), "m").Tree()
-	ref := surveyedRef{ID: tree.Sets[0].Tensors[0].ID}
-	if _, err := peerOf(t.Context(), s).survey(t.Context(), surveyRequest{Tensors: []surveyedRef{ref, ref}}); !errors.Is(err, store.ErrCorrupt) {
+	ref := tensorRef{ID: tree.Sets[0].Tensors[0].ID}
+	if _, err := peerOf(t.Context(), s).survey(t.Context(), surveyRequest{Tensors: []tensorRef{ref, ref}}); !errors.Is(err, store.ErrCorrupt) {
 		t.Errorf("the survey ends with %v", err)
 	}
 }

@@ -81,7 +81,7 @@ type loader struct {
 type loadPlan struct {
 	seeded []want // to be stored from the seeds first
 	nodes  merkle.NodeMap
-	tally  tally
+	counts byteCounts
 }
 
 // read goes through the bundle once. each takes a version's chunks, and then its commit.
@@ -124,7 +124,7 @@ func (l *loader) check(ctx context.Context, i int, chunks chunkStream, commit fu
 	var p loadPlan
 	var arriving []merkle.ID
 	err := chunks(ctx, func(c *dataFrame) error {
-		p.tally.add(float64(c.Size), float64(c.frameSize()), !c.Base.IsZero())
+		p.counts.add(float64(c.Size), float64(c.frameSize()), !c.Base.IsZero())
 		arriving = append(arriving, c.ID)
 		if c.Base.IsZero() {
 			return nil
@@ -235,6 +235,6 @@ func (l *loader) load(ctx context.Context, i int, chunks chunkStream, commit fun
 	} else if reply.Incomplete {
 		return fault.WithHint(fmt.Errorf("gc took a base of %s away during the load", v.Ref), "run the command again")
 	}
-	l.total.Add(newReport(req.Offer, p.tally))
+	l.total.Add(newReport(req.Offer, p.counts))
 	return nil
 }

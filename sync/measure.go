@@ -18,7 +18,7 @@ const (
 	targetError = 0.015 // the standard error, as a share of all that would be sent
 )
 
-func (t *tally) add(plain, sent float64, delta bool) {
+func (t *byteCounts) add(plain, sent float64, delta bool) {
 	if delta {
 		t.DeltaPlain, t.DeltaSent = t.DeltaPlain+int64(plain), t.DeltaSent+int64(sent)
 	} else {
@@ -26,8 +26,8 @@ func (t *tally) add(plain, sent float64, delta bool) {
 	}
 }
 
-// A sized is a want and what its frame takes.
-type sized struct {
+// A measuredWant is a want and what its frame takes.
+type measuredWant struct {
 	want
 	likeness float64 // chunks that are close in this tend to shrink alike
 	sent     float64 // 0 until known
@@ -36,26 +36,26 @@ type sized struct {
 
 // measure returns what send would emit. Chunks that would travel as they are
 // stored count exactly; of the others it encodes a sample, unless told to be exact.
-func (p *peer) measure(ctx context.Context, req sendRequest) (t tally, err error) {
+func (p *peer) measure(ctx context.Context, req sendRequest) (t byteCounts, err error) {
 	if err := req.check(); err != nil {
 		return t, err
 	}
-	if p.nearby != nil {
+	if p.clientChunks != nil {
 		return p.measureRouted(req)
 	}
-	var rest []*sized
-	var run factorRun
+	var rest []*measuredWant
+	var run recipeRun
 	for _, w := range req.Wants {
 		c, err := p.stored(w, req.Methods)
 		if err != nil {
 			return t, err
 		}
 		if c == nil {
-			rest = append(rest, &sized{want: w, likeness: p.likeness(w)})
+			rest = append(rest, &measuredWant{want: w, likeness: p.likeness(w)})
 			continue
 		}
-		frame := w.carrying([]byte{byte(c.Method)})
-		t.add(float64(w.Size), float64(frame.frameSize()+int64(c.Stored)+3+p.factorBytes(c, &run)), !frame.Base.IsZero())
+		frame := w.frame([]byte{byte(c.Method)})
+		t.add(float64(w.Size), float64(frame.frameSize()+int64(c.Stored)+3+p.recipeBytes(c, &run)), !frame.Base.IsZero())
 	}
 	if req.Exact || len(rest) <= 2*firstSample {
 		err := p.size(ctx, req, rest)
@@ -67,17 +67,17 @@ func (p *peer) measure(ctx context.Context, req sendRequest) (t tally, err error
 	return p.sample(ctx, req, rest, t)
 }
 
-// factorBytes returns what the factors of a stored copy add to its frame.
-func (p *peer) factorBytes(c *index.Copy, run *factorRun) int64 {
+// recipeBytes returns what the recipe of a stored copy adds to its frame.
+func (p *peer) recipeBytes(c *index.Copy, run *recipeRun) int64 {
 	others, _ := p.view.OtherNeeds(&c.Entry)
 	if len(others) == 0 {
 		return 0
 	}
-	factors := others[0]
-	if run.repeats(factors.ID) {
-		return int64(len(factors.ID))
+	recipe := others[0]
+	if run.repeats(recipe.ID) {
+		return int64(len(recipe.ID))
 	}
-	return int64(len(factors.ID) + 6 + factors.Stored)
+	return int64(len(recipe.ID) + 6 + recipe.Stored)
 }
 
 func (p *peer) likeness(w want) float64 {
@@ -94,8 +94,8 @@ func (p *peer) likeness(w want) float64 {
 }
 
 // size encodes those of the chunks that have not been yet.
-func (p *peer) size(ctx context.Context, req sendRequest, chunks []*sized) error {
-	chunks = slices.DeleteFunc(slices.Clone(chunks), func(s *sized) bool { return s.sent > 0 })
+func (p *peer) size(ctx context.Context, req sendRequest, chunks []*measuredWant) error {
+	chunks = slices.DeleteFunc(slices.Clone(chunks), func(s *measuredWant) bool { return s.sent > 0 })
 	return work.Each(ctx, len(chunks), func(buf *[]byte, i int) error {
 		s := chunks[i]
 		c, err := p.encode(s.want, req.Methods, *buf)
@@ -109,8 +109,8 @@ func (p *peer) size(ctx context.Context, req sendRequest, chunks []*sized) error
 // sample lines the chunks up so that like is beside like, and encodes those at
 // evenly spaced bytes. Each stands for the bytes around it, and the differences
 // between neighbours tell how far the sum can be trusted.
-func (p *peer) sample(ctx context.Context, req sendRequest, chunks []*sized, known tally) (tally, error) {
-	slices.SortStableFunc(chunks, func(a, b *sized) int { return cmp.Or(cmp.Compare(a.likeness, b.likeness), a.Size-b.Size) })
+func (p *peer) sample(ctx context.Context, req sendRequest, chunks []*measuredWant, known byteCounts) (byteCounts, error) {
+	slices.SortStableFunc(chunks, func(a, b *measuredWant) int { return cmp.Or(cmp.Compare(a.likeness, b.likeness), a.Size-b.Size) })
 	ends := make([]float64, len(chunks))
 	total := 0.0
 	for i, s := range chunks {
@@ -119,7 +119,7 @@ func (p *peer) sample(ctx context.Context, req sendRequest, chunks []*sized, kno
 	}
 	for n := firstSample; ; n *= 2 {
 		// Every round keeps the points of the one before, and each lies well inside its stretch.
-		picks := make([]*sized, n)
+		picks := make([]*measuredWant, n)
 		for i := range picks {
 			offset := float64(1+bits.Len(uint(n))%2) / 3
 			at, _ := slices.BinarySearch(ends, (float64(i)+offset)*total/float64(n))
@@ -142,4 +142,4 @@ func (p *peer) sample(ctx context.Context, req sendRequest, chunks []*sized, kno
 	}
 }
 
-func (s *sized) ratio() float64 { return s.sent / float64(s.Size) }
+func (s *measuredWant) ratio() float64 { return s.sent / float64(s.Size) }

@@ -70,22 +70,22 @@ type holdsReply struct {
 }
 
 type surveyRequest struct {
-	Roots   []merkle.ID   `cbor:"1,keyasint,omitempty"` // the receiver's
-	Tensors []surveyedRef `cbor:"2,keyasint,omitempty"`
+	Roots   []merkle.ID `cbor:"1,keyasint,omitempty"` // the receiver's
+	Tensors []tensorRef `cbor:"2,keyasint,omitempty"`
 }
 
-type surveyedRef struct {
+type tensorRef struct {
 	ID   merkle.ID `cbor:"1,keyasint"`
 	Set  string    `cbor:"2,keyasint"`
 	Name string    `cbor:"3,keyasint"`
 }
 
 type surveyReply struct {
-	Tensors  []surveyed `cbor:"1,keyasint,omitempty"`
-	Relative string     `cbor:"2,keyasint,omitempty"` // the version that Saving mostly rests on, if known
+	Tensors  []baseChoice `cbor:"1,keyasint,omitempty"`
+	Relative string       `cbor:"2,keyasint,omitempty"` // the version that Saving mostly rests on, if known
 }
 
-type surveyed struct {
+type baseChoice struct {
 	Base   merkle.ID   `cbor:"1,keyasint,omitzero"`  // a tensor in one of the receiver's roots
 	Better []merkle.ID `cbor:"2,keyasint,omitempty"` // closer tensors, should the receiver hold one
 	Saving int64       `cbor:"3,keyasint,omitempty"` // with no Base: the bytes that the sender's own base saves
@@ -99,11 +99,11 @@ type matchRequest struct {
 }
 
 type matchReply struct {
-	Tensors  []matched `cbor:"1,keyasint,omitempty"`
-	Relative string    `cbor:"2,keyasint,omitempty"` // the version that has the first tensor's closest relative, if known
+	Tensors  []relatives `cbor:"1,keyasint,omitempty"`
+	Relative string      `cbor:"2,keyasint,omitempty"` // the version that has the first tensor's closest relative, if known
 }
 
-type matched struct {
+type relatives struct {
 	Relatives []merkle.ID `cbor:"1,keyasint,omitempty"` // the closest first
 	Gain      float32     `cbor:"2,keyasint,omitempty"` // bits per value that the closest would save
 }
@@ -122,8 +122,8 @@ type want struct {
 	Base merkle.ID  `cbor:"4,keyasint,omitzero"`
 }
 
-// A tally adds up chunks by how they travel.
-type tally struct {
+// byteCounts adds up chunks by how they travel.
+type byteCounts struct {
 	DeltaPlain int64 `cbor:"1,keyasint,omitempty"`
 	DeltaSent  int64 `cbor:"2,keyasint,omitempty"`
 	AlonePlain int64 `cbor:"3,keyasint,omitempty"`

@@ -18,7 +18,7 @@ type plan struct {
 	lacking map[merkle.ID]bool
 	tree    *merkle.Version
 	wants   []want
-	firsts  map[merkle.ID]firstOf
+	firsts  map[merkle.ID]tensorStart
 	notes   []string
 }
 
@@ -34,7 +34,7 @@ func (t *transfer) negotiate(ctx context.Context, thorough bool) (*plan, error) 
 	if err != nil {
 		return nil, err
 	}
-	p := &plan{greetReply: greeting, nodes: merkle.NodeMap{}, lacking: map[merkle.ID]bool{}, firsts: map[merkle.ID]firstOf{}}
+	p := &plan{greetReply: greeting, nodes: merkle.NodeMap{}, lacking: map[merkle.ID]bool{}, firsts: map[merkle.ID]tensorStart{}}
 	if p.HasRoot && !thorough {
 		return p, nil
 	}
@@ -62,7 +62,7 @@ func (t *transfer) negotiate(ctx context.Context, thorough bool) (*plan, error) 
 	if err != nil {
 		return nil, err
 	}
-	p.list(bases)
+	p.listWants(bases)
 	return p, nil
 }
 
@@ -168,8 +168,8 @@ func (t *transfer) fetch(ctx context.Context, p *plan, lacked, held []merkle.ID)
 	return level, bytes, nil
 }
 
-// list turns the lacking chunks into wants, in the order of the files.
-func (p *plan) list(bases map[merkle.ID]source.Base) {
+// listWants turns the lacking chunks into wants, in the order of the files.
+func (p *plan) listWants(bases map[merkle.ID]source.Base) {
 	listed := map[merkle.ID]bool{}
 	add := func(c merkle.Chunk, dtype codec.Type, base merkle.ID) {
 		if p.lacking[c.ID] && !listed[c.ID] {
@@ -194,7 +194,7 @@ func (p *plan) list(bases map[merkle.ID]source.Base) {
 		for _, t := range set.Tensors {
 			addTensor(t.Tensor)
 			if len(t.Chunks) > 0 && p.lacking[t.Chunks[0].ID] && sketch.Worthwhile(codec.TypeOf(t.DType), t.Chunks[0].Size) {
-				p.firsts[t.Chunks[0].ID] = firstOf{t.ID, sketch.LabelOf(t.Name, t.DType, t.Shape)}
+				p.firsts[t.Chunks[0].ID] = tensorStart{t.ID, sketch.LabelOf(t.Name, t.DType, t.Shape)}
 			}
 		}
 	}

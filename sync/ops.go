@@ -27,7 +27,7 @@ var (
 	opSurvey   = op[surveyRequest, surveyReply]{"survey", mayRead, costing((*peer).surveyCacheCost, costing((*peer).surveyCost, (*peer).survey))}
 	opSketches = op[idList, blobList]{"sketches", mayRead, costing((*peer).sketchesCost, (*peer).sketches)}
 	opMatch    = op[matchRequest, matchReply]{"match", mayRead, costing((*peer).matchCost, (*peer).match)}
-	opMeasure  = op[sendRequest, tally]{"measure", mayRead, (*peer).measureAdmitted}
+	opMeasure  = op[sendRequest, byteCounts]{"measure", mayRead, (*peer).measureAdmitted}
 	opCommit   = op[commitRequest, commitReply]{"commit", mayWrite, (*peer).commit}
 	opModels   = op[none, []store.Model]{"models", mayRead, overNames((*peer).models)}
 	opVersions = op[listRequest, []store.Info]{"versions", mayRead, overNames((*peer).versions)}

@@ -27,8 +27,8 @@ type peer struct {
 	// served means that a Server chose the store, not the client, who is not told where it is.
 	served bool
 
-	nearby      source.Source                 // see endpoint
-	lastFactors atomic.Pointer[chunk.Encoded] // the chunks of a tensor are sent in a row
+	clientChunks source.Source                 // see endpoint
+	lastRecipe   atomic.Pointer[chunk.Encoded] // the chunks of a tensor are sent in a row
 }
 
 func storePeer(ctx context.Context, r *repo.Repo, pool chunk.Pool) *peer {

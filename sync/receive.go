@@ -103,7 +103,7 @@ func (p *peer) commit(ctx context.Context, req commitRequest) (commitReply, erro
 		return commitReply{}, err
 	}
 	defer w.Close()
-	w.SetNearby(p.nearby)
+	w.ReadFirstFrom(p.clientChunks)
 	err = commitTree(ctx, w, overlay{sent, w}, req)
 	if errors.As(err, new(*repo.IncompleteError)) || errors.Is(err, errAbsent) {
 		return commitReply{Incomplete: true}, nil

@@ -44,7 +44,7 @@ type RemoteOptions struct {
 type Remote struct {
 	name      string
 	transport transport.Transport // nil for S3
-	direct    *lazyStore          // for S3, where the client does both sides' work
+	bucket    *lazyStore          // for S3, where the client does both sides' work
 	stall     time.Duration
 	gauge     *link.Gauge
 	trips     atomic.Int64
@@ -65,8 +65,8 @@ func Open(location string, opts RemoteOptions) (*Remote, error) {
 	case address.HTTP:
 		r.transport = transport.HTTP(location, opts.Token, via)
 	case address.S3:
-		r.direct = &lazyStore{location: location, via: via, pool: r.pool}
-		r.close = r.direct.close
+		r.bucket = &lazyStore{location: location, via: via, pool: r.pool}
+		r.close = r.bucket.close
 	case address.Folder:
 		s := &lazyStore{location: addr.Path, pool: chunk.NewPool()}
 		r.transport, r.close = transport.Local(handler(s.peer), r.gauge), s.close

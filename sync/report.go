@@ -67,7 +67,7 @@ type Options struct {
 // A usage is how much a Remote has been used.
 type usage struct{ bytes, trips int64 }
 
-func newReport(o offer, sum tally) *Report {
+func newReport(o offer, sum byteCounts) *Report {
 	return &Report{
 		Root: o.Root, FullSyncBytes: o.Size, Exact: !sum.Sampled, IdenticalBytes: max(0, o.Size-sum.DeltaPlain-sum.AlonePlain),
 		DeltaBytes: sum.DeltaPlain, DeltaSentBytes: sum.DeltaSent, NewBytes: sum.AlonePlain, NewSentBytes: sum.AloneSent,
@@ -78,11 +78,11 @@ func newReport(o offer, sum tally) *Report {
 func (t *transfer) report(ctx context.Context, used func() usage, since usage, opts Options) (r *Report, err error) {
 	t.force, t.dry, t.progress = opts.Force, opts.DryRun, opts.Progress
 	for _, e := range []*endpoint{&t.from, &t.to} {
-		if e.isDirect() {
-			e.nearby = t.own()
+		if e.isBucket() {
+			e.clientChunks = t.own()
 		}
 	}
-	var sum tally
+	var sum byteCounts
 	var unsent int64
 	if opts.DryRun {
 		sum, unsent, err = t.estimate(ctx, opts.Exact)

@@ -27,7 +27,7 @@ func (p *peer) newRollingWriter(ctx context.Context, root merkle.ID) (*rollingWr
 		if err != nil {
 			return nil, err
 		}
-		next.SetNearby(p.nearby)
+		next.ReadFirstFrom(p.clientChunks)
 		return next, nil
 	}}
 	var err error

@@ -31,35 +31,35 @@ func (p *peer) send(req sendRequest) chunkStream {
 		}
 		wants := req.Wants
 		encode := func(i int, buf []byte) (*dataFrame, error) { return p.encode(wants[i], req.Methods, buf) }
-		if p.nearby != nil {
+		if p.clientChunks != nil {
 			if encode, err = p.routed(req); err != nil {
 				return err
 			}
 		}
-		var run factorRun
+		var run recipeRun
 		return work.Ordered(ctx, len(wants), func(_ *none, i int, spent *dataFrame) (*dataFrame, error) {
 			if spent == nil {
 				return encode(i, nil)
 			}
 			return encode(i, spent.Payload[:0])
 		}, func(_ int, c *dataFrame) error {
-			c.again = c.Recipe != nil && run.repeats(c.Recipe.ID)
+			c.repeatsRecipe = c.Recipe != nil && run.repeats(c.Recipe.ID)
 			return emit(c)
 		})
 	}
 }
 
-// A factorRun is the last factors in a run of frames.
-type factorRun merkle.ID
+// A recipeRun is the last recipe in a run of frames.
+type recipeRun merkle.ID
 
-// repeats takes the factors of the next chunk, and reports whether they need not travel with it.
-func (r *factorRun) repeats(id merkle.ID) bool {
+// repeats takes the recipe of the next chunk, and reports whether it need not travel with it.
+func (r *recipeRun) repeats(id merkle.ID) bool {
 	last := merkle.ID(*r)
-	*r = factorRun(id)
+	*r = recipeRun(id)
 	return id == last
 }
 
-func (w want) carrying(payload []byte) *dataFrame {
+func (w want) frame(payload []byte) *dataFrame {
 	c := &dataFrame{Encoded: chunk.Encoded{Chunk: merkle.Chunk{ID: w.ID, Size: w.Size}, Type: w.Type, Payload: payload}}
 	if chunk.UsesBase(codec.MethodOf(payload)) {
 		c.Base = w.Base
@@ -73,12 +73,12 @@ func (p *peer) asStored(w want, stored *index.Copy, buf []byte) (*dataFrame, err
 	if err != nil {
 		return nil, err
 	}
-	c := w.carrying(payload)
+	c := w.frame(payload)
 	id := stored.Recipe()
 	if id.IsZero() {
 		return c, nil
 	}
-	c.Recipe = p.lastFactors.Load()
+	c.Recipe = p.lastRecipe.Load()
 	if c.Recipe != nil && c.Recipe.ID == id {
 		return c, nil
 	}
@@ -91,7 +91,7 @@ func (p *peer) asStored(w want, stored *index.Copy, buf []byte) (*dataFrame, err
 	if c.Recipe.Payload, err = p.view.Payload(stored, nil); err != nil {
 		return nil, err
 	}
-	p.lastFactors.Store(c.Recipe)
+	p.lastRecipe.Store(c.Recipe)
 	return c, nil
 }
 
@@ -132,7 +132,7 @@ func (p *peer) encode(w want, methods []codec.Method, buf []byte) (*dataFrame, e
 		buf = s.Coder.Encode(buf[:0], plain, base)
 		return nil
 	})
-	return w.carrying(buf), err
+	return w.frame(buf), err
 }
 
 // readBase returns the zero Chunk for a base that is absent or damaged here.

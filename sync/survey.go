@@ -48,7 +48,7 @@ func (p *peer) survey(ctx context.Context, req surveyRequest) (reply surveyReply
 	if err != nil {
 		return reply, err
 	}
-	reply.Tensors = make([]surveyed, len(wanted))
+	reply.Tensors = make([]baseChoice, len(wanted))
 	err = work.Each(ctx, len(wanted), func(_ *none, i int) (err error) {
 		reply.Tensors[i], err = p.surveyTensor(tensors[i], wanted[i], common, len(req.Roots) > 0)
 		return err
@@ -94,7 +94,7 @@ func (p *peer) closestRoots(roots []merkle.ID, wanted []source.Wanted) (common [
 	return common[:min(len(common), kept)], nil
 }
 
-func (p *peer) surveyTensor(t *merkle.Tensor, w source.Wanted, common []merkle.ID, search bool) (s surveyed, err error) {
+func (p *peer) surveyTensor(t *merkle.Tensor, w source.Wanted, common []merkle.ID, search bool) (s baseChoice, err error) {
 	base, err := source.Named(p.src, common, w)
 	if base.Tensor != nil {
 		s.Base = base.Tensor.ID
@@ -104,7 +104,7 @@ func (p *peer) surveyTensor(t *merkle.Tensor, w source.Wanted, common []merkle.I
 	}
 	s.Poor = base.Tensor == nil || !w.Query.Related(base.Cost)
 	if search {
-		s.Better = p.fittedBase(t, w, base)
+		s.Better = p.recipeBase(t, w, base)
 	}
 	if s.Poor {
 		// Of a store's many relatives, the one worth naming is the base that it uses itself.
@@ -112,7 +112,7 @@ func (p *peer) surveyTensor(t *merkle.Tensor, w source.Wanted, common []merkle.I
 			s.Saving = saving(t, w.Query.Alone()-8*float64(c.Stored*c.Type.Width())/float64(c.Size))
 		}
 	}
-	if !s.Poor && (!base.YieldsTo(0) || p.fitted(t, base)) || !search && p.view != nil {
+	if !s.Poor && (!base.YieldsTo(0) || p.hasRecipeAgainst(t, base)) || !search && p.view != nil {
 		return s, nil
 	}
 	matches, err := p.src.Similar(w.Query, source.Shortlist+1)
@@ -130,9 +130,9 @@ func (p *peer) surveyTensor(t *merkle.Tensor, w source.Wanted, common []merkle.I
 	return s, err
 }
 
-// fittedBase returns the tensor that t is stored against, if that is as a low-rank
-// delta and it is not the chosen base already. No other base comes close to it.
-func (p *peer) fittedBase(t *merkle.Tensor, w source.Wanted, chosen source.Base) []merkle.ID {
+// recipeBase returns the tensor that t is stored against, if that is by a
+// recipe and it is not the chosen base already. No other base comes close to it.
+func (p *peer) recipeBase(t *merkle.Tensor, w source.Wanted, chosen source.Base) []merkle.ID {
 	const searched = 64
 	c := p.firstCopy(t)
 	if !chunk.HasRecipe(c.Method) || c.Base() == chosen.Chunk(0) {
@@ -147,8 +147,8 @@ func (p *peer) fittedBase(t *merkle.Tensor, w source.Wanted, chosen source.Base)
 	return nil
 }
 
-// fitted reports whether t is stored as a low-rank delta against base.
-func (p *peer) fitted(t *merkle.Tensor, base source.Base) bool {
+// hasRecipeAgainst reports whether t is stored by a recipe against base.
+func (p *peer) hasRecipeAgainst(t *merkle.Tensor, base source.Base) bool {
 	c := p.firstCopy(t)
 	return chunk.HasRecipe(c.Method) && c.Base() == base.Chunk(0)
 }
@@ -186,7 +186,7 @@ func (p *peer) sketches(_ context.Context, req idList) (blobList, error) {
 
 // match has the receiver look for relatives of the sender's tensors.
 func (p *peer) match(ctx context.Context, req matchRequest) (reply matchReply, err error) {
-	reply.Tensors = make([]matched, len(req.Sketches))
+	reply.Tensors = make([]relatives, len(req.Sketches))
 	err = work.Each(ctx, len(req.Sketches), func(s *sketch.Sketch, i int) error {
 		if len(req.Sketches[i]) == 0 {
 			return nil

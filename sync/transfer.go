@@ -28,7 +28,7 @@ type transfer struct {
 	createsStore bool
 
 	mu    gosync.Mutex
-	moved map[merkle.ID]sized // each chunk's last trip
+	moved map[merkle.ID]measuredWant // each chunk's last trip
 }
 
 // maxTries bounds the attempts in a row that get nowhere.
@@ -57,8 +57,8 @@ func retry(ctx context.Context, progress func() int, attempt func() error) error
 }
 
 // run moves the version, and negotiates afresh whenever the link breaks.
-func (t *transfer) run(ctx context.Context) (sum tally, err error) {
-	t.moved = map[merkle.ID]sized{}
+func (t *transfer) run(ctx context.Context) (sum byteCounts, err error) {
+	t.moved = map[merkle.ID]measuredWant{}
 	err = retry(ctx, func() int { return len(t.moved) }, func() error {
 		// Only gc or damage can take away what the receiver has said that it holds.
 		for round := range 4 {
@@ -100,7 +100,7 @@ func (t *transfer) round(ctx context.Context, thorough bool) (done bool, err err
 		}
 		for i := range wants {
 			if try > 0 {
-				wants[i].Base, t.from.nearby = merkle.ID{}, nil
+				wants[i].Base, t.from.clientChunks = merkle.ID{}, nil
 			}
 		}
 	}
@@ -119,8 +119,8 @@ func (t *transfer) commitRequest(p *plan) commitRequest {
 // move sends the wants in one round trip, over as many connections as help, and returns those rejected.
 func (t *transfer) move(ctx context.Context, p *plan, wants []want, meter *work.Meter) ([]want, error) {
 	var streams []chunkStream
-	for _, share := range p.deal(wants, max(t.from.streams(wants), t.to.streams(wants))) {
-		streams = append(streams, t.watch(p, sendRequest{Wants: share, Methods: p.Methods}, meter))
+	for _, share := range p.splitAmongStreams(wants, max(t.from.streams(wants), t.to.streams(wants))) {
+		streams = append(streams, t.checkedStream(p, sendRequest{Wants: share, Methods: p.Methods}, meter))
 	}
 	for _, e := range []endpoint{t.from, t.to} {
 		if e.remote != nil {
@@ -135,9 +135,9 @@ func (t *transfer) move(ctx context.Context, p *plan, wants []want, meter *work.
 	return slices.DeleteFunc(slices.Clone(wants), func(w want) bool { return !rejected[w.ID] }), err
 }
 
-// deal splits the wants among at most n streams. It keeps a tensor's chunks
-// together, unless they are very many, so that its factors travel once.
-func (p *plan) deal(wants []want, n int) [][]want {
+// splitAmongStreams shares the wants out among at most n streams. It keeps a tensor's chunks
+// together, unless they are very many, so that its recipe travels once.
+func (p *plan) splitAmongStreams(wants []want, n int) [][]want {
 	const longestRun = 64 << 20
 	shares, sizes := make([][]want, n), make([]int, n)
 	to, run := 0, 0
@@ -151,8 +151,8 @@ func (p *plan) deal(wants []want, n int) [][]want {
 	return slices.DeleteFunc(shares, func(share []want) bool { return share == nil })
 }
 
-// watch returns the sender's stream for req, counted, and cleared of chunks that were not asked for.
-func (t *transfer) watch(p *plan, req sendRequest, meter *work.Meter) chunkStream {
+// checkedStream returns the sender's stream for req, counted, and cleared of chunks that were not asked for.
+func (t *transfer) checkedStream(p *plan, req sendRequest, meter *work.Meter) chunkStream {
 	return func(ctx context.Context, emit func(*dataFrame) error) error {
 		asked, strays := make(map[merkle.ID]want, len(req.Wants)), 0
 		for _, w := range req.Wants {
@@ -175,15 +175,15 @@ func (t *transfer) watch(p *plan, req sendRequest, meter *work.Meter) chunkStrea
 			meter.Add(int64(c.Size))
 			t.mu.Lock()
 			defer t.mu.Unlock()
-			t.moved[c.ID] = sized{want: w, sent: float64(c.frameSize()), delta: !c.Base.IsZero()}
+			t.moved[c.ID] = measuredWant{want: w, sent: float64(c.frameSize()), delta: !c.Base.IsZero()}
 			return nil
 		})
 	}
 }
 
-// estimate negotiates, but moves nothing. It returns the chunks' tally, and the
+// estimate negotiates, but moves nothing. It returns the chunks' byte counts, and the
 // bytes of the other messages that run would still send.
-func (t *transfer) estimate(ctx context.Context, exact bool) (sum tally, messages int64, err error) {
+func (t *transfer) estimate(ctx context.Context, exact bool) (sum byteCounts, messages int64, err error) {
 	var p *plan
 	err = retry(ctx, func() int { return 0 }, func() (err error) {
 		p, err = t.negotiate(ctx, t.to.local != nil)

@@ -12,8 +12,8 @@ import (
 // With a distant store the client does both sides' work. What the client holds
 // itself then never needs to be read from the store.
 
-// SetNearby makes the View decode from src's chunks where it can, instead of reading their chains.
-func (v *View) SetNearby(src source.Source) { v.nearby = src }
+// ReadFirstFrom makes the View decode from src's chunks where it can, instead of reading their chains.
+func (v *View) ReadFirstFrom(src source.Source) { v.nearby = src }
 
 // fromNearby returns the first link of chain that the nearby source gives, with
 // its bytes, or len(chain). It takes buf over.

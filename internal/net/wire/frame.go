@@ -32,7 +32,7 @@ const (
 // the tree of a million tensors.
 const MaxMessage = 256 << 20
 
-// maxData is enough for a chunk and its factors.
+// maxData is enough for a chunk and its recipe.
 const maxData = 2*merkle.MaxChunkSize + 4096
 
 // ErrBroken marks a failure that may pass: the link broke, stalled or garbled

@@ -18,13 +18,13 @@ import (
 // A dataFrame is a chunk, as it travels.
 type dataFrame struct {
 	chunk.Encoded
-	first firstOf
-	again bool // the run's last factors were the same, so the frame only names them
+	first         tensorStart
+	repeatsRecipe bool // the run's last recipe was the same, so the frame only names it
 }
 
-// firstOf names the tensor that a chunk begins, so that the receiver can sketch
+// tensorStart names the tensor that a chunk begins, so that the receiver can sketch
 // it while the bytes are at hand. It is zero for any other chunk.
-type firstOf struct {
+type tensorStart struct {
 	tensor merkle.ID
 	label  sketch.Label
 }
@@ -36,8 +36,8 @@ type chunkStream func(ctx context.Context, emit func(*dataFrame) error) error
 const (
 	hasBase = 1 << iota
 	hasFirst
-	namesFactors
-	hasFactors
+	namesRecipe
+	hasRecipe
 )
 
 // appendHead encodes all of the frame but the payload.
@@ -55,10 +55,10 @@ func (c *dataFrame) appendHead(b []byte) []byte {
 	}
 	if c.Recipe != nil {
 		b = append(b, c.Recipe.ID[:]...)
-		b[flags] |= namesFactors
-		if !c.again {
+		b[flags] |= namesRecipe
+		if !c.repeatsRecipe {
 			b = varbuf.AppendString(binary.AppendUvarint(b, uint64(c.Recipe.Size)), c.Recipe.Payload)
-			b[flags] |= hasFactors
+			b[flags] |= hasRecipe
 		}
 	}
 	return binary.AppendUvarint(b, uint64(len(c.Payload)))
@@ -70,11 +70,11 @@ func (c *dataFrame) frameSize() int64 {
 	return int64(1 + len(binary.AppendUvarint(nil, uint64(n))) + n)
 }
 
-// parse decodes a frame, given the run's last factors. The payload refers to the frame.
+// parse decodes a frame, given the run's last recipe. The payload refers to the frame.
 func (c *dataFrame) parse(frame []byte, last *chunk.Encoded) bool {
 	const idSize = len(merkle.ID{})
 	r := varbuf.NewReader(frame)
-	flags := r.Uint(hasBase | hasFirst | namesFactors | hasFactors)
+	flags := r.Uint(hasBase | hasFirst | namesRecipe | hasRecipe)
 	*c = dataFrame{}
 	c.Type, c.ID, c.Size = codec.Type(r.Byte()), merkle.ID(r.Fixed(idSize)), int(r.Uint(merkle.MaxChunkSize))
 	if flags&hasBase != 0 {
@@ -84,10 +84,10 @@ func (c *dataFrame) parse(frame []byte, last *chunk.Encoded) bool {
 		c.first.tensor = merkle.ID(r.Fixed(idSize))
 		c.first.label = sketch.Label{Class: binary.BigEndian.Uint64(r.Fixed(8)), Name: binary.BigEndian.Uint64(r.Fixed(8))}
 	}
-	if flags&namesFactors != 0 {
+	if flags&namesRecipe != 0 {
 		id := merkle.ID(r.Fixed(idSize))
-		c.again = flags&hasFactors == 0
-		if !c.again {
+		c.repeatsRecipe = flags&hasRecipe == 0
+		if !c.repeatsRecipe {
 			c.Recipe = &chunk.Encoded{Chunk: merkle.Chunk{ID: id, Size: int(r.Uint(merkle.MaxChunkSize))}}
 			c.Recipe.Payload = slices.Clone(r.String(codec.MaxEncodedLen(c.Recipe.Size)))
 		} else if last != nil && last.ID == id {
@@ -106,14 +106,14 @@ func writeChunks(ctx context.Context, w *wire.Writer, stream chunkStream) error 
 func readChunks(r *wire.Reader) chunkStream {
 	return func(_ context.Context, emit func(*dataFrame) error) error {
 		var c dataFrame
-		var factors *chunk.Encoded
+		var recipe *chunk.Encoded
 		for {
 			frame, err := r.Data()
 			if err == io.EOF { //nolint:errorlint // a wrapped EOF is a broken link
 				return nil
 			}
-			if err == nil && c.parse(frame, factors) {
-				factors = cmp.Or(c.Recipe, factors)
+			if err == nil && c.parse(frame, recipe) {
+				recipe = cmp.Or(c.Recipe, recipe)
 				err = emit(&c)
 			}
 			if err != nil {

@@ -45,7 +45,7 @@ func (p *peer) followRoute(w want, route repo.Route, buf []byte) (*dataFrame, er
 	err := p.pool.With(func(s *chunk.Scratch) (err error) {
 		var base codec.Chunk
 		if !w.Base.IsZero() {
-			base, err = p.nearby.Read(s, w.Base, s.Base)
+			base, err = p.clientChunks.Read(s, w.Base, s.Base)
 			s.Base = base.Data
 			if err != nil {
 				return err
@@ -58,14 +58,14 @@ func (p *peer) followRoute(w want, route repo.Route, buf []byte) (*dataFrame, er
 		}
 		return err
 	})
-	return w.carrying(buf), err
+	return w.frame(buf), err
 }
 
-func (p *peer) measureRouted(req sendRequest) (t tally, err error) {
+func (p *peer) measureRouted(req sendRequest) (t byteCounts, err error) {
 	routes, wants, err := p.routes(req.Wants)
-	var run factorRun
+	var run recipeRun
 	for i, w := range wants {
-		t.add(float64(w.Size), float64(routes[i].Bytes+p.factorBytes(&routes[i].Links[0], &run)), !w.Base.IsZero())
+		t.add(float64(w.Size), float64(routes[i].Bytes+p.recipeBytes(&routes[i].Links[0], &run)), !w.Base.IsZero())
 	}
 	return t, err
 }
