@@ -13,11 +13,11 @@ import (
 // message, before it is answered. Outside a Server there is no budget.
 
 // An answerFunc answers one kind of request.
-type answerFunc[Request, Reply any] = func(*peer, context.Context, Request) (Reply, error)
+type answerFunc[Request, Reply any] = func(peer, context.Context, Request) (Reply, error)
 
 // costing takes the request's cost in bytes from the budget, and then answers it.
-func costing[Request, Reply any](cost func(*peer, Request) int64, answer answerFunc[Request, Reply]) answerFunc[Request, Reply] {
-	return func(p *peer, ctx context.Context, req Request) (reply Reply, err error) {
+func costing[Request, Reply any](cost func(peer, Request) int64, answer answerFunc[Request, Reply]) answerFunc[Request, Reply] {
+	return func(p peer, ctx context.Context, req Request) (reply Reply, err error) {
 		if lease := budget.From(ctx); lease != nil {
 			if err := lease.Grow(budget.Small, cost(p, req)); err != nil {
 				return reply, err
@@ -38,7 +38,7 @@ func overNames[Request, Reply any](answer answerFunc[Request, Reply]) answerFunc
 }
 
 func inTurn[Request, Reply any](turns func(*limits) budget.Turns, answer answerFunc[Request, Reply]) answerFunc[Request, Reply] {
-	return func(p *peer, ctx context.Context, req Request) (reply Reply, err error) {
+	return func(p peer, ctx context.Context, req Request) (reply Reply, err error) {
 		limits := limitsOf(ctx)
 		if limits == nil {
 			return answer(p, ctx, req)
@@ -52,27 +52,27 @@ func inTurn[Request, Reply any](turns func(*limits) budget.Turns, answer answerF
 }
 
 // holdsInTurn is holds. Files are searched for and read back, which few requests may do at once.
-func (p *peer) holdsInTurn(ctx context.Context, req holdsRequest) (holdsReply, error) {
+func holdsInTurn(p peer, ctx context.Context, req holdsRequest) (holdsReply, error) {
 	if len(req.Files) == 0 {
 		return p.holds(ctx, req)
 	}
-	return inTurn(func(l *limits) budget.Turns { return l.readBacks }, (*peer).holds)(p, ctx, req)
+	return inTurn(func(l *limits) budget.Turns { return l.readBacks }, peer.holds)(p, ctx, req)
 }
 
 // waitIfRoom is wait. With too many waiting already it gives any news at once, or else says to ask later.
-func (p *peer) waitIfRoom(ctx context.Context, req waitRequest) (offer, error) {
+func (n names) waitIfRoom(ctx context.Context, req waitRequest) (offer, error) {
 	limits := limitsOf(ctx)
 	if limits == nil || !req.Patient {
-		return p.wait(ctx, req)
+		return n.wait(ctx, req)
 	}
 	select {
 	case limits.waits <- none{}:
 		defer func() { <-limits.waits }()
-		return p.wait(ctx, req)
+		return n.wait(ctx, req)
 	default:
 	}
 	req.Patient = false
-	news, err := p.wait(ctx, req)
+	news, err := n.wait(ctx, req)
 	if err == nil && news.Root.IsZero() {
 		err = budget.ErrBusy
 	}
@@ -89,21 +89,21 @@ const (
 
 func cacheCost(nodes int) int64 { return min(viewCache, int64(nodes)*cachedNode) }
 
-func (p *peer) holdsCost(req holdsRequest) int64 {
+func holdsCost(_ peer, req holdsRequest) int64 {
 	const perFile = 256
 	return cacheCost(len(req.Nodes)) + int64(len(req.Files))*perFile
 }
 
 // The costs of nodes and survey are found by reading nodes, so their caches are paid for first.
 
-func (p *peer) nodesCacheCost(req idList) int64     { return cacheCost(len(req.IDs)) }
-func (p *peer) surveyCacheCost(surveyRequest) int64 { return viewCache }
+func nodesCacheCost(_ peer, req idList) int64   { return cacheCost(len(req.IDs)) }
+func surveyCacheCost(peer, surveyRequest) int64 { return viewCache }
 
-func (p *peer) nodesCost(req idList) int64 {
+func nodesCost(p peer, req idList) int64 {
 	const perNode, perEntry = 48, 44
 	var size int64
 	for _, id := range req.IDs {
-		n, err := p.src.Node(id)
+		n, err := p.source().Node(id)
 		if err != nil {
 			break // the answer stops there too
 		}
@@ -115,18 +115,18 @@ func (p *peer) nodesCost(req idList) int64 {
 	return replyCopies * size
 }
 
-func (p *peer) sketchesCost(req idList) int64 { return int64(len(req.IDs)) * replyCopies * sketchSize }
+func sketchesCost(_ peer, req idList) int64 { return int64(len(req.IDs)) * replyCopies * sketchSize }
 
-func (p *peer) matchCost(req matchRequest) int64 {
+func matchCost(_ peer, req matchRequest) int64 {
 	return viewCache + int64(len(req.Sketches))*2*sketchSize
 }
 
 // surveyCost counts the chunks of the tensors, whose lists are all loaded at once.
-func (p *peer) surveyCost(req surveyRequest) int64 {
+func surveyCost(p peer, req surveyRequest) int64 {
 	const perChunk, smallestChunk = 96, 256 << 10 // all but a tensor's last are at least that
 	cost := int64(len(req.Tensors)) * querySize
 	for _, ref := range req.Tensors {
-		n, err := p.src.Node(ref.ID)
+		n, err := p.source().Node(ref.ID)
 		if err != nil {
 			break
 		}
@@ -137,10 +137,8 @@ func (p *peer) surveyCost(req surveyRequest) int64 {
 	return cost
 }
 
-// admitSend takes the buffers for coding the wanted chunks. It goes by their stored
-// sizes, since a client may state others.
-func (p *peer) admitSend(ctx context.Context, req sendRequest) error {
-	const perWant = 128 // of what measure notes
+// admitSend takes what coding the wanted chunks needs.
+func admitSend(ctx context.Context, s sender, req sendRequest) error {
 	lease := budget.From(ctx)
 	if lease == nil {
 		return nil
@@ -148,23 +146,29 @@ func (p *peer) admitSend(ctx context.Context, req sendRequest) error {
 	if err := req.check(); err != nil {
 		return err
 	}
+	return lease.Grow(budget.Stream, s.sendCost(req))
+}
+
+// sendCost goes by the stored sizes, since a client may state others.
+func (e *encoder) sendCost(req sendRequest) int64 {
+	const perWant = 128 // of what measure notes
 	largest := 0
 	for _, w := range req.Wants {
 		size := merkle.MaxChunkSize
-		if stored, err := p.view.Shallowest(w.ID); err == nil {
+		if stored, err := e.copies.Shallowest(w.ID); err == nil {
 			size = stored.Size
 		}
 		largest = max(largest, size)
 	}
 	buffers := work.Workers() + 3 // those of work.Ordered, and a tensor's recipe
-	return lease.Grow(budget.Stream, int64(buffers*withSlack(largest)+perWant*len(req.Wants)))
+	return int64(buffers*withSlack(largest) + perWant*len(req.Wants))
 }
 
 // withSlack returns the capacity of a buffer that has grown to size.
 func withSlack(size int) int { return size + size/4 }
 
-func (p *peer) measureAdmitted(ctx context.Context, req sendRequest) (byteCounts, error) {
-	if err := p.admitSend(ctx, req); err != nil {
+func measureAdmitted(p peer, ctx context.Context, req sendRequest) (byteCounts, error) {
+	if err := admitSend(ctx, p, req); err != nil {
 		return byteCounts{}, err
 	}
 	return p.measure(ctx, req)
@@ -172,13 +176,13 @@ func (p *peer) measureAdmitted(ctx context.Context, req sendRequest) (byteCounts
 
 // admitReceive takes what a writer needs, and returns stream, which then takes
 // the buffers for its chunks as larger ones arrive.
-func (p *peer) admitReceive(ctx context.Context, stream chunkStream) (chunkStream, error) {
+func (r receiver) admitReceive(ctx context.Context, stream chunkStream) (chunkStream, error) {
 	const perChunk, usualChunk, bucketPacks = 1536, 1 << 20, 64 << 20
 	lease := budget.From(ctx)
 	buffers := work.Workers()*3/2 + 3 // those of work.Pipeline, and a tensor's recipe
 	largest := usualChunk
 	cost := chunksPerWriter*perChunk + buffers*withSlack(largest)
-	if lease != nil && p.repo.Distant() {
+	if lease != nil && r.repo.Distant() {
 		cost += bucketPacks // a pack is in memory until it has been uploaded
 	}
 	err := lease.Grow(budget.Stream, int64(cost))

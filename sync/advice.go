@@ -50,32 +50,33 @@ func (t *transfer) mayMoveLatestBack(ctx context.Context, greeting greetReply) b
 		return false
 	}
 	if t.to.local != nil {
-		return t.to.local.repo != nil // a folder and a bundle have no latest
+		_, isStore := t.to.local.(*storePeer)
+		return isStore // a folder and a bundle have no latest
 	}
+	sender, fromStore := t.from.local.(*storePeer)
 	first := greeting.Roots[0] // the receiver's latest, if it has the model and no base was named
 	switch {
 	case first == t.offer.Root:
 		return false
 	case greeting.HasRoot:
 		return true
-	case t.from.local.repo == nil:
+	case !fromStore:
 		return false // plain files that the receiver lacks are new
 	case first == t.hint:
 		return true
 	}
-	return !t.senderKnowsAsNoNewer(ctx, first)
+	return !sender.knowsAsNoNewer(ctx, first, t.offer)
 }
 
-// senderKnowsAsNoNewer reports whether the sender's store has root, and not as a later version of the offered model.
-func (t *transfer) senderKnowsAsNoNewer(ctx context.Context, root merkle.ID) bool {
-	sender := t.from.local
-	if held, _ := sender.src.Holds(merkle.KindVersion, root); !held {
+// knowsAsNoNewer reports whether the store has root, and not as a later version of the offered model.
+func (p *storePeer) knowsAsNoNewer(ctx context.Context, root merkle.ID, o offer) bool {
+	if held, _ := p.source().Holds(merkle.KindVersion, root); !held {
 		return false
 	}
-	m, err := sender.repo.Catalog().Model(ctx, t.offer.Name)
+	m, err := p.names.repo.Catalog().Model(ctx, o.Name)
 	if err != nil {
 		return false
 	}
-	theirs, offered := m.Version(root), m.Version(t.offer.Root)
+	theirs, offered := m.Version(root), m.Version(o.Root)
 	return theirs == nil || offered != nil && theirs.Number < offered.Number
 }

@@ -1,23 +1,32 @@
 package sync
 
 import (
+	"context"
 	"slices"
 
 	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/repo"
+	"mstore/internal/source"
 )
 
 // S3 runs no mstore, so the client answers for it, and what counts is the bytes
 // that it reads. A pull follows each chunk's stored chain down to something that
 // the receiver holds, in place of negotiating bases.
 
+// A bucketSender is the sender of such a pull.
+type bucketSender struct {
+	*encoder
+	view         *repo.View
+	clientChunks source.Source
+}
+
 // routes returns the cheapest way to each want, and the wants with those ways' bases.
-func (p *peer) routes(wants []want) ([]repo.Route, []want, error) {
+func (b bucketSender) routes(wants []want) ([]repo.Route, []want, error) {
 	routes, wants := make([]repo.Route, len(wants)), slices.Clone(wants)
 	for i := range wants {
 		var err error
-		if routes[i], err = p.view.Route(wants[i].ID); err != nil {
+		if routes[i], err = b.view.Route(wants[i].ID); err != nil {
 			return nil, nil, err
 		}
 		wants[i].Base = routes[i].From()
@@ -25,33 +34,37 @@ func (p *peer) routes(wants []want) ([]repo.Route, []want, error) {
 	return routes, wants, nil
 }
 
-// routed returns the function that encodes each of the wants along its route.
-func (p *peer) routed(req sendRequest) (func(i int, buf []byte) (*dataFrame, error), error) {
-	routes, wants, err := p.routes(req.Wants)
-	p.view.Expect(routes)
-	return func(i int, buf []byte) (*dataFrame, error) {
-		if c, err := p.followRoute(wants[i], routes[i], buf); err == nil {
-			return c, nil
+func (b bucketSender) send(req sendRequest) chunkStream {
+	return func(ctx context.Context, emit func(*dataFrame) error) error {
+		routes, wants, err := b.routes(req.Wants)
+		if err != nil {
+			return err
 		}
-		return p.encode(wants[i], req.Methods, buf) // it finds another copy, or says why not
-	}, err
+		b.view.Expect(routes)
+		return emitInOrder(ctx, len(wants), func(i int, buf []byte) (*dataFrame, error) {
+			if c, err := b.followRoute(wants[i], routes[i], buf); err == nil {
+				return c, nil
+			}
+			return b.encode(wants[i], req.Methods, buf) // it finds another copy, or says why not
+		}, emit)
+	}
 }
 
 // followRoute returns a route of one link as it is stored, and a longer one as a single delta.
-func (p *peer) followRoute(w want, route repo.Route, buf []byte) (*dataFrame, error) {
+func (b bucketSender) followRoute(w want, route repo.Route, buf []byte) (*dataFrame, error) {
 	if len(route.Links) == 1 {
-		return p.asStored(w, &route.Links[0], buf)
+		return b.asStored(w, &route.Links[0], buf)
 	}
-	err := p.pool.With(func(s *chunk.Scratch) (err error) {
+	err := b.pool.With(func(s *chunk.Scratch) (err error) {
 		var base codec.Chunk
 		if !w.Base.IsZero() {
-			base, err = p.clientChunks.Read(s, w.Base, s.Base)
+			base, err = b.clientChunks.Read(s, w.Base, s.Base)
 			s.Base = base.Data
 			if err != nil {
 				return err
 			}
 		}
-		plain, err := p.view.Follow(s, route, codec.Chunk{Type: base.Type, Data: append(s.Plain[:0], base.Data...)})
+		plain, err := b.view.Follow(s, route, codec.Chunk{Type: base.Type, Data: append(s.Plain[:0], base.Data...)})
 		s.Plain, plain.Type = plain.Data, w.Type
 		if err == nil {
 			buf = s.Coder.Encode(buf[:0], plain, base)
@@ -61,11 +74,11 @@ func (p *peer) followRoute(w want, route repo.Route, buf []byte) (*dataFrame, er
 	return w.frame(buf), err
 }
 
-func (p *peer) measureRouted(req sendRequest) (t byteCounts, err error) {
-	routes, wants, err := p.routes(req.Wants)
+func (b bucketSender) measure(_ context.Context, req sendRequest) (t byteCounts, err error) {
+	routes, wants, err := b.routes(req.Wants)
 	var run recipeRun
 	for i, w := range wants {
-		t.add(float64(w.Size), float64(routes[i].Bytes+p.recipeBytes(&routes[i].Links[0], &run)), !w.Base.IsZero())
+		t.add(float64(w.Size), float64(routes[i].Bytes+b.recipeBytes(&routes[i].Links[0], &run)), !w.Base.IsZero())
 	}
 	return t, err
 }

@@ -10,13 +10,19 @@ import (
 
 // The requests that look after a remote store. It does the work itself, except on S3.
 var (
-	opVerify = op[verifyRequest, *store.Verdict]{"verify", mayRead, overWholeStore((*peer).verifyOnly)}
-	opScrub  = op[verifyRequest, *store.Verdict]{"scrub", mayWrite, overWholeStore((*peer).verifyAndMark)}
-	opRemove = op[removeRequest, *store.Removed]{"remove", mayWrite, overNames((*peer).remove)}
-	opPrune  = op[pruneRequest, *store.Removed]{"prune", mayWrite, overNames((*peer).prune)}
-	opGC     = op[gcRequest, *store.Collected]{"gc", mayWrite, overWholeStore((*peer).gc)}
-	opUsage  = op[listRequest, *store.Usage]{"usage", mayRead, overWholeStore((*peer).diskUsage)}
+	opVerify = op[verifyRequest, *store.Verdict]{"verify", mayRead, overWholeStore(ofStore((*storePeer).verifyOnly))}
+	opScrub  = op[verifyRequest, *store.Verdict]{"scrub", mayWrite, overWholeStore(ofStore((*storePeer).verifyAndMark))}
+	opRemove = op[removeRequest, *store.Removed]{"remove", mayWrite, overNames(ofStore((*storePeer).remove))}
+	opPrune  = op[pruneRequest, *store.Removed]{"prune", mayWrite, overNames(ofStore((*storePeer).prune))}
+	opGC     = op[gcRequest, *store.Collected]{"gc", mayWrite, overWholeStore(ofStore((*storePeer).gc))}
+	opUsage  = op[listRequest, *store.Usage]{"usage", mayRead, overWholeStore(ofStore((*storePeer).diskUsage))}
 )
+
+// A caretaker answers them.
+type caretaker struct {
+	store *store.Store
+	hide  concealer
+}
 
 type verifyRequest struct {
 	Ref string `cbor:"1,keyasint,omitempty"`
@@ -41,33 +47,33 @@ type gcRequest struct {
 	Unfinished bool `cbor:"2,keyasint,omitempty"`
 }
 
-func (p *peer) verifyOnly(ctx context.Context, req verifyRequest) (*store.Verdict, error) {
-	return p.concealVerdict(p.store().Verify(ctx, req.Ref, store.VerifyOptions{ReadOnly: true}))
+func (c caretaker) verifyOnly(ctx context.Context, req verifyRequest) (*store.Verdict, error) {
+	return c.hide.verdict(c.store.Verify(ctx, req.Ref, store.VerifyOptions{ReadOnly: true}))
 }
 
-func (p *peer) verifyAndMark(ctx context.Context, req verifyRequest) (*store.Verdict, error) {
-	return p.concealVerdict(p.store().Verify(ctx, req.Ref, store.VerifyOptions{}))
+func (c caretaker) verifyAndMark(ctx context.Context, req verifyRequest) (*store.Verdict, error) {
+	return c.hide.verdict(c.store.Verify(ctx, req.Ref, store.VerifyOptions{}))
 }
 
-func (p *peer) remove(ctx context.Context, req removeRequest) (*store.Removed, error) {
-	return p.concealRemoved(p.store().Remove(ctx, req.Refs, store.RemoveOptions{All: req.All, DryRun: req.DryRun}))
+func (c caretaker) remove(ctx context.Context, req removeRequest) (*store.Removed, error) {
+	return c.hide.removed(c.store.Remove(ctx, req.Refs, store.RemoveOptions{All: req.All, DryRun: req.DryRun}))
 }
 
-func (p *peer) prune(ctx context.Context, req pruneRequest) (*store.Removed, error) {
-	return p.concealRemoved(p.store().Prune(ctx, req.Name, store.PruneOptions{KeepLast: req.KeepLast, KeepEvery: req.KeepEvery, KeepBest: req.KeepBest, DryRun: req.DryRun}))
+func (c caretaker) prune(ctx context.Context, req pruneRequest) (*store.Removed, error) {
+	return c.hide.removed(c.store.Prune(ctx, req.Name, store.PruneOptions{KeepLast: req.KeepLast, KeepEvery: req.KeepEvery, KeepBest: req.KeepBest, DryRun: req.DryRun}))
 }
 
-func (p *peer) gc(ctx context.Context, req gcRequest) (*store.Collected, error) {
-	collected, err := p.store().GC(ctx, store.GCOptions{DryRun: req.DryRun, Unfinished: req.Unfinished})
+func (c caretaker) gc(ctx context.Context, req gcRequest) (*store.Collected, error) {
+	collected, err := c.store.GC(ctx, store.GCOptions{DryRun: req.DryRun, Unfinished: req.Unfinished})
 	if err != nil {
 		return nil, err
 	}
-	collected.Notes = p.concealAll(collected.Notes)
+	collected.Notes = c.hide.texts(collected.Notes)
 	return collected, nil
 }
 
-func (p *peer) diskUsage(ctx context.Context, req listRequest) (*store.Usage, error) {
-	return p.store().Usage(ctx, req.Name)
+func (c caretaker) diskUsage(ctx context.Context, req listRequest) (*store.Usage, error) {
+	return c.store.Usage(ctx, req.Name)
 }
 
 // Verify is [store.Store.Verify] on the remote. With only the right to read, it marks no damage.
@@ -118,11 +124,14 @@ func (r *Remote) Usage(ctx context.Context, name string) (*store.Usage, error) {
 
 // asStore returns the remote's store if this process does its work, or nil.
 func (r *Remote) asStore(ctx context.Context) (*store.Store, error) {
-	p, err := r.endpoint().inProcess(ctx)
-	if p == nil {
+	if r.bucket == nil {
+		return nil, nil
+	}
+	opened, err := r.bucket.open(ctx)
+	if err != nil {
 		return nil, err
 	}
-	return p.store(), err
+	return storeOf(opened), nil
 }
 
 // answered guards against a reply of null.

@@ -5,20 +5,24 @@ import (
 	"mstore/store"
 )
 
-// The client of a Server did not choose the store, and is told none of the server's paths.
-
-func (p *peer) concealError(err error) error {
-	if err == nil || !p.served {
-		return err
-	}
-	return conceal.Error(p.repo.Location(), err)
+// A concealer keeps the server's paths from the client of a Server, who did not choose the store.
+type concealer struct {
+	location string
+	active   bool
 }
 
-func (p *peer) concealAll(texts []string) []string {
-	if !p.served || len(texts) == 0 {
+func (c concealer) error(err error) error {
+	if err == nil || !c.active {
+		return err
+	}
+	return conceal.Error(c.location, err)
+}
+
+func (c concealer) texts(texts []string) []string {
+	if !c.active || len(texts) == 0 {
 		return texts
 	}
-	filter := conceal.New(p.repo.Location())
+	filter := conceal.New(c.location)
 	concealed := make([]string, len(texts))
 	for i, text := range texts {
 		concealed[i] = filter.Text(text)
@@ -26,21 +30,21 @@ func (p *peer) concealAll(texts []string) []string {
 	return concealed
 }
 
-func (p *peer) concealVerdict(v *store.Verdict, err error) (*store.Verdict, error) {
-	if err != nil || !p.served {
+func (c concealer) verdict(v *store.Verdict, err error) (*store.Verdict, error) {
+	if err != nil || !c.active {
 		return v, err
 	}
-	filter := conceal.New(p.repo.Location())
+	filter := conceal.New(c.location)
 	for i := range v.Problems {
 		v.Problems[i].Reason = filter.Text(v.Problems[i].Reason)
 	}
-	v.Notes = p.concealAll(v.Notes)
+	v.Notes = c.texts(v.Notes)
 	return v, nil
 }
 
-func (p *peer) concealRemoved(removed *store.Removed, err error) (*store.Removed, error) {
+func (c concealer) removed(removed *store.Removed, err error) (*store.Removed, error) {
 	if err == nil {
-		removed.Notes = p.concealAll(removed.Notes)
+		removed.Notes = c.texts(removed.Notes)
 	}
 	return removed, err
 }

@@ -1,6 +1,7 @@
 package sync
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	gosync "sync"
@@ -14,7 +15,7 @@ import (
 
 // An endpoint is a peer as the client sees it: its own, or one behind a Remote.
 type endpoint struct {
-	local        *peer
+	local        peer
 	remote       *Remote
 	clientChunks source.Source // with S3: the client's own chunks, which need not be read from there
 }
@@ -22,16 +23,15 @@ type endpoint struct {
 func (e endpoint) isBucket() bool { return e.remote != nil && e.remote.bucket != nil }
 
 // inProcess returns the peer that answers without a wire, or nil.
-func (e endpoint) inProcess(ctx context.Context) (*peer, error) {
+func (e endpoint) inProcess(ctx context.Context) (peer, error) {
 	if !e.isBucket() {
 		return e.local, nil
 	}
-	p, err := e.remote.bucket.peer(ctx)
-	if err == nil {
-		p.clientChunks = e.clientChunks
-		p.view.ReadFirstFrom(e.clientChunks)
+	r, err := e.remote.bucket.open(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return p, err
+	return newStorePeer(ctx, r, storeAccess{pool: e.remote.pool, clientChunks: e.clientChunks}), nil
 }
 
 // ask makes one request of the endpoint.
@@ -140,8 +140,8 @@ func (e endpoint) receive(ctx context.Context, root merkle.ID, streams []chunkSt
 	if err != nil {
 		return nil, err
 	}
-	if p != nil {
-		reply, err := p.receive(ctx, receiveRequest{root}, merge(streams))
+	if s, ok := p.(*storePeer); ok {
+		reply, err := s.receive(ctx, receiveRequest{root}, merge(streams))
 		return reply.IDs, err
 	}
 	var mu gosync.Mutex
@@ -168,4 +168,12 @@ func (e endpoint) receive(ctx context.Context, root merkle.ID, streams []chunkSt
 
 func (e endpoint) commit(ctx context.Context, req commitRequest) (commitReply, error) {
 	return opCommit.ask(ctx, e, req)
+}
+
+// sameLength guards against a reply with too few or too many answers.
+func sameLength(got, asked int, err error) error {
+	if got != asked {
+		return cmp.Or(err, wire.Violation("%d answers to %d questions", got, asked))
+	}
+	return err
 }

@@ -124,35 +124,3 @@ func (r *Remote) update(ctx context.Context, o offer, dir string, opts FollowOpt
 	u.Path, err = filepath.EvalSymlinks(u.Path)
 	return u, err
 }
-
-// wait answers once ref names something other than what the client has, or after
-// a while. The offer is empty if it does not.
-func (p *peer) wait(ctx context.Context, req waitRequest) (offer, error) {
-	ref, err := catalog.ParseTarget(req.Ref)
-	if err != nil {
-		return offer{}, err
-	}
-	// Only the log is shared by all the processes that may add a version, so it is polled.
-	interval := 50 * time.Millisecond
-	if p.repo.Distant() {
-		interval = 500 * time.Millisecond
-	}
-	for end := time.Now().Add(25 * time.Second); ; {
-		m, err := p.repo.Model(ctx, ref.Name)
-		var v *catalog.Version
-		if err == nil {
-			v, err = m.Resolve(ref)
-		}
-		switch {
-		case err == nil && v.Root != req.Have:
-			return p.resolve(ctx, resolveRequest{req.Ref})
-		case err != nil && !errors.Is(err, fault.ErrNotFound):
-			return offer{}, err
-		case !req.Patient || time.Now().After(end):
-			return offer{}, nil
-		}
-		if _, err := work.Receive(ctx, time.After(interval)); err != nil {
-			return offer{}, err
-		}
-	}
-}

@@ -52,7 +52,7 @@ func FuzzRequest(f *testing.F) {
 	seed(opMatch.name)(cbor.Marshal(matchRequest{Sketches: [][]byte{{1}}}))
 	seed(opSend)(cbor.Marshal(sendRequest{Wants: []want{{tensor.Chunks[0].ID, tensor.Chunks[0].Size, 1, tensor.Chunks[0].ID}}}))
 	seed(opMeasure.name)(cbor.Marshal(sendRequest{Wants: []want{{ID: tensor.Chunks[0].ID, Size: 3, Type: 3}}}))
-	answer := handler(func(ctx context.Context) (*peer, error) { return peerOf(ctx, s), nil })
+	answer := handler(func(ctx context.Context) (peer, error) { return peerOf(ctx, s), nil })
 	f.Fuzz(func(t *testing.T, op string, message []byte) {
 		if op == opWait.name || routes()[op].access != mayRead {
 			return

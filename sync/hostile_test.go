@@ -44,8 +44,8 @@ func add(t testing.TB, s *store.Store, dir, ref string) *store.Version {
 	return v
 }
 
-func peerOf(ctx context.Context, s *store.Store) *peer {
-	return storePeer(ctx, repo.Of(s), chunk.NewPool())
+func peerOf(ctx context.Context, s *store.Store) *storePeer {
+	return newStorePeer(ctx, repo.Of(s), storeAccess{pool: chunk.NewPool()})
 }
 
 // A scene is a sender with a fine-tune, and a store and a folder that have its base.
@@ -67,8 +67,8 @@ func newScene(t *testing.T) *scene {
 }
 
 // serving returns a Remote for far, on which lie answers the request op.
-func (s *scene) serving(far *store.Store, op string, lie func(*peer, context.Context, *wire.Reader, *wire.Writer) error) *Remote {
-	honest := handler(func(ctx context.Context) (*peer, error) { return peerOf(ctx, far), nil })
+func (s *scene) serving(far *store.Store, op string, lie func(*storePeer, context.Context, *wire.Reader, *wire.Writer) error) *Remote {
+	honest := handler(func(ctx context.Context) (peer, error) { return peerOf(ctx, far), nil })
 	r := newRemote("liar", RemoteOptions{})
 	r.transport = transport.Local(func(ctx context.Context, name string, in *wire.Reader, out *wire.Writer) error {
 		if name == op {
@@ -82,7 +82,7 @@ func (s *scene) serving(far *store.Store, op string, lie func(*peer, context.Con
 
 // tampering returns a sender that passes every chunk through change, which may drop it.
 func (s *scene) tampering(change func(*dataFrame) (keep bool)) *Remote {
-	return s.serving(s.sender, opSend, func(p *peer, ctx context.Context, r *wire.Reader, w *wire.Writer) error {
+	return s.serving(s.sender, opSend, func(p *storePeer, ctx context.Context, r *wire.Reader, w *wire.Writer) error {
 		req, err := wire.Receive[sendRequest](r)
 		if err != nil {
 			return err
@@ -313,7 +313,7 @@ func TestSurveyRefusesRepeats(t *testing.T) {
 
 func TestPinnedRootIsHeldTo(t *testing.T) {
 	s := newScene(t)
-	liar := s.serving(s.sender, opResolve.name, func(p *peer, ctx context.Context, _ *wire.Reader, w *wire.Writer) error {
+	liar := s.serving(s.sender, opResolve.name, func(p *storePeer, ctx context.Context, _ *wire.Reader, w *wire.Writer) error {
 		o, err := p.resolve(ctx, resolveRequest{"tuned"})
 		return errors.Join(err, wire.Send(w, o))
 	})

@@ -43,12 +43,13 @@ func Load(ctx context.Context, s *store.Store, dir string, opts LoadOptions) (*R
 			return nil, fault.WithHint(fault.Errorf(fault.ErrCorrupt, "the bundle in %s does not hold %s", dir, root), "check that it is the bundle that you meant")
 		}
 	}
-	l := &loader{bundle: b, dir: dir, opts: opts, to: storePeer(ctx, repo.Of(s), chunk.NewPool())}
+	l := &loader{bundle: b, dir: dir, opts: opts, pool: chunk.NewPool()}
+	l.to = newStorePeer(ctx, repo.Of(s), storeAccess{pool: l.pool})
 	l.nodes, l.coming = merkle.NodeMap{}, map[merkle.ID]bool{}
 	if l.seeds, _, err = hashSeeds(ctx, opts.Seeds, opts.Progress); err != nil {
 		return nil, err
 	}
-	if err := l.to.repo.Catchup(ctx); err != nil {
+	if err := repo.Of(s).Catchup(ctx); err != nil {
 		return nil, err
 	}
 	for _, pass := range []struct {
@@ -68,7 +69,8 @@ type loader struct {
 	*bundle
 	dir   string
 	opts  LoadOptions
-	to    *peer
+	pool  chunk.Pool
+	to    *storePeer
 	seeds *scan.Hashed
 
 	nodes  merkle.NodeMap     // all that the bundle has
@@ -146,7 +148,7 @@ func (l *loader) check(ctx context.Context, i int, chunks chunkStream, commit fu
 		return err
 	}
 	maps.Copy(l.nodes, sent)
-	_, p.nodes, err = merkle.Check(overlay{l.nodes, source.Union{l.seeds, l.to.src}}, req.Offer.Root)
+	_, p.nodes, err = merkle.Check(overlay{l.nodes, source.Union{l.seeds, l.to.source()}}, req.Offer.Root)
 	if errors.Is(err, errAbsent) {
 		return l.noBase(i)
 	} else if err != nil {
@@ -175,14 +177,14 @@ func (l *loader) need(i int, p *loadPlan, id merkle.ID) error {
 		return nil
 	}
 	l.coming[id] = true
-	if held, err := l.to.src.Holds(merkle.KindChunk, id); held || err != nil {
+	if held, err := l.to.source().Holds(merkle.KindChunk, id); held || err != nil {
 		return err
 	}
 	var c codec.Chunk
 	if held, _ := l.seeds.Holds(merkle.KindChunk, id); !held {
 		return l.noBase(i)
 	}
-	err := l.to.pool.With(func(s *chunk.Scratch) (err error) {
+	err := l.pool.With(func(s *chunk.Scratch) (err error) {
 		c, err = l.seeds.Read(s, id, s.Plain)
 		s.Plain = c.Data
 		return err
@@ -211,7 +213,7 @@ func (l *loader) load(ctx context.Context, i int, chunks chunkStream, commit fun
 	p, v := l.plans[i], l.Versions[i]
 	streams := []chunkStream{chunks}
 	if len(p.seeded) > 0 {
-		seeds := &peer{src: l.seeds, pool: l.to.pool}
+		seeds := newEncoder(l.seeds, noCopies{}, l.pool)
 		streams = []chunkStream{seeds.send(sendRequest{Wants: p.seeded}), chunks}
 	}
 	for _, stream := range streams {

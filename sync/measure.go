@@ -36,40 +36,37 @@ type measuredWant struct {
 
 // measure returns what send would emit. Chunks that would travel as they are
 // stored count exactly; of the others it encodes a sample, unless told to be exact.
-func (p *peer) measure(ctx context.Context, req sendRequest) (t byteCounts, err error) {
+func (e *encoder) measure(ctx context.Context, req sendRequest) (t byteCounts, err error) {
 	if err := req.check(); err != nil {
 		return t, err
-	}
-	if p.clientChunks != nil {
-		return p.measureRouted(req)
 	}
 	var rest []*measuredWant
 	var run recipeRun
 	for _, w := range req.Wants {
-		c, err := p.stored(w, req.Methods)
+		c, err := e.stored(w, req.Methods)
 		if err != nil {
 			return t, err
 		}
 		if c == nil {
-			rest = append(rest, &measuredWant{want: w, likeness: p.likeness(w)})
+			rest = append(rest, &measuredWant{want: w, likeness: e.likeness(w)})
 			continue
 		}
 		frame := w.frame([]byte{byte(c.Method)})
-		t.add(float64(w.Size), float64(frame.frameSize()+int64(c.Stored)+3+p.recipeBytes(c, &run)), !frame.Base.IsZero())
+		t.add(float64(w.Size), float64(frame.frameSize()+int64(c.Stored)+3+e.recipeBytes(c, &run)), !frame.Base.IsZero())
 	}
 	if req.Exact || len(rest) <= 2*firstSample {
-		err := p.size(ctx, req, rest)
+		err := e.size(ctx, req, rest)
 		for _, s := range rest {
 			t.add(float64(s.Size), s.sent, s.delta)
 		}
 		return t, err
 	}
-	return p.sample(ctx, req, rest, t)
+	return e.sample(ctx, req, rest, t)
 }
 
 // recipeBytes returns what the recipe of a stored copy adds to its frame.
-func (p *peer) recipeBytes(c *index.Copy, run *recipeRun) int64 {
-	others, _ := p.view.OtherNeeds(&c.Entry)
+func (e *encoder) recipeBytes(c *index.Copy, run *recipeRun) int64 {
+	others, _ := e.copies.OtherNeeds(&c.Entry)
 	if len(others) == 0 {
 		return 0
 	}
@@ -80,25 +77,23 @@ func (p *peer) recipeBytes(c *index.Copy, run *recipeRun) int64 {
 	return int64(len(recipe.ID) + 6 + recipe.Stored)
 }
 
-func (p *peer) likeness(w want) float64 {
+func (e *encoder) likeness(w want) float64 {
 	likeness := float64(w.Type)
 	if w.Base.IsZero() {
 		likeness += 1 << 8
 	}
-	if p.view != nil {
-		if c, err := p.view.Shallowest(w.ID); err == nil {
-			likeness += float64(c.Stored) / float64(2*c.Size)
-		}
+	if c, err := e.copies.Shallowest(w.ID); err == nil {
+		likeness += float64(c.Stored) / float64(2*c.Size)
 	}
 	return likeness
 }
 
 // size encodes those of the chunks that have not been yet.
-func (p *peer) size(ctx context.Context, req sendRequest, chunks []*measuredWant) error {
+func (e *encoder) size(ctx context.Context, req sendRequest, chunks []*measuredWant) error {
 	chunks = slices.DeleteFunc(slices.Clone(chunks), func(s *measuredWant) bool { return s.sent > 0 })
 	return work.Each(ctx, len(chunks), func(buf *[]byte, i int) error {
 		s := chunks[i]
-		c, err := p.encode(s.want, req.Methods, *buf)
+		c, err := e.encode(s.want, req.Methods, *buf)
 		if err == nil {
 			*buf, s.sent, s.delta = c.Payload, float64(c.frameSize()), !c.Base.IsZero()
 		}
@@ -109,7 +104,7 @@ func (p *peer) size(ctx context.Context, req sendRequest, chunks []*measuredWant
 // sample lines the chunks up so that like is beside like, and encodes those at
 // evenly spaced bytes. Each stands for the bytes around it, and the differences
 // between neighbours tell how far the sum can be trusted.
-func (p *peer) sample(ctx context.Context, req sendRequest, chunks []*measuredWant, known byteCounts) (byteCounts, error) {
+func (e *encoder) sample(ctx context.Context, req sendRequest, chunks []*measuredWant, known byteCounts) (byteCounts, error) {
 	slices.SortStableFunc(chunks, func(a, b *measuredWant) int { return cmp.Or(cmp.Compare(a.likeness, b.likeness), a.Size-b.Size) })
 	ends := make([]float64, len(chunks))
 	total := 0.0
@@ -125,7 +120,7 @@ func (p *peer) sample(ctx context.Context, req sendRequest, chunks []*measuredWa
 			at, _ := slices.BinarySearch(ends, (float64(i)+offset)*total/float64(n))
 			picks[i] = chunks[min(at, len(chunks)-1)]
 		}
-		if err := p.size(ctx, req, slices.Compact(slices.Clone(picks))); err != nil {
+		if err := e.size(ctx, req, slices.Compact(slices.Clone(picks))); err != nil {
 			return known, err
 		}
 		t, stretch, squares := known, total/float64(n), 0.0

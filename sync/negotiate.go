@@ -42,8 +42,8 @@ func (t *transfer) negotiate(ctx context.Context, thorough bool) (*plan, error) 
 		return nil, err
 	}
 	if t.from.local != nil {
-		p.tree, err = merkle.Load(t.from.local.src, o.Root)
-	} else if p.tree, _, err = merkle.Check(overlay{p.nodes, t.to.local.src}, o.Root); errors.Is(err, merkle.ErrInvalid) {
+		p.tree, err = merkle.Load(t.from.local.source(), o.Root)
+	} else if p.tree, _, err = merkle.Check(overlay{p.nodes, t.to.local.source()}, o.Root); errors.Is(err, merkle.ErrInvalid) {
 		err = wire.Violation("%w", err)
 	}
 	if err != nil {
@@ -69,9 +69,9 @@ func (t *transfer) negotiate(ctx context.Context, thorough bool) (*plan, error) 
 // own returns the client's side, which has the whole tree once walk is done.
 func (t *transfer) own() source.Source {
 	if t.from.local != nil {
-		return t.from.local.src
+		return t.from.local.source()
 	}
-	return t.to.local.src
+	return t.to.local.source()
 }
 
 // maxTree bounds the nodes that a sender can make the client keep.

@@ -18,19 +18,19 @@ type op[Request, Reply any] struct {
 }
 
 var (
-	opResolve  = op[resolveRequest, offer]{"resolve", mayRead, (*peer).resolve}
-	opGreet    = op[greetRequest, greetReply]{"greet", mayRead, (*peer).greet}
-	opOffer    = op[greetRequest, greetReply]{"offer", mayWrite, (*peer).greet} // greet, from one who means to write
-	opWait     = op[waitRequest, offer]{"wait", mayRead, (*peer).waitIfRoom}
-	opNodes    = op[idList, blobList]{"nodes", mayRead, costing((*peer).nodesCacheCost, costing((*peer).nodesCost, (*peer).nodes))}
-	opHolds    = op[holdsRequest, holdsReply]{"holds", mayRead, costing((*peer).holdsCost, (*peer).holdsInTurn)}
-	opSurvey   = op[surveyRequest, surveyReply]{"survey", mayRead, costing((*peer).surveyCacheCost, costing((*peer).surveyCost, (*peer).survey))}
-	opSketches = op[idList, blobList]{"sketches", mayRead, costing((*peer).sketchesCost, (*peer).sketches)}
-	opMatch    = op[matchRequest, matchReply]{"match", mayRead, costing((*peer).matchCost, (*peer).match)}
-	opMeasure  = op[sendRequest, byteCounts]{"measure", mayRead, (*peer).measureAdmitted}
-	opCommit   = op[commitRequest, commitReply]{"commit", mayWrite, (*peer).commit}
-	opModels   = op[none, []store.Model]{"models", mayRead, overNames((*peer).models)}
-	opVersions = op[listRequest, []store.Info]{"versions", mayRead, overNames((*peer).versions)}
+	opResolve  = op[resolveRequest, offer]{"resolve", mayRead, ofStore((*storePeer).resolve)}
+	opGreet    = op[greetRequest, greetReply]{"greet", mayRead, peer.greet}
+	opOffer    = op[greetRequest, greetReply]{"offer", mayWrite, peer.greet} // greet, from one who means to write
+	opWait     = op[waitRequest, offer]{"wait", mayRead, ofStore((*storePeer).waitIfRoom)}
+	opNodes    = op[idList, blobList]{"nodes", mayRead, costing(nodesCacheCost, costing(nodesCost, answerNodes))}
+	opHolds    = op[holdsRequest, holdsReply]{"holds", mayRead, costing(holdsCost, holdsInTurn)}
+	opSurvey   = op[surveyRequest, surveyReply]{"survey", mayRead, costing(surveyCacheCost, costing(surveyCost, peer.survey))}
+	opSketches = op[idList, blobList]{"sketches", mayRead, costing(sketchesCost, peer.sketches)}
+	opMatch    = op[matchRequest, matchReply]{"match", mayRead, costing(matchCost, peer.match)}
+	opMeasure  = op[sendRequest, byteCounts]{"measure", mayRead, measureAdmitted}
+	opCommit   = op[commitRequest, commitReply]{"commit", mayWrite, ofStore((*storePeer).commit)}
+	opModels   = op[none, []store.Model]{"models", mayRead, overNames(ofStore((*storePeer).models))}
+	opVersions = op[listRequest, []store.Info]{"versions", mayRead, overNames(ofStore((*storePeer).versions))}
 )
 
 // These two carry chunks: in the reply, and after the request's message.
@@ -49,15 +49,15 @@ const (
 
 type route struct {
 	access access
-	serve  func(*peer, context.Context, *wire.Reader, *wire.Writer) error
+	serve  func(peer, context.Context, *wire.Reader, *wire.Writer) error
 }
 
-// routed is any op.
-type routed interface{ route() (string, route) }
+// routable is any op.
+type routable interface{ route() (string, route) }
 
 func routes() map[string]route {
-	all := map[string]route{opSend: {mayRead, (*peer).serveSend}, opReceive: {mayWrite, (*peer).serveReceive}}
-	for _, o := range []routed{
+	all := map[string]route{opSend: {mayRead, serveSend}, opReceive: {mayWrite, serveReceive}}
+	for _, o := range []routable{
 		opResolve, opGreet, opOffer, opWait, opNodes, opHolds, opSurvey, opSketches, opMatch, opMeasure, opCommit, opModels, opVersions,
 		opVerify, opScrub, opRemove, opPrune, opGC, opUsage,
 	} {
@@ -68,7 +68,7 @@ func routes() map[string]route {
 }
 
 // handler answers each request with a peer of its own.
-func handler(open func(context.Context) (*peer, error)) wire.Handler {
+func handler(open func(context.Context) (peer, error)) wire.Handler {
 	all := routes()
 	return func(ctx context.Context, name string, r *wire.Reader, w *wire.Writer) error {
 		serve := all[name].serve
@@ -79,12 +79,16 @@ func handler(open func(context.Context) (*peer, error)) wire.Handler {
 		if err != nil {
 			return err
 		}
-		return p.concealError(serve(p, ctx, r, w))
+		err = serve(p, ctx, r, w)
+		if s, ok := p.(*storePeer); ok {
+			return s.caretaker.hide.error(err)
+		}
+		return err
 	}
 }
 
 func (o op[Request, Reply]) route() (string, route) {
-	return o.name, route{o.access, func(p *peer, ctx context.Context, r *wire.Reader, w *wire.Writer) error {
+	return o.name, route{o.access, func(p peer, ctx context.Context, r *wire.Reader, w *wire.Writer) error {
 		req, err := receiveOnly[Request](r)
 		if err != nil {
 			return err
@@ -109,27 +113,31 @@ func receiveOnly[T any](r *wire.Reader) (T, error) {
 	return v, r.Drain()
 }
 
-func (p *peer) serveSend(ctx context.Context, r *wire.Reader, w *wire.Writer) error {
+func serveSend(p peer, ctx context.Context, r *wire.Reader, w *wire.Writer) error {
 	req, err := receiveOnly[sendRequest](r)
 	if err != nil {
 		return err
 	}
-	if err := p.admitSend(ctx, req); err != nil {
+	if err := admitSend(ctx, p, req); err != nil {
 		return err
 	}
 	return writeChunks(ctx, w, p.send(req))
 }
 
-func (p *peer) serveReceive(ctx context.Context, r *wire.Reader, w *wire.Writer) error {
+func serveReceive(p peer, ctx context.Context, r *wire.Reader, w *wire.Writer) error {
+	s, ok := p.(*storePeer)
+	if !ok {
+		return errNoStore
+	}
 	req, err := wire.ReceiveRequest[receiveRequest](r)
 	if err != nil {
 		return err
 	}
-	stream, err := p.admitReceive(ctx, readChunks(r))
+	stream, err := s.admitReceive(ctx, readChunks(r))
 	if err != nil {
 		return err
 	}
-	rejected, err := p.receive(ctx, req, stream)
+	rejected, err := s.receive(ctx, req, stream)
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ func (r *Remote) Pull(ctx context.Context, s *store.Store, ref string, opts Opti
 	if err != nil {
 		return nil, err
 	}
-	to := endpoint{local: storePeer(ctx, repo.Of(s), r.pool)}
+	to := endpoint{local: newStorePeer(ctx, repo.Of(s), storeAccess{pool: r.pool})}
 	t := &transfer{from: r.endpoint(), to: to, sink: to, offer: o}
 	return t.report(ctx, r.usage, since, opts)
 }

@@ -10,6 +10,7 @@ import (
 	"mstore/internal/lib/work"
 	"mstore/internal/repo"
 	"mstore/internal/scan"
+	"mstore/internal/source"
 	"mstore/merkle"
 	"mstore/store"
 )
@@ -35,22 +36,24 @@ func (r *Remote) PullInto(ctx context.Context, ref, dir string, opts FolderOptio
 }
 
 func (r *Remote) pullInto(ctx context.Context, o offer, dir string, since usage, opts FolderOptions, keep int) (*Report, error) {
-	s := &folderSink{dir: dir, dry: opts.DryRun, write: checkout.WriteOptions{
+	s := &folderSink{pool: r.pool, dir: dir, dry: opts.DryRun, write: checkout.WriteOptions{
 		Filter: scan.Filter(opts.Filter), Force: opts.Force, Atomic: opts.Atomic, Keep: keep, Progress: opts.Progress,
 		Resumable: true, Executables: o.About.Executables, Model: o.Name, Remote: r.id(),
 		CheckFiles: func(queries []checkout.Query) ([]repo.FileStatus, error) { return r.checkFiles(ctx, o.Name, queries) },
 	}}
 	defer s.close()
-	if err := s.hash(ctx, opts.Seeds, r.pool); err != nil {
+	if err := s.hash(ctx, opts.Seeds); err != nil {
 		return nil, err
 	}
-	s.transfer = &transfer{from: r.endpoint(), to: endpoint{local: s.peer}, sink: s, offer: o}
+	s.transfer = &transfer{from: r.endpoint(), to: endpoint{local: newFilePeer(s.src, s.roots, s.pool)}, sink: s, offer: o}
 	return s.transfer.report(ctx, r.usage, since, opts.Options)
 }
 
 // A folderSink writes chunks straight into the files that they are part of.
 type folderSink struct {
-	*peer
+	src      source.Source // what the folder and the seeds hold
+	roots    []merkle.ID
+	pool     chunk.Pool
 	transfer *transfer
 	dir      string
 	dry      bool
@@ -73,8 +76,8 @@ func hashSeeds(ctx context.Context, paths []string, progress work.Progress) (*sc
 	return hashed, versions, nil
 }
 
-// hash makes the receiving peer out of the folder and the seeds.
-func (s *folderSink) hash(ctx context.Context, seeds []string, pool chunk.Pool) error {
+// hash finds what the folder and the seeds hold.
+func (s *folderSink) hash(ctx context.Context, seeds []string) error {
 	info, err := os.Stat(s.dir)
 	exists := err == nil && info.IsDir()
 	var before map[string]fs.FileInfo
@@ -85,7 +88,7 @@ func (s *folderSink) hash(ctx context.Context, seeds []string, pool chunk.Pool) 
 	if err != nil {
 		return err
 	}
-	s.peer = &peer{src: hashed, pool: pool}
+	s.src = hashed
 	for _, v := range versions {
 		if len(v.Files) > 0 {
 			s.roots = append(s.roots, v.Root)
@@ -137,8 +140,8 @@ func (s *folderSink) prepare(ctx context.Context, tree *merkle.Version) (func(me
 }
 
 func (s *folderSink) receive(ctx context.Context, _ merkle.ID, streams []chunkStream) ([]merkle.ID, error) {
-	rejected, err := s.accept(ctx, merge(streams), func(scratch *chunk.Scratch, c *dataFrame) error {
-		base, err := s.readBase(scratch, c.Base)
+	rejected, err := keepEach(ctx, s.pool, merge(streams), func(scratch *chunk.Scratch, c *dataFrame) error {
+		base, err := readBase(s.src, scratch, c.Base)
 		if err != nil {
 			return err
 		}

@@ -51,14 +51,11 @@ func sending(v *store.Version, opts PushOptions, pool chunk.Pool) (*transfer, er
 	case o.Name == "":
 		return nil, fault.Errorf(fault.ErrUsage, "%s needs a name on the remote: give --as NAME[:TAG]", opened.Called)
 	}
-	sender := &peer{src: opened.Source, view: opened.View, pool: pool}
-	if opened.View != nil {
-		sender.repo = opened.View.Repo()
-	}
-	t := &transfer{from: endpoint{local: sender}, offer: o}
+	t, src := &transfer{offer: o}, source.Union{opened.Source}
 	if opts.Base != nil {
-		sender.src, t.hint = source.Union{sender.src, repo.Unwrap(opts.Base).Source}, opts.Base.Root
+		src, t.hint = append(src, repo.Unwrap(opts.Base).Source), opts.Base.Root
 	}
+	t.from.local = peerOfVersion(opened, src, pool)
 	return t, nil
 }
 
@@ -69,8 +66,8 @@ func Estimate(ctx context.Context, v, against *store.Version, opts Options) (*Re
 		return nil, err
 	}
 	r := newRemote(repo.Unwrap(against).Called, RemoteOptions{})
-	receiver := &peer{src: held, roots: []merkle.ID{against.Root}, pool: r.pool}
-	r.transport = transport.Local(handler(func(context.Context) (*peer, error) { return receiver, nil }), r.gauge)
+	receiver := newFilePeer(held, []merkle.ID{against.Root}, r.pool)
+	r.transport = transport.Local(handler(func(context.Context) (peer, error) { return receiver, nil }), r.gauge)
 	defer r.Close()
 	opts.DryRun = true
 	return r.Push(ctx, v, PushOptions{Options: opts, Base: against})

@@ -18,9 +18,16 @@ import (
 	"mstore/merkle"
 )
 
-// accept runs keep on every chunk of the stream, on every core. It returns the
+// A receiver takes chunks and versions into a store.
+type receiver struct {
+	repo   *repo.Repo
+	access storeAccess
+	hide   concealer
+}
+
+// keepEach runs keep on every chunk of the stream, on every core. It returns the
 // chunks that keep found to be ErrCorrupt, to be asked for again.
-func (p *peer) accept(ctx context.Context, stream chunkStream, keep func(*chunk.Scratch, *dataFrame) error) (rejected idList, err error) {
+func keepEach(ctx context.Context, pool chunk.Pool, stream chunkStream, keep func(*chunk.Scratch, *dataFrame) error) (rejected idList, err error) {
 	const maxRejected = 1 << 16
 	var mu gosync.Mutex
 	var streamErr error
@@ -42,7 +49,7 @@ func (p *peer) accept(ctx context.Context, stream chunkStream, keep func(*chunk.
 		})
 		return nil
 	}, func(_ *none, c *dataFrame) error {
-		err := p.pool.With(func(s *chunk.Scratch) error { return keep(s, c) })
+		err := pool.With(func(s *chunk.Scratch) error { return keep(s, c) })
 		if !errors.Is(err, fault.ErrCorrupt) {
 			return err
 		}
@@ -62,15 +69,15 @@ func (p *peer) accept(ctx context.Context, stream chunkStream, keep func(*chunk.
 
 // receive verifies and stores chunks. It keeps those that came before a
 // failure or an interruption, so that a rerun resumes.
-func (p *peer) receive(ctx context.Context, req receiveRequest, stream chunkStream) (idList, error) {
+func (r receiver) receive(ctx context.Context, req receiveRequest, stream chunkStream) (idList, error) {
 	if req.Root.IsZero() {
 		return idList{}, wire.Violation("it sends chunks of no version")
 	}
-	writers, err := p.newRollingWriter(context.WithoutCancel(ctx), req.Root)
+	writers, err := r.newRollingWriter(context.WithoutCancel(ctx), req.Root)
 	if err != nil {
 		return idList{}, err
 	}
-	rejected, err := p.accept(ctx, stream, func(s *chunk.Scratch, c *dataFrame) error {
+	rejected, err := keepEach(ctx, r.access.pool, stream, func(s *chunk.Scratch, c *dataFrame) error {
 		return writers.use(func(w *repo.Writer) error {
 			plain, err := w.PutEncoded(s, &c.Encoded)
 			if err != nil || c.first.tensor.IsZero() {
@@ -87,7 +94,7 @@ func (p *peer) receive(ctx context.Context, req receiveRequest, stream chunkStre
 }
 
 // commit checks a tree against the scheme, and names it if all its chunks are here.
-func (p *peer) commit(ctx context.Context, req commitRequest) (commitReply, error) {
+func (r receiver) commit(ctx context.Context, req commitRequest) (commitReply, error) {
 	if err := catalog.CheckName(req.Offer.Name); err != nil {
 		return commitReply{}, err
 	}
@@ -98,17 +105,17 @@ func (p *peer) commit(ctx context.Context, req commitRequest) (commitReply, erro
 	if err != nil {
 		return commitReply{}, err
 	}
-	w, err := p.repo.NewWriter(ctx)
+	w, err := r.repo.NewWriter(ctx)
 	if err != nil {
 		return commitReply{}, err
 	}
 	defer w.Close()
-	w.ReadFirstFrom(p.clientChunks)
+	w.ReadFirstFrom(r.access.clientChunks)
 	err = commitTree(ctx, w, overlay{sent, w}, req)
 	if errors.As(err, new(*repo.IncompleteError)) || errors.Is(err, errAbsent) {
 		return commitReply{Incomplete: true}, nil
 	}
-	return commitReply{Warnings: p.concealAll(p.repo.Warnings())}, err
+	return commitReply{Warnings: r.hide.texts(r.repo.Warnings())}, err
 }
 
 func commitTree(ctx context.Context, w *repo.Writer, known overlay, req commitRequest) error {

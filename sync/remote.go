@@ -65,11 +65,11 @@ func Open(location string, opts RemoteOptions) (*Remote, error) {
 	case address.HTTP:
 		r.transport = transport.HTTP(location, opts.Token, via)
 	case address.S3:
-		r.bucket = &lazyStore{location: location, via: via, pool: r.pool}
+		r.bucket = &lazyStore{location: location, via: via}
 		r.close = r.bucket.close
 	case address.Folder:
-		s := &lazyStore{location: addr.Path, pool: chunk.NewPool()}
-		r.transport, r.close = transport.Local(handler(s.peer), r.gauge), s.close
+		s := &lazyStore{location: addr.Path}
+		r.transport, r.close = transport.Local(s.handler(), r.gauge), s.close
 	case address.SSH:
 		r.transport, err = transport.SSH(transport.SSHTarget{Host: addr.Host, Port: addr.Port, Path: addr.Path, Command: opts.RSH, Binary: opts.RemoteBin}, r.gauge)
 	}
@@ -158,21 +158,20 @@ func (r *Remote) Versions(ctx context.Context, name string) ([]store.Info, error
 // ServeStream answers one client on a byte stream, as the far end of ssh does,
 // from the store at location. It returns when the stream ends.
 func ServeStream(ctx context.Context, location string, in io.Reader, out io.Writer) error {
-	s := &lazyStore{location: location, pool: chunk.NewPool()}
-	return errors.Join(transport.ServeStream(ctx, handler(s.peer), in, out), s.close())
+	s := &lazyStore{location: location}
+	return errors.Join(transport.ServeStream(ctx, s.handler(), in, out), s.close())
 }
 
 // A lazyStore opens on the first request, so that the client hears of any failure.
 type lazyStore struct {
 	location string
 	via      link.Dialer
-	pool     chunk.Pool
 
 	mu   gosync.Mutex
 	repo *repo.Repo
 }
 
-func (s *lazyStore) peer(ctx context.Context) (*peer, error) {
+func (s *lazyStore) open(ctx context.Context) (*repo.Repo, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.repo == nil {
@@ -182,7 +181,19 @@ func (s *lazyStore) peer(ctx context.Context) (*peer, error) {
 		}
 		s.repo = r
 	}
-	return storePeer(ctx, s.repo, s.pool), nil
+	return s.repo, nil
+}
+
+// handler answers requests from the store.
+func (s *lazyStore) handler() wire.Handler {
+	access := storeAccess{pool: chunk.NewPool()}
+	return handler(func(ctx context.Context) (peer, error) {
+		r, err := s.open(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return newStorePeer(ctx, r, access), nil
+	})
 }
 
 func (s *lazyStore) close() error {

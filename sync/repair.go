@@ -37,7 +37,7 @@ func (r *Remote) Repair(ctx context.Context, s *store.Store, opts RepairOptions)
 	return &store.Repaired{Mended: store.Mended(*mended), Verdict: *verdict}, nil
 }
 
-// A supplier is a remote as a upkeep.Supplier.
+// A supplier is a remote as an upkeep.Supplier.
 type supplier struct{ *Remote }
 
 // supplierBatch keeps a request and its reply well inside a message.
@@ -115,7 +115,7 @@ func (d supplier) fetch(ctx context.Context, req sendRequest, keep func(*chunk.S
 	}
 	err := retry(ctx, func() int { return -len(pending) }, func() error {
 		req.Wants = slices.Collect(maps.Values(pending))
-		_, err := (&peer{pool: chunk.NewPool()}).accept(ctx, func(ctx context.Context, emit func(*dataFrame) error) error {
+		_, err := keepEach(ctx, chunk.NewPool(), func(ctx context.Context, emit func(*dataFrame) error) error {
 			return d.endpoint().send(req)(ctx, func(c *dataFrame) error {
 				w, ok := pending[c.ID]
 				if !ok || w.Size != c.Size {

@@ -3,38 +3,15 @@ package sync
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"mstore/internal/checkout"
-	"mstore/internal/net/wire"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
 	"mstore/merkle"
 	"mstore/store"
 )
 
-// This file is both sides of the question that a pull asks before it loses a file in a folder.
-
-// checkFiles answers for the files of a holds request, by reading them back.
-func (p *peer) checkFiles(ctx context.Context, req holdsRequest) ([]repo.FileStatus, error) {
-	if len(req.Origins) > 0 && len(req.Origins) != len(req.Files) {
-		return nil, wire.Violation("%d origins for %d files", len(req.Origins), len(req.Files))
-	}
-	if len(req.Files) == 0 {
-		return nil, nil
-	}
-	if p.repo == nil {
-		return slices.Repeat([]repo.FileStatus{repo.FileUnknown}, len(req.Files)), nil
-	}
-	queries := make([]repo.FileQuery, len(req.Files))
-	for i, sum := range req.Files {
-		queries[i].SHA256 = sum
-	}
-	for i, o := range req.Origins {
-		queries[i].Model, queries[i].Root, queries[i].Replaceable = o.Model, o.Root, o.Replaceable
-	}
-	return p.repo.CheckFiles(ctx, repo.FileCheck{Files: queries, Model: req.Model, Pool: p.pool})
-}
+// This file is the question that a pull asks before it loses a file in a folder.
 
 // id is how a folder's record knows the remote.
 func (r *Remote) id() merkle.ID { return merkle.Sum([]byte(r.name)) }

@@ -18,7 +18,7 @@ import (
 
 // trusting returns a remote that, like the first release, holds any file without reading it.
 func (s *scene) trusting(far *store.Store) *Remote {
-	return s.serving(far, opHolds.name, func(_ *peer, _ context.Context, r *wire.Reader, w *wire.Writer) error {
+	return s.serving(far, opHolds.name, func(_ *storePeer, _ context.Context, r *wire.Reader, w *wire.Writer) error {
 		req, err := receiveOnly[holdsRequest](r)
 		if err != nil {
 			return err

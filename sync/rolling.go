@@ -21,13 +21,13 @@ type rollingWriter struct {
 	current *repo.Writer
 }
 
-func (p *peer) newRollingWriter(ctx context.Context, root merkle.ID) (*rollingWriter, error) {
+func (r receiver) newRollingWriter(ctx context.Context, root merkle.ID) (*rollingWriter, error) {
 	w := &rollingWriter{open: func() (*repo.Writer, error) {
-		next, err := p.repo.NewTransfer(ctx, root)
+		next, err := r.repo.NewTransfer(ctx, root)
 		if err != nil {
 			return nil, err
 		}
-		next.ReadFirstFrom(p.clientChunks)
+		next.ReadFirstFrom(r.access.clientChunks)
 		return next, nil
 	}}
 	var err error

@@ -88,9 +88,11 @@ func (s *saver) save(ctx context.Context, dir string, versions []*store.Version,
 		all = append(all, repo.Unwrap(v).Source)
 	}
 	held := source.NewSubset(all)
-	s.local, s.out = &peer{src: held, pool: s.pool}, wire.NewWriter(s.files)
+	receiver := newFilePeer(held, nil, s.pool)
+	s.local, s.out = receiver, wire.NewWriter(s.files)
 	admit := func(v *store.Version, list *[]bundledRoot) error {
-		*list, s.local.roots = append(*list, bundledRoot{repo.Unwrap(v).Called, v.Root}), append([]merkle.ID{v.Root}, s.local.roots...)
+		*list = append(*list, bundledRoot{repo.Unwrap(v).Called, v.Root})
+		receiver.roots = slices.Insert(receiver.roots, 0, v.Root)
 		return held.Admit(v.Root)
 	}
 	for _, v := range opts.Since {
@@ -104,7 +106,7 @@ func (s *saver) save(ctx context.Context, dir string, versions []*store.Version,
 		if err != nil {
 			return nil, err
 		}
-		t.from.local.src, t.to, t.sink = all, s.endpoint, s
+		t.from.local, t.to, t.sink = peerOfVersion(repo.Unwrap(v), all, s.pool), s.endpoint, s
 		r, err := t.report(ctx, func() usage { return usage{} }, usage{}, Options{Progress: opts.Progress})
 		if err != nil {
 			return nil, diskError(err)

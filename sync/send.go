@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 
 	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
@@ -11,8 +12,48 @@ import (
 	"mstore/internal/lib/work"
 	"mstore/internal/net/wire"
 	"mstore/internal/repo/index"
+	"mstore/internal/repo/pack"
+	"mstore/internal/source"
 	"mstore/merkle"
 )
+
+// A sender encodes chunks for a receiver.
+type sender interface {
+	// send encodes the wanted chunks on every core, and emits them in order.
+	send(sendRequest) chunkStream
+	// measure returns what send would emit.
+	measure(context.Context, sendRequest) (byteCounts, error)
+	// sendCost returns the memory that either of them takes.
+	sendCost(sendRequest) int64
+}
+
+// storedCopies are the encoded chunks that a sender has at hand: a [repo.View], or noCopies.
+type storedCopies interface {
+	Stored(id, base merkle.ID) (*index.Copy, error)
+	Shallowest(id merkle.ID) (*index.Copy, error)
+	OtherNeeds(e *pack.Entry) ([]index.Copy, error)
+	Payload(c *index.Copy, buf []byte) ([]byte, error)
+}
+
+// noCopies are those of plain files.
+type noCopies struct{}
+
+func (noCopies) Stored(_, _ merkle.ID) (*index.Copy, error)   { return nil, nil }
+func (noCopies) Shallowest(merkle.ID) (*index.Copy, error)    { return nil, errNoStore }
+func (noCopies) OtherNeeds(*pack.Entry) ([]index.Copy, error) { return nil, errNoStore }
+func (noCopies) Payload(*index.Copy, []byte) ([]byte, error)  { return nil, errNoStore }
+
+// An encoder is the sender that forwards a stored copy where one suits, and otherwise codes the chunk anew.
+type encoder struct {
+	src        source.Source
+	copies     storedCopies
+	pool       chunk.Pool
+	lastRecipe atomic.Pointer[chunk.Encoded] // the chunks of a tensor are sent in a row
+}
+
+func newEncoder(src source.Source, copies storedCopies, pool chunk.Pool) *encoder {
+	return &encoder{src: src, copies: copies, pool: pool}
+}
 
 func (req *sendRequest) check() error {
 	for _, w := range req.Wants {
@@ -23,30 +64,28 @@ func (req *sendRequest) check() error {
 	return nil
 }
 
-// send encodes the wanted chunks on every core, and emits them in order.
-func (p *peer) send(req sendRequest) chunkStream {
-	return func(ctx context.Context, emit func(*dataFrame) error) (err error) {
+func (e *encoder) send(req sendRequest) chunkStream {
+	return func(ctx context.Context, emit func(*dataFrame) error) error {
 		if err := req.check(); err != nil {
 			return err
 		}
-		wants := req.Wants
-		encode := func(i int, buf []byte) (*dataFrame, error) { return p.encode(wants[i], req.Methods, buf) }
-		if p.clientChunks != nil {
-			if encode, err = p.routed(req); err != nil {
-				return err
-			}
-		}
-		var run recipeRun
-		return work.Ordered(ctx, len(wants), func(_ *none, i int, spent *dataFrame) (*dataFrame, error) {
-			if spent == nil {
-				return encode(i, nil)
-			}
-			return encode(i, spent.Payload[:0])
-		}, func(_ int, c *dataFrame) error {
-			c.repeatsRecipe = c.Recipe != nil && run.repeats(c.Recipe.ID)
-			return emit(c)
-		})
+		encode := func(i int, buf []byte) (*dataFrame, error) { return e.encode(req.Wants[i], req.Methods, buf) }
+		return emitInOrder(ctx, len(req.Wants), encode, emit)
 	}
+}
+
+// emitInOrder encodes n chunks on every core. encode may put its payload in buf.
+func emitInOrder(ctx context.Context, n int, encode func(i int, buf []byte) (*dataFrame, error), emit func(*dataFrame) error) error {
+	var run recipeRun
+	return work.Ordered(ctx, n, func(_ *none, i int, spent *dataFrame) (*dataFrame, error) {
+		if spent == nil {
+			return encode(i, nil)
+		}
+		return encode(i, spent.Payload[:0])
+	}, func(_ int, c *dataFrame) error {
+		c.repeatsRecipe = c.Recipe != nil && run.repeats(c.Recipe.ID)
+		return emit(c)
+	})
 }
 
 // A recipeRun is the last recipe in a run of frames.
@@ -68,8 +107,8 @@ func (w want) frame(payload []byte) *dataFrame {
 }
 
 // asStored returns a copy as it is, with its payload in buf.
-func (p *peer) asStored(w want, stored *index.Copy, buf []byte) (*dataFrame, error) {
-	payload, err := p.view.Payload(stored, buf)
+func (e *encoder) asStored(w want, stored *index.Copy, buf []byte) (*dataFrame, error) {
+	payload, err := e.copies.Payload(stored, buf)
 	if err != nil {
 		return nil, err
 	}
@@ -78,29 +117,26 @@ func (p *peer) asStored(w want, stored *index.Copy, buf []byte) (*dataFrame, err
 	if id.IsZero() {
 		return c, nil
 	}
-	c.Recipe = p.lastRecipe.Load()
+	c.Recipe = e.lastRecipe.Load()
 	if c.Recipe != nil && c.Recipe.ID == id {
 		return c, nil
 	}
-	others, err := p.view.OtherNeeds(&stored.Entry)
+	others, err := e.copies.OtherNeeds(&stored.Entry)
 	if err != nil {
 		return nil, err
 	}
 	stored = &others[0]
 	c.Recipe = &chunk.Encoded{Chunk: merkle.Chunk{ID: stored.ID, Size: stored.Size}}
-	if c.Recipe.Payload, err = p.view.Payload(stored, nil); err != nil {
+	if c.Recipe.Payload, err = e.copies.Payload(stored, nil); err != nil {
 		return nil, err
 	}
-	p.lastRecipe.Store(c.Recipe)
+	e.lastRecipe.Store(c.Recipe)
 	return c, nil
 }
 
 // stored returns a copy that can travel as it is, or nil.
-func (p *peer) stored(w want, methods []codec.Method) (*index.Copy, error) {
-	if p.view == nil {
-		return nil, nil
-	}
-	c, err := p.view.Stored(w.ID, w.Base)
+func (e *encoder) stored(w want, methods []codec.Method) (*index.Copy, error) {
+	c, err := e.copies.Stored(w.ID, w.Base)
 	if c == nil || !slices.Contains(methods, c.Method) {
 		return nil, err
 	}
@@ -109,21 +145,21 @@ func (p *peer) stored(w want, methods []codec.Method) (*index.Copy, error) {
 
 // encode returns w with its payload in buf: the stored bytes if they have the
 // wanted base, or else a new delta, or else the chunk alone.
-func (p *peer) encode(w want, methods []codec.Method, buf []byte) (*dataFrame, error) {
-	if stored, err := p.stored(w, methods); err != nil {
+func (e *encoder) encode(w want, methods []codec.Method, buf []byte) (*dataFrame, error) {
+	if stored, err := e.stored(w, methods); err != nil {
 		return nil, err
 	} else if stored != nil {
-		if c, err := p.asStored(w, stored, buf); !errors.Is(err, fault.ErrCorrupt) {
+		if c, err := e.asStored(w, stored, buf); !errors.Is(err, fault.ErrCorrupt) {
 			return c, err
 		}
 	}
-	err := p.pool.With(func(s *chunk.Scratch) error {
-		plain, err := p.src.Read(s, w.ID, s.Plain)
+	err := e.pool.With(func(s *chunk.Scratch) error {
+		plain, err := e.src.Read(s, w.ID, s.Plain)
 		s.Plain, plain.Type = plain.Data, w.Type
 		if err != nil {
 			return err
 		}
-		base, err := p.readBase(s, w.Base)
+		base, err := readBase(e.src, s, w.Base)
 		if err != nil {
 			return err
 		}
@@ -136,14 +172,14 @@ func (p *peer) encode(w want, methods []codec.Method, buf []byte) (*dataFrame, e
 }
 
 // readBase returns the zero Chunk for a base that is absent or damaged here.
-func (p *peer) readBase(s *chunk.Scratch, id merkle.ID) (codec.Chunk, error) {
+func readBase(src source.Source, s *chunk.Scratch, id merkle.ID) (codec.Chunk, error) {
 	if id.IsZero() {
 		return codec.Chunk{}, nil
 	}
-	if held, err := p.src.Holds(merkle.KindChunk, id); !held {
+	if held, err := src.Holds(merkle.KindChunk, id); !held {
 		return codec.Chunk{}, err
 	}
-	base, err := p.src.Read(s, id, s.Base)
+	base, err := src.Read(s, id, s.Base)
 	s.Base = base.Data
 	if errors.Is(err, fault.ErrCorrupt) {
 		return codec.Chunk{}, nil

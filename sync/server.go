@@ -52,10 +52,8 @@ func (s *Server) Serve(ctx context.Context) error { return s.server.Serve(ctx) }
 // servedHandler is [handler] for the clients of a Server.
 func servedHandler(serving context.Context, r *repo.Repo, maxWaits int) wire.Handler {
 	pool, limits := chunk.NewPool(), newLimits(maxWaits)
-	answer := handler(func(ctx context.Context) (*peer, error) {
-		p := storePeer(ctx, r, pool)
-		p.served = true
-		return p, nil
+	answer := handler(func(ctx context.Context) (peer, error) {
+		return newStorePeer(ctx, r, storeAccess{pool: pool, served: true}), nil
 	})
 	return func(ctx context.Context, op string, r *wire.Reader, w *wire.Writer) error {
 		ctx, cancel := context.WithCancelCause(context.WithValue(ctx, limitsKey{}, limits))

@@ -1,0 +1,77 @@
+package sync
+
+import (
+	"context"
+	"slices"
+
+	"mstore/internal/repo"
+	"mstore/internal/repo/index"
+	"mstore/internal/source"
+	"mstore/merkle"
+)
+
+// A history is what a store knows about its tensors, beyond their bytes.
+type history interface {
+	// catchUp learns what other processes have added.
+	catchUp(context.Context) error
+	// firstCopy returns how the tensor's first chunk is kept. It is the zero Copy if that is not known.
+	firstCopy(*merkle.Tensor) *index.Copy
+	// nameOf returns a ref to a version that has a tensor of this name and starts it with this chunk, or "".
+	nameOf(ctx context.Context, set, name string, first merkle.ID) string
+	// choseBases reports whether each tensor is kept against its best relative, so that a search would find no better.
+	choseBases() bool
+}
+
+// noHistory is that of plain files.
+type noHistory struct{}
+
+func (noHistory) catchUp(context.Context) error                            { return nil }
+func (noHistory) firstCopy(*merkle.Tensor) *index.Copy                     { return &index.Copy{} }
+func (noHistory) nameOf(context.Context, string, string, merkle.ID) string { return "" }
+func (noHistory) choseBases() bool                                         { return false }
+
+type storeHistory struct{ view *repo.View }
+
+func (h storeHistory) catchUp(ctx context.Context) error { return h.view.Repo().Catchup(ctx) }
+
+func (storeHistory) choseBases() bool { return true }
+
+func (h storeHistory) firstCopy(t *merkle.Tensor) *index.Copy {
+	c, err := h.view.Shallowest(source.Base{Tensor: t}.Chunk(0))
+	if err != nil {
+		return &index.Copy{}
+	}
+	return c
+}
+
+func (h storeHistory) nameOf(ctx context.Context, set, name string, first merkle.ID) string {
+	// It is for advice, so it looks no further than is cheap.
+	const maxTried = 256
+	models, _ := h.view.Repo().Catalog().Sample(ctx, "", maxTried)
+	tried := 0
+	for _, m := range slices.Backward(models) {
+		for _, v := range m.Versions {
+			tried++
+			if tried > maxTried {
+				return ""
+			}
+			if h.startsTensorWith(v.Root, set, name, first) {
+				return m.RefTo(v.Root).String()
+			}
+		}
+	}
+	return ""
+}
+
+// startsTensorWith reports whether a version's tensor of this name has the given first chunk.
+func (h storeHistory) startsTensorWith(root merkle.ID, set, name string, first merkle.ID) bool {
+	if held, _ := h.view.Holds(merkle.KindVersion, root); !held {
+		return false
+	}
+	id, err := merkle.Lookup(h.view, root, set, name)
+	if err != nil || id.IsZero() {
+		return false
+	}
+	tensor, err := merkle.LoadTensor(h.view, id)
+	return err == nil && source.Base{Tensor: tensor}.Chunk(0) == first
+}
