@@ -42,17 +42,17 @@ func (b bucketSender) send(req sendRequest) chunkStream {
 		}
 		b.view.Expect(routes)
 		return emitInOrder(ctx, len(wants), func(i int, buf []byte) (*dataFrame, error) {
-			if c, err := b.followRoute(wants[i], routes[i], buf); err == nil {
+			if c, err := b.followRoute(wants[i], routes[i], req.methods(), buf); err == nil {
 				return c, nil
 			}
-			return b.encode(wants[i], req.Methods, buf) // it finds another copy, or says why not
+			return b.encode(wants[i], req.methods(), buf) // it finds another copy, or says why not
 		}, emit)
 	}
 }
 
 // followRoute returns a route of one link as it is stored, and a longer one as a single delta.
-func (b bucketSender) followRoute(w want, route repo.Route, buf []byte) (*dataFrame, error) {
-	if len(route.Links) == 1 {
+func (b bucketSender) followRoute(w want, route repo.Route, methods chunk.Methods, buf []byte) (*dataFrame, error) {
+	if len(route.Links) == 1 && methods.Allow(route.Links[0].Method) {
 		return b.asStored(w, &route.Links[0], buf)
 	}
 	err := b.pool.With(func(s *chunk.Scratch) (err error) {
@@ -67,7 +67,7 @@ func (b bucketSender) followRoute(w want, route repo.Route, buf []byte) (*dataFr
 		plain, err := b.view.Follow(s, route, codec.Chunk{Type: base.Type, Data: append(s.Plain[:0], base.Data...)})
 		s.Plain, plain.Type = plain.Data, w.Type
 		if err == nil {
-			buf = s.Coder.Encode(buf[:0], plain, base)
+			buf = s.EncodeFor(methods, buf[:0], plain, base)
 		}
 		return err
 	})

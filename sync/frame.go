@@ -99,8 +99,10 @@ func (c *dataFrame) parse(frame []byte, last *chunk.Encoded) bool {
 }
 
 func writeChunks(ctx context.Context, w *wire.Writer, stream chunkStream) error {
-	return stream(ctx, func(c *dataFrame) error { return w.Data(c.appendHead(nil), c.Payload) })
+	return stream(ctx, func(c *dataFrame) error { return c.write(w) })
 }
+
+func (c *dataFrame) write(w *wire.Writer) error { return w.Data(c.appendHead(nil), c.Payload) }
 
 // readChunks passes over frames that make no sense: their chunks are found missing later.
 func readChunks(r *wire.Reader) chunkStream {

@@ -27,7 +27,9 @@ type fileInventory struct {
 
 func (f *fileInventory) greet(_ context.Context, req greetRequest) (greetReply, error) {
 	held, err := f.src.Holds(merkle.KindVersion, req.Root)
-	return greetReply{HasRoot: held, Roots: f.roots, Methods: chunk.MethodsOf(f.format)}, err
+	reply := greetingOf(f.format)
+	reply.HasRoot, reply.Roots = held, f.roots
+	return reply, err
 }
 
 func (f *fileInventory) holds(_ context.Context, req holdsRequest) (holdsReply, error) {
@@ -60,7 +62,12 @@ func (s storeInventory) greet(ctx context.Context, req greetRequest) (reply gree
 	if err := r.Catchup(ctx); err != nil {
 		return reply, err
 	}
-	reply.Methods = chunk.MethodsOf(chunk.Format)
+	if r.Format() < repo.FormatVersion { // it may have been upgraded under a running server
+		if err := r.CheckFormat(ctx); err != nil {
+			return reply, err
+		}
+	}
+	reply = greetingOf(r.Format())
 	reply.HasRoot, err = s.src.Holds(merkle.KindVersion, req.Root)
 	if err != nil {
 		return reply, err

@@ -148,12 +148,13 @@ func (l *loader) check(ctx context.Context, i int, chunks chunkStream, commit fu
 		return err
 	}
 	maps.Copy(l.nodes, sent)
-	_, p.nodes, err = merkle.Check(overlay{l.nodes, source.Union{l.seeds, l.to.source()}}, req.Offer.Root)
+	tree, nodes, err := merkle.Check(overlay{l.nodes, source.Union{l.seeds, l.to.source()}}, req.Offer.Root)
 	if errors.Is(err, errAbsent) {
 		return l.noBase(i)
 	} else if err != nil {
 		return err
 	}
+	p.nodes = nodes
 	for _, n := range p.nodes {
 		for _, e := range n.Entries {
 			if e.Kind != merkle.KindChunk {
@@ -165,10 +166,18 @@ func (l *loader) check(ctx context.Context, i int, chunks chunkStream, commit fu
 		}
 	}
 	l.plans = append(l.plans, p)
-	if l.named(i) {
-		_, err = l.to.greet(ctx, greetRequest{Root: req.Offer.Root, Name: req.Offer.Name, Tags: req.Offer.Tags, Force: l.opts.Force})
+	if !l.named(i) {
+		return nil
 	}
-	return err
+	greeting, err := l.greet(ctx, req.Offer)
+	if err != nil {
+		return err
+	}
+	return greeting.checkScheme(req.Offer.Name, tree)
+}
+
+func (l *loader) greet(ctx context.Context, o offer) (greetReply, error) {
+	return l.to.greet(ctx, greetRequest{Root: o.Root, Name: o.Name, Tags: o.Tags, Force: l.opts.Force})
 }
 
 // need makes sure that the store will have a chunk.
@@ -231,6 +240,12 @@ func (l *loader) load(ctx context.Context, i int, chunks chunkStream, commit fun
 		l.total.Notes = append(l.total.Notes, fmt.Sprintf("left out %s, which was not expected", v.Ref))
 		return nil
 	}
+	greeting, err := l.greet(ctx, req.Offer)
+	if err != nil {
+		return err
+	}
+	asPull := &transfer{to: endpoint{local: l.to}, offer: req.Offer}
+	notes := asPull.latestNotes(ctx, greeting)
 	req.Nodes, req.Force = encodeNodes(p.nodes), l.opts.Force
 	if reply, err := l.to.commit(ctx, req); err != nil {
 		return err
@@ -238,5 +253,6 @@ func (l *loader) load(ctx context.Context, i int, chunks chunkStream, commit fun
 		return fault.WithHint(fmt.Errorf("gc took a base of %s away during the load", v.Ref), "run the command again")
 	}
 	l.total.Add(newReport(req.Offer, p.counts))
+	l.total.Notes = append(l.total.Notes, notes...)
 	return nil
 }

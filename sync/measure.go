@@ -43,7 +43,7 @@ func (e *encoder) measure(ctx context.Context, req sendRequest) (t byteCounts, e
 	var rest []*measuredWant
 	var run recipeRun
 	for _, w := range req.Wants {
-		c, err := e.stored(w, req.Methods)
+		c, err := e.stored(w, req.methods())
 		if err != nil {
 			return t, err
 		}
@@ -93,7 +93,7 @@ func (e *encoder) size(ctx context.Context, req sendRequest, chunks []*measuredW
 	chunks = slices.DeleteFunc(slices.Clone(chunks), func(s *measuredWant) bool { return s.sent > 0 })
 	return work.Each(ctx, len(chunks), func(buf *[]byte, i int) error {
 		s := chunks[i]
-		c, err := e.encode(s.want, req.Methods, *buf)
+		c, err := e.encode(s.want, req.methods(), *buf)
 		if err == nil {
 			*buf, s.sent, s.delta = c.Payload, float64(c.frameSize()), !c.Base.IsZero()
 		}

@@ -36,7 +36,8 @@ type greetRequest struct {
 type greetReply struct {
 	HasRoot bool           `cbor:"1,keyasint,omitempty"`
 	Roots   []merkle.ID    `cbor:"2,keyasint,omitempty"` // the likeliest bases first
-	Methods []codec.Method `cbor:"3,keyasint,omitempty"`
+	Methods []codec.Method `cbor:"3,keyasint,omitempty"` // that it decodes
+	Scheme  int            `cbor:"4,keyasint,omitempty"` // the newest that it takes; absent for the first
 }
 
 type idList struct {

@@ -41,12 +41,11 @@ func (t *transfer) negotiate(ctx context.Context, thorough bool) (*plan, error) 
 	if err := t.walk(ctx, p, thorough); err != nil {
 		return nil, err
 	}
-	if t.from.local != nil {
-		p.tree, err = merkle.Load(t.from.local.source(), o.Root)
-	} else if p.tree, _, err = merkle.Check(overlay{p.nodes, t.to.local.source()}, o.Root); errors.Is(err, merkle.ErrInvalid) {
-		err = wire.Violation("%w", err)
-	}
+	p.tree, err = t.loadTree(p)
 	if err != nil {
+		return nil, err
+	}
+	if err := p.checkScheme(o.Name, p.tree); err != nil {
 		return nil, err
 	}
 	needs, err := t.sink.prepare(ctx, p.tree)
@@ -64,6 +63,15 @@ func (t *transfer) negotiate(ctx context.Context, thorough bool) (*plan, error) 
 	}
 	p.listWants(bases)
 	return p, nil
+}
+
+// loadTree returns the offered version, once walk is done. One that came over a link is checked.
+func (t *transfer) loadTree(p *plan) (*merkle.Version, error) {
+	if t.from.local != nil {
+		return merkle.Load(t.own(), t.offer.Root)
+	}
+	tree, _, err := checkTree(overlay{p.nodes, t.own()}, t.offer.Root)
+	return tree, err
 }
 
 // own returns the client's side, which has the whole tree once walk is done.

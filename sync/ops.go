@@ -2,7 +2,6 @@ package sync
 
 import (
 	"context"
-	"fmt"
 
 	"mstore/internal/lib/budget"
 	"mstore/internal/lib/fault"
@@ -73,7 +72,7 @@ func handler(open func(context.Context) (peer, error)) wire.Handler {
 	return func(ctx context.Context, name string, r *wire.Reader, w *wire.Writer) error {
 		serve := all[name].serve
 		if serve == nil {
-			return fault.WithHint(fmt.Errorf("the remote mstore does not know the request %.40q", name), "upgrade it")
+			return fault.WithHint(fault.Errorf(fault.ErrTooNew, "the remote mstore does not know the request %.40q", name), "upgrade it")
 		}
 		p, err := open(ctx)
 		if err != nil {

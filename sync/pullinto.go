@@ -61,16 +61,22 @@ type folderSink struct {
 	target   *checkout.Target
 }
 
-// hashSeeds returns what the paths hold, and the version that each is.
+// hashSeeds returns what the paths hold, and the versions that they are, the first path's first.
+// Files that an older scheme cuts otherwise count as two versions, since the sender may have either.
 func hashSeeds(ctx context.Context, paths []string, progress work.Progress) (*scan.Hashed, []*merkle.Version, error) {
-	hashed, versions := scan.NewHashed(), make([]*merkle.Version, len(paths))
-	for i, path := range paths {
+	hashed := scan.NewHashed()
+	var versions []*merkle.Version
+	for _, path := range paths {
 		listing, err := scan.List(ctx, path, scan.ListOptions{Lenient: true})
-		if err == nil {
-			versions[i], err = hashed.Add(ctx, listing, progress)
-		}
 		if err != nil {
 			return nil, nil, err
+		}
+		for scheme := merkle.NewestScheme; scheme >= merkle.Scheme; {
+			v, err := hashed.Add(ctx, listing.InScheme(scheme), progress)
+			if err != nil {
+				return nil, nil, err
+			}
+			versions, scheme = append(versions, v), v.Scheme-1
 		}
 	}
 	return hashed, versions, nil

@@ -2,8 +2,8 @@ package sync
 
 import (
 	"context"
+	"slices"
 
-	"mstore/internal/chunk"
 	"mstore/internal/lib/fault"
 	"mstore/internal/net/transport"
 	"mstore/internal/repo"
@@ -27,36 +27,60 @@ type PushOptions struct {
 // Push sends a version, from a store or from plain files. The remote names it
 // only when it has all of it, and keeps what arrived, so a second Push resumes.
 func (r *Remote) Push(ctx context.Context, v *store.Version, opts PushOptions) (*Report, error) {
-	t, err := sending(v, opts, r.pool)
+	since := r.usage()
+	o, err := offerOf(v, opts)
 	if err != nil {
 		return nil, err
 	}
-	t.to, t.sink = r.endpoint(), &t.to
-	return t.report(ctx, r.usage, r.usage(), opts.Options)
+	sent, base := open(v), open(opts.Base)
+	if err := r.fitToRemote(ctx, o.Name, &sent, &base); err != nil {
+		return nil, err
+	}
+	o.Root = sent.root
+	src := source.Union{sent.Source}
+	if opts.Base != nil {
+		src = append(src, base.Source)
+	}
+	t := &transfer{from: endpoint{local: peerOfVersion(sent.Opened, src, r.pool)}, to: r.endpoint(), offer: o, hint: base.root}
+	t.sink = &t.to
+	return t.report(ctx, r.usage, since, opts.Options)
 }
 
-// sending returns the sender's half of a transfer of v.
-func sending(v *store.Version, opts PushOptions, pool chunk.Pool) (*transfer, error) {
+// fitToRemote hashes plain files as the remote would. It asks only if that can make a difference.
+func (r *Remote) fitToRemote(ctx context.Context, name string, versions ...*openVersion) error {
+	if !slices.ContainsFunc(versions, (*openVersion).dependsOnScheme) {
+		return nil
+	}
+	greeting, err := opGreet.askWithRetries(ctx, r, greetRequest{Root: versions[0].root, Name: name})
+	if err != nil {
+		return err
+	}
+	for _, v := range versions {
+		*v, err = v.upToScheme(greeting.scheme())
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// offerOf returns a version under the name and tags that it is to have at the receiver.
+func offerOf(v *store.Version, opts PushOptions) (offer, error) {
 	opened := repo.Unwrap(v)
 	o := offer{v.Root, opened.Model, v.Tags, v.LogicalBytes, opened.About}
 	switch {
 	case opts.As != "":
 		ref, err := catalog.ParseTarget(opts.As)
 		if err != nil {
-			return nil, err
+			return o, err
 		}
 		o.Name, o.Tags = ref.Name, ref.Tags()
 	case o.Name == "" && opts.DryRun:
 		o.Name = "unnamed"
 	case o.Name == "":
-		return nil, fault.Errorf(fault.ErrUsage, "%s needs a name on the remote: give --as NAME[:TAG]", opened.Called)
+		return o, fault.Errorf(fault.ErrUsage, "%s needs a name on the remote: give --as NAME[:TAG]", opened.Called)
 	}
-	t, src := &transfer{offer: o}, source.Union{opened.Source}
-	if opts.Base != nil {
-		src, t.hint = append(src, repo.Unwrap(opts.Base).Source), opts.Base.Root
-	}
-	t.from.local = peerOfVersion(opened, src, pool)
-	return t, nil
+	return o, nil
 }
 
 // Estimate reports what pushing v would cost to a remote that holds only against.

@@ -123,13 +123,23 @@ func commitTree(ctx context.Context, w *repo.Writer, known overlay, req commitRe
 	if err := admitTree(ctx, known, o.Root); err != nil {
 		return err
 	}
-	tree, nodes, err := merkle.Check(known, o.Root)
-	if errors.Is(err, merkle.ErrInvalid) {
-		return wire.Violation("%w", err)
-	} else if err != nil {
+	tree, nodes, err := checkTree(known, o.Root)
+	if err != nil {
+		return err
+	}
+	if err := greetingOf(w.Repo().Format()).checkScheme(o.Name, tree); err != nil {
 		return err
 	}
 	return w.Commit(tree, nodes, nil, repo.Naming{Name: o.Name, Tags: o.Tags, Force: req.Force, About: o.About})
+}
+
+// checkTree is [merkle.Check] for a tree that a peer has sent.
+func checkTree(nodes merkle.Nodes, root merkle.ID) (*merkle.Version, merkle.NodeMap, error) {
+	tree, all, err := merkle.Check(nodes, root)
+	if errors.Is(err, merkle.ErrInvalid) && !errors.Is(err, fault.ErrTooNew) {
+		err = wire.Violation("%w", err)
+	}
+	return tree, all, err
 }
 
 func encodeNodes(nodes merkle.NodeMap) (blobs [][]byte) {

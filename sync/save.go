@@ -8,10 +8,10 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"mstore/internal/chunk"
+	"mstore/internal/chunk/codec"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/parts"
 	"mstore/internal/net/wire"
@@ -22,33 +22,14 @@ import (
 	"mstore/store"
 )
 
-// A bundle is what a push would send, written down: for each version a run of
-// its chunks, then a run with its commit. docs/protocol.md specifies it.
-const (
-	bundleFormat = 1
-	bundleIndex  = "bundle.json"
-	defaultSplit = 4_000_000_000 // fits FAT32
-	minSplit     = 1000
-)
-
-// bundle is the content of bundleIndex. It is written last, so a bundle that has one is whole.
-type bundle struct {
-	Format   int           `json:"mstore_bundle"`
-	Versions []bundledRoot `json:"versions"`
-	Since    []bundledRoot `json:"since,omitempty"`
-	Parts    []parts.Part  `json:"parts"`
-}
-
-type bundledRoot struct {
-	Ref  string    `json:"ref"`
-	Root merkle.ID `json:"root"`
-}
-
 // SaveOptions adjust [Save].
 type SaveOptions struct {
 	Since    []*store.Version // what the receiver holds already
 	Split    int64            // the largest size of a part; 4 GB if 0
 	Progress store.Progress
+	// Format is the newest format that the bundle may take: 1 for the first release, or 0 for no limit.
+	// A bundle takes a later format than 1 only if it holds something that needs it.
+	Format int
 }
 
 // Save writes stored versions, with their tags, as a bundle of files in dir,
@@ -59,12 +40,17 @@ func Save(ctx context.Context, dir string, versions []*store.Version, opts SaveO
 	if opts.Split < minSplit || len(versions) == 0 {
 		return nil, fault.Errorf(fault.ErrUsage, "a bundle needs a version, and parts of at least %d bytes", minSplit)
 	}
+	opts.Format = cmp.Or(opts.Format, chunk.Format)
+	if opts.Format < firstFormat || opts.Format > chunk.Format {
+		return nil, fault.Errorf(fault.ErrUsage, "a bundle has a format from %d to %d, not %d", firstFormat, chunk.Format, opts.Format)
+	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return nil, err
 	}
 	files := parts.NewWriter(dir, opts.Split, func(i int) string { return fmt.Sprintf("bundle.part-%04d", i) })
-	s := &saver{bundle: bundle{Format: bundleFormat}, files: files, pool: chunk.NewPool()}
-	if total, err = s.save(ctx, dir, versions, opts); err != nil {
+	s := &saver{bundle: bundle{Format: firstFormat}, files: files, pool: chunk.NewPool()}
+	total, err = s.save(ctx, dir, versions, opts)
+	if err != nil {
 		files.Discard()
 	}
 	if errors.Is(err, fs.ErrExist) {
@@ -80,39 +66,44 @@ type saver struct {
 	files *parts.Writer
 	pool  chunk.Pool
 	out   *wire.Writer
+	limit int // on the bundle's format
 }
 
 func (s *saver) save(ctx context.Context, dir string, versions []*store.Version, opts SaveOptions) (*Report, error) {
-	var all source.Union
-	for _, v := range slices.Concat(opts.Since, versions) {
-		all = append(all, repo.Unwrap(v).Source)
+	since, all, err := openAll(versions, opts)
+	if err != nil {
+		return nil, err
 	}
 	held := source.NewSubset(all)
 	receiver := newFilePeer(held, nil, s.pool)
-	s.local, s.out = receiver, wire.NewWriter(s.files)
-	admit := func(v *store.Version, list *[]bundledRoot) error {
-		*list = append(*list, bundledRoot{repo.Unwrap(v).Called, v.Root})
-		receiver.roots = slices.Insert(receiver.roots, 0, v.Root)
-		return held.Admit(v.Root)
+	receiver.format = opts.Format
+	s.local, s.out, s.limit = receiver, wire.NewWriter(s.files), opts.Format
+	admit := func(v openVersion, list *[]bundledRoot) error {
+		*list = append(*list, bundledRoot{v.Called, v.root})
+		receiver.roots = slices.Insert(receiver.roots, 0, v.root)
+		return held.Admit(v.root)
 	}
-	for _, v := range opts.Since {
+	for _, v := range since {
 		if err := admit(v, &s.Since); err != nil {
 			return nil, err
 		}
 	}
 	total := &Report{}
 	for _, v := range versions {
-		t, err := sending(v, PushOptions{}, s.pool)
+		o, err := offerOf(v, PushOptions{})
 		if err != nil {
 			return nil, err
 		}
-		t.from.local, t.to, t.sink = peerOfVersion(repo.Unwrap(v), all, s.pool), s.endpoint, s
+		if err := s.useScheme(open(v)); err != nil {
+			return nil, err
+		}
+		t := &transfer{from: endpoint{local: peerOfVersion(repo.Unwrap(v), all, s.pool)}, to: s.endpoint, sink: s, offer: o}
 		r, err := t.report(ctx, func() usage { return usage{} }, usage{}, Options{Progress: opts.Progress})
 		if err != nil {
 			return nil, diskError(err)
 		}
 		total.Add(r)
-		if err := admit(v, &s.Versions); err != nil {
+		if err := admit(open(v), &s.Versions); err != nil {
 			return nil, err
 		}
 	}
@@ -122,8 +113,47 @@ func (s *saver) save(ctx context.Context, dir string, versions []*store.Version,
 	return total, err
 }
 
+// openAll returns opts.Since as the receiver has hashed them, and a source with those and the versions.
+func openAll(versions []*store.Version, opts SaveOptions) (since []openVersion, all source.Union, err error) {
+	for _, given := range opts.Since {
+		v, err := open(given).upToScheme(greetingOf(opts.Format).scheme())
+		if err != nil {
+			return nil, nil, err
+		}
+		since, all = append(since, v), append(all, v.Source)
+	}
+	for _, v := range versions {
+		all = append(all, repo.Unwrap(v).Source)
+	}
+	return since, all, nil
+}
+
+// useScheme raises the bundle's format until that allows the version's scheme.
+func (s *saver) useScheme(v openVersion) error {
+	for v.Scheme > greetingOf(s.Format).scheme() {
+		if s.Format == s.limit {
+			err := fault.Errorf(fault.ErrTooNew, "%s uses scheme %d, which a bundle of format %d cannot hold", v.Called, v.Scheme, s.limit)
+			return fault.WithHint(err, "leave out --format and upgrade mstore where the bundle is loaded, or carry the version's files")
+		}
+		s.Format++
+	}
+	return nil
+}
+
+// receive writes the chunks, and raises the bundle's format until that allows their methods.
 func (s *saver) receive(ctx context.Context, _ merkle.ID, streams []chunkStream) ([]merkle.ID, error) {
-	return nil, diskError(writeChunks(ctx, s.out, merge(streams)))
+	for _, stream := range streams {
+		err := stream(ctx, func(c *dataFrame) error {
+			for s.Format < s.limit && !chunk.MethodsOf(s.Format).Allow(codec.MethodOf(c.Payload)) {
+				s.Format++
+			}
+			return c.write(s.out)
+		})
+		if err != nil {
+			return nil, diskError(err)
+		}
+	}
+	return nil, nil
 }
 
 func (s *saver) commit(_ context.Context, req commitRequest) (commitReply, error) {
@@ -155,29 +185,4 @@ func (s *saver) finish(dir string) (size int64, err error) {
 		return 0, err
 	}
 	return s.size() + index.Parts[0].Size, nil
-}
-
-func (b *bundle) size() (size int64) {
-	for _, part := range b.Parts {
-		size += part.Size
-	}
-	return size
-}
-
-func readBundle(dir string) (*bundle, error) {
-	path := filepath.Join(dir, bundleIndex)
-	data, err := backend.NewFolder(dir).ReadAll(context.Background(), bundleIndex)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fault.WithHint(fmt.Errorf("%s is missing", path), "name the folder that `mstore save` wrote, with all its files")
-	} else if err != nil {
-		return nil, err
-	}
-	var b bundle
-	if err := json.Unmarshal(data, &b); err != nil || b.Format == 0 || len(b.Versions) == 0 {
-		return nil, fault.WithHint(fault.Errorf(fault.ErrCorrupt, "%s is damaged", path), "copy it again from where it was made")
-	}
-	if b.Format != bundleFormat {
-		return nil, fault.TooNew("%s has format %d, and this mstore reads format %d", path, b.Format, bundleFormat)
-	}
-	return &b, nil
 }

@@ -3,7 +3,6 @@ package sync
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync/atomic"
 
 	"mstore/internal/chunk"
@@ -55,6 +54,8 @@ func newEncoder(src source.Source, copies storedCopies, pool chunk.Pool) *encode
 	return &encoder{src: src, copies: copies, pool: pool}
 }
 
+func (req *sendRequest) methods() chunk.Methods { return listedMethods(req.Methods) }
+
 func (req *sendRequest) check() error {
 	for _, w := range req.Wants {
 		if !w.Type.Valid() || w.Size <= 0 || w.Size > merkle.MaxChunkSize {
@@ -69,7 +70,7 @@ func (e *encoder) send(req sendRequest) chunkStream {
 		if err := req.check(); err != nil {
 			return err
 		}
-		encode := func(i int, buf []byte) (*dataFrame, error) { return e.encode(req.Wants[i], req.Methods, buf) }
+		encode := func(i int, buf []byte) (*dataFrame, error) { return e.encode(req.Wants[i], req.methods(), buf) }
 		return emitInOrder(ctx, len(req.Wants), encode, emit)
 	}
 }
@@ -135,9 +136,9 @@ func (e *encoder) asStored(w want, stored *index.Copy, buf []byte) (*dataFrame, 
 }
 
 // stored returns a copy that can travel as it is, or nil.
-func (e *encoder) stored(w want, methods []codec.Method) (*index.Copy, error) {
+func (e *encoder) stored(w want, methods chunk.Methods) (*index.Copy, error) {
 	c, err := e.copies.Stored(w.ID, w.Base)
-	if c == nil || !slices.Contains(methods, c.Method) {
+	if c == nil || !methods.Allow(c.Method) {
 		return nil, err
 	}
 	return c, nil
@@ -145,7 +146,7 @@ func (e *encoder) stored(w want, methods []codec.Method) (*index.Copy, error) {
 
 // encode returns w with its payload in buf: the stored bytes if they have the
 // wanted base, or else a new delta, or else the chunk alone.
-func (e *encoder) encode(w want, methods []codec.Method, buf []byte) (*dataFrame, error) {
+func (e *encoder) encode(w want, methods chunk.Methods, buf []byte) (*dataFrame, error) {
 	if stored, err := e.stored(w, methods); err != nil {
 		return nil, err
 	} else if stored != nil {
@@ -164,8 +165,7 @@ func (e *encoder) encode(w want, methods []codec.Method, buf []byte) (*dataFrame
 			return err
 		}
 		// The receiver decodes and hashes every chunk, so it is not done here too.
-		// Every receiver reads all the methods that Encode chooses from.
-		buf = s.Coder.Encode(buf[:0], plain, base)
+		buf = s.EncodeFor(methods, buf[:0], plain, base)
 		return nil
 	})
 	return w.frame(buf), err

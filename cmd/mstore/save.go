@@ -14,6 +14,7 @@ import (
 func (a *app) save() *cobra.Command {
 	var dir, split string
 	var since []string
+	var format int
 	cmd := &cobra.Command{
 		Use:   "save REF... -o DIR",
 		Short: "Write versions as a bundle, for a host with no network",
@@ -24,7 +25,7 @@ It holds what a push would send to a store that has the --since versions.`,
 		Args:              takes(1, -1),
 		ValidArgsFunction: a.completeRefs,
 		RunE: a.run(func(ctx context.Context, refs []string) (err error) {
-			opts := sync.SaveOptions{Since: make([]*store.Version, len(since)), Progress: a.report()}
+			opts := sync.SaveOptions{Since: make([]*store.Version, len(since)), Format: format, Progress: a.report()}
 			if opts.Split, err = parseSize("split", split); err != nil {
 				return err
 			}
@@ -55,6 +56,7 @@ It holds what a push would send to a store that has the --since versions.`,
 	cmd.Flags().StringVarP(&dir, "output", "o", "", "the `folder` for the bundle")
 	cmd.Flags().StringArrayVar(&since, "since", nil, "a `ref or path` that the receiver holds already (repeatable)")
 	cmd.Flags().StringVar(&split, "split", "4GB", "the largest `size` of a part")
+	cmd.Flags().IntVar(&format, "format", 0, "the newest `format` that the bundle may take; the first release loads only 1")
 	_ = cmd.MarkFlagRequired("output") // the flag exists
 	return cmd
 }

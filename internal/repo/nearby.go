@@ -110,7 +110,9 @@ func (v *View) Expect(routes []Route) {
 	for _, r := range routes {
 		copies = append(append(copies, r.others...), r.Links...)
 	}
-	v.repo.blocks.plan(copies)
+	if v.repo.blocks != nil {
+		v.repo.blocks.plan(copies)
+	}
 }
 
 // Follow decodes along a route. base is the chunk that it starts from, which it overwrites.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -71,7 +72,7 @@ func (s *stream) connect(ctx context.Context) error {
 	if why != nil && errors.Is(err, io.EOF) {
 		err = why
 	}
-	if errors.Is(err, fault.ErrDenied) {
+	if errors.Is(err, fault.ErrDenied) || errors.Is(err, fault.ErrTooNew) {
 		return err
 	} else if s.greeted {
 		return wire.Broken(err)
@@ -95,7 +96,22 @@ func awaitGreeting(in *bufio.Reader) error {
 	if bytes.HasSuffix(version, []byte("\r\n")) {
 		return fault.WithHint(errors.New("the connection has a terminal, which garbles binary data"), "leave -t out of the ssh command")
 	}
-	return err // every server speaks version 1
+	if err != nil {
+		return err
+	}
+	return checkVersion(strings.TrimSpace(string(version)))
+}
+
+// checkVersion refuses a server whose greeting names another protocol.
+func checkVersion(text string) error {
+	version, err := strconv.Atoi(text)
+	switch {
+	case err != nil || version < wire.Version:
+		return fmt.Errorf("the other side is not mstore: it names the protocol %.20q", text)
+	case version > wire.Version:
+		return fault.TooNew("the remote mstore speaks protocol %d, and this one speaks protocol %d", version, wire.Version)
+	}
+	return nil
 }
 
 func (s *stream) RoundTrip(ctx context.Context, op string, request func(io.Writer) error, reply func(io.Reader) error, _ func()) error {
@@ -163,7 +179,7 @@ func ServeStream(ctx context.Context, h wire.Handler, in io.Reader, out io.Write
 		}
 		version, op, _ := strings.Cut(strings.TrimSpace(string(line)), " ")
 		if version != fmt.Sprint(wire.Version) {
-			return wire.NewWriter(out).Fail(fault.WithHint(fmt.Errorf("the remote mstore does not speak protocol %.20q", version), "upgrade it"))
+			return wire.NewWriter(out).Fail(fault.WithHint(fault.Errorf(fault.ErrTooNew, "the remote mstore does not speak protocol %.20q", version), "upgrade it"))
 		}
 		if wire.Answer(ctx, h, op, requests, out) != nil {
 			// Leaving now could reset the connection before the client has read why.
