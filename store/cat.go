@@ -6,9 +6,8 @@ import (
 	"path"
 	"slices"
 
-	"mstore/internal/chunk"
 	"mstore/internal/lib/fault"
-	"mstore/internal/lib/work"
+	"mstore/internal/source"
 	"mstore/merkle"
 )
 
@@ -22,11 +21,11 @@ func (v *Version) WriteFile(w io.Writer, name string) error {
 	if i < 0 {
 		return fault.WithHint(fault.Errorf(ErrNotFound, "%s has no file %q", v.opened().Called, name), "`mstore show` lists the files")
 	}
-	var chunks []merkle.Chunk
-	for _, c := range tree.Files[i].Chunks() {
-		chunks = append(chunks, c)
+	file, err := source.Reader{Source: v.opened().Source}.Open(&tree.Files[i])
+	if err != nil {
+		return fmt.Errorf("%s: %q: %w", v.opened().Called, name, err)
 	}
-	return v.writeChunks(w, name, chunks)
+	return v.writeChunks(w, name, file.Chunks())
 }
 
 // WriteTensor writes the bytes of a tensor to w, checked likewise. Where several
@@ -49,14 +48,15 @@ func (v *Version) WriteChunk(w io.Writer, name string, chunk int) error {
 }
 
 func (v *Version) writeChunks(w io.Writer, what string, chunks []merkle.Chunk) error {
-	return work.Ordered(v.opened().Context, len(chunks), func(s *chunk.Scratch, i int, buf []byte) ([]byte, error) {
-		c, err := v.opened().Source.Read(s, chunks[i].ID, buf[:0])
+	o := v.opened()
+	reader := source.Reader{Source: o.Source}
+	for data, err := range reader.InOrder(o.Context, chunks) {
 		if err != nil {
-			return nil, fmt.Errorf("%s: %q: %w", v.opened().Called, what, err)
+			return fmt.Errorf("%s: %q: %w", o.Called, what, err)
 		}
-		return c.Data, nil
-	}, func(_ int, data []byte) error {
-		_, err := w.Write(data)
-		return err
-	})
+		if _, err := w.Write(data); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"mstore/internal/chunk"
 	"mstore/internal/lib/work"
+	"mstore/internal/source"
 	"mstore/internal/values"
 	"mstore/merkle"
 )
@@ -188,7 +189,7 @@ func (d *ValueDiff) sumUp() {
 	for i := range d.Tensors {
 		t := &d.Tensors[i]
 		if t.Stats != nil {
-			t.Stats = new(*t.Stats) // its own, and no longer a pointer that keeps both trees alive
+			t.Stats = new(*t.Stats) // a copy, because the pointer would keep both trees alive
 		}
 		key := [2]string{t.Set, merkle.Layer(t.Name)}
 		if _, seen := layers[key]; !seen {
@@ -271,13 +272,13 @@ func measure(versions [2]*Version, plan []*comparison, progress Progress) error 
 		var formats [2]values.Format
 		for side, t := range []merkle.Named{j.A, j.B} {
 			formats[side], _ = values.FormatOf(t.DType, t.Shape, t.Size)
-			id, v := t.Chunks[j.chunk].ID, versions[side].opened()
-			if side == 1 && id == j.A.Chunks[j.chunk].ID {
+			c, v := t.Chunks[j.chunk], versions[side].opened()
+			if side == 1 && c == j.A.Chunks[j.chunk] {
 				w.data[1] = append(w.data[1][:0], w.data[0]...)
 				continue
 			}
-			c, err := v.Source.Read(&w.Scratch, id, w.data[side])
-			w.data[side] = c.Data
+			data, err := source.Reader{Source: v.Source}.Chunk(&w.Scratch, c, w.data[side])
+			w.data[side] = data
 			if err != nil {
 				return fmt.Errorf("%s: %q: %w", v.Called, t.Name, err)
 			}

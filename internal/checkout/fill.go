@@ -128,7 +128,7 @@ func (t *Target) Fill(src source.Source, chunks []merkle.Chunk) error {
 		total += int64(c.Size)
 	}
 	meter := t.opts.Progress.Start("writing", total)
-	return source.ReadAll(t.ctx, src, chunks, func(id merkle.ID, data []byte, err error) error {
+	return source.Reader{Source: src}.AnyOrder(t.ctx, chunks, func(id merkle.ID, data []byte, err error) error {
 		if err != nil {
 			return fmt.Errorf("%q: %w", t.fileOf(id), err)
 		}

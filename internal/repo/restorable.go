@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	"mstore/internal/chunk"
-	"mstore/internal/chunk/codec"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
 	"mstore/internal/repo/catalog"
+	"mstore/internal/source"
 	"mstore/merkle"
 )
 
@@ -114,7 +114,8 @@ func (s *fileSearch) findOrigins() (origins []modelRoot, err error) {
 	for _, q := range s.Files {
 		origin := modelRoot{q.Model, q.Root}
 		if _, seen := listed[origin]; !seen && q.Model != "" {
-			if listed[origin], err = s.lookUp(origin); err != nil {
+			listed[origin], err = s.lookUp(origin)
+			if err != nil {
 				return nil, err
 			}
 			if listed[origin] {
@@ -302,9 +303,9 @@ func (s *fileSearch) readBack(files []merkle.File) error {
 	atOnce := max(1, work.Workers()/4)
 	err := work.EachOn(s.ctx, atOnce, len(files), func(_ *struct{}, i int) (err error) {
 		// The file's SHA-256 covers every chunk, so theirs matter only for getting past a bad copy.
-		sound[i], err = s.yields(&files[i], s.view.ReadUnchecked, meter)
+		sound[i], err = s.yields(&files[i], source.Reader{Source: s.view, Pool: s.Pool, Unchecked: true}, meter)
 		if err == nil && !sound[i] {
-			sound[i], err = s.yields(&files[i], s.view.Read, meter)
+			sound[i], err = s.yields(&files[i], source.Reader{Source: s.view, Pool: s.Pool}, meter)
 		}
 		return err
 	})
@@ -317,33 +318,22 @@ func (s *fileSearch) readBack(files []merkle.File) error {
 	return err
 }
 
-// yields reports whether the file's chunks, as read gives them, have the SHA-256 that its tree claims.
-func (s *fileSearch) yields(f *merkle.File, read chunkReader, meter *work.Meter) (bool, error) {
-	var chunks []merkle.Chunk
-	for _, c := range f.Chunks() {
-		chunks = append(chunks, c)
-	}
-	decode := func(_ *struct{}, i int, buf []byte) ([]byte, error) {
-		err := s.Pool.With(func(scratch *chunk.Scratch) error {
-			chunk, err := read(scratch, chunks[i].ID, buf)
-			buf = chunk.Data
-			return err
-		})
-		if err == nil && len(buf) != chunks[i].Size {
-			err = fault.ErrCorrupt
-		}
-		return buf, err
+// yields reports whether the file's chunks have the SHA-256 that its tree claims.
+func (s *fileSearch) yields(f *merkle.File, reader source.Reader, meter *work.Meter) (bool, error) {
+	file, err := reader.Open(f)
+	if err != nil {
+		return false, ignoreDamage(err)
 	}
 	hash := merkle.NewHash()
-	err := work.Ordered(s.ctx, len(chunks), decode, func(_ int, data []byte) error {
+	for data, err := range reader.InOrder(s.ctx, file.Chunks()) {
+		if err != nil {
+			return false, ignoreDamage(err)
+		}
 		meter.Add(int64(len(data)))
-		_, err := hash.Write(data)
-		return err
-	})
-	return err == nil && merkle.ID(hash.Sum(nil)) == f.SHA256, ignoreDamage(err)
+		hash.Write(data)
+	}
+	return merkle.ID(hash.Sum(nil)) == f.SHA256, nil
 }
-
-type chunkReader func(*chunk.Scratch, merkle.ID, []byte) (codec.Chunk, error)
 
 // ignoreDamage is for a search, where a damaged part only means that the file is not there.
 func ignoreDamage(err error) error {

@@ -14,6 +14,7 @@ import (
 	"mstore/internal/net/hub"
 	"mstore/internal/repo"
 	"mstore/internal/serve/httpd"
+	"mstore/internal/source"
 )
 
 func (c *request) download() error {
@@ -44,6 +45,16 @@ func (c *request) download() error {
 	}
 	httpd.Failed(c.r, err) // the body falls short of its Content-Length, and net/http closes the connection
 	return nil
+}
+
+// newFileReader reads a file from offset up to end, within the server's memory.
+func (c *request) newFileReader(view *repo.View, f repo.File, offset, end int64) *source.Stream {
+	memory := c.memory.largeChunks
+	if end-offset <= smallBodySize {
+		memory = c.memory.smallChunks
+	}
+	reader := source.Reader{Source: view, Pool: c.scratches}
+	return reader.Stream(c.r.Context(), source.Range(view, f.Node, offset, end), memory)
 }
 
 // sendBody returns how many bytes it has tried to send. The head waits for the first of

@@ -66,16 +66,16 @@ func (q *quota) release(n int64) { q.free.Release(n) }
 // sizeClass returns the logarithm of the size of the buffers that are used for n bytes.
 func sizeClass(n int) int { return bits.Len(uint(max(n, 4<<10) - 1)) }
 
-// take waits for a buffer of at least n bytes.
-func (q *quota) take(ctx context.Context, n int) (*[]byte, error) {
+// Take waits for a buffer of at least n bytes.
+func (q *quota) Take(ctx context.Context, n int) (*[]byte, error) {
 	if err := q.reserve(ctx, 1<<sizeClass(n)); err != nil {
 		return nil, err
 	}
 	return q.buffer(sizeClass(n)), nil
 }
 
-// tryTake is take, but returns nil in place of waiting.
-func (q *quota) tryTake(n int) *[]byte {
+// TryTake is Take, but returns nil in place of waiting.
+func (q *quota) TryTake(n int) *[]byte {
 	if !q.free.TryAcquire(1 << sizeClass(n)) {
 		return nil
 	}
@@ -89,11 +89,15 @@ func (q *quota) buffer(class int) *[]byte {
 	return new(make([]byte, 1<<class))
 }
 
-func (q *quota) giveBack(buf *[]byte) {
+// GiveBack takes a buffer that Take or TryTake has lent.
+func (q *quota) GiveBack(buf *[]byte) {
 	size := len(*buf)
 	q.spare[sizeClass(size)].Put(buf)
 	q.release(int64(size))
 }
+
+// WhenNeeded implements [source.Lender].
+func (q *quota) WhenNeeded(reclaim func()) (cancel func()) { return q.endTurnAfter(chunkTurn, reclaim) }
 
 // endTurnAfter calls endTurn once a turn of the given length is over and somebody waits for
 // the quota. While nobody does, the turn is renewed. Once cancel has returned, there is no call.

@@ -12,11 +12,11 @@ import (
 
 // withSendBuffer lends use the only memory that a request holds while its client is slow.
 func (c *request) withSendBuffer(use func(buf []byte) error) error {
-	buf, err := c.memory.sends.take(c.r.Context(), sendBufferSize)
+	buf, err := c.memory.sends.Take(c.r.Context(), sendBufferSize)
 	if err != nil {
 		return err
 	}
-	defer c.memory.sends.giveBack(buf)
+	defer c.memory.sends.GiveBack(buf)
 	return use(*buf)
 }
 
@@ -99,7 +99,7 @@ func (out *jsonReply) text(s string) {
 	out.needsComma = false
 	for len(s) > 0 && out.err == nil {
 		if out.buf == nil {
-			out.buf, out.err = out.memory.sends.take(out.r.Context(), sendBufferSize)
+			out.buf, out.err = out.memory.sends.Take(out.r.Context(), sendBufferSize)
 			continue
 		}
 		n := copy((*out.buf)[out.filled:], s)
@@ -120,7 +120,7 @@ func (out *jsonReply) flush() {
 
 func (out *jsonReply) giveBack() {
 	if out.buf != nil {
-		out.memory.sends.giveBack(out.buf)
+		out.memory.sends.GiveBack(out.buf)
 	}
 	out.buf, out.filled = nil, 0
 }

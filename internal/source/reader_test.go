@@ -42,7 +42,7 @@ func newMemorySource(n int, spoil func([]byte) error) (s *memorySource, list []m
 	return s, list
 }
 
-func TestReadAllGivesEveryChunkOnceAndRight(t *testing.T) {
+func TestAnyOrderGivesEveryChunkOnceAndRight(t *testing.T) {
 	for _, n := range []int{0, 1, 2, 3, 9, 200} {
 		var spoilt atomic.Int64
 		src, list := newMemorySource(n, func(data []byte) error {
@@ -58,7 +58,7 @@ func TestReadAllGivesEveryChunkOnceAndRight(t *testing.T) {
 		})
 		var mu sync.Mutex
 		seen := map[merkle.ID]bool{}
-		err := ReadAll(t.Context(), src, list, func(id merkle.ID, data []byte, err error) error {
+		err := Reader{Source: src}.AnyOrder(t.Context(), list, func(id merkle.ID, data []byte, err error) error {
 			mu.Lock()
 			defer mu.Unlock()
 			if seen[id] || !bytes.Equal(data, src.chunks[id]) {
@@ -76,9 +76,9 @@ func TestReadAllGivesEveryChunkOnceAndRight(t *testing.T) {
 	}
 }
 
-func TestReadAllDoesNotRetryASourceThatIsDown(t *testing.T) {
+func TestAnyOrderDoesNotRetryASourceThatIsDown(t *testing.T) {
 	src, list := newMemorySource(100, func([]byte) error { return fault.ErrUnreachable })
-	err := ReadAll(t.Context(), src, list, func(_ merkle.ID, _ []byte, err error) error { return err })
+	err := Reader{Source: src}.AnyOrder(t.Context(), list, func(_ merkle.ID, _ []byte, err error) error { return err })
 	if !errors.Is(err, fault.ErrUnreachable) || src.careful.Load() != 0 {
 		t.Errorf("got %v after %d careful reads", err, src.careful.Load())
 	}

@@ -13,20 +13,21 @@ import (
 	"mstore/merkle"
 )
 
-// heldBytes is about how much a goroutine of ReadAll keeps back to hash in tandem.
+// heldBytes is about how much a goroutine of AnyOrder keeps back to hash in tandem.
 const heldBytes = 8 << 20
 
-// ReadAll reads chunks from src on every core, in roughly their order. It gives
-// use each one, checked against its ID, or else the reason that it cannot be
-// read. use must not keep data. ReadAll stops at the first error from use.
-func ReadAll(ctx context.Context, src Source, chunks []merkle.Chunk, use func(id merkle.ID, data []byte, err error) error) error {
+// AnyOrder reads chunks on every core, in roughly their order, and calls use from each of
+// those goroutines. It gives use each chunk, or else the reason that it cannot be
+// read. use must not keep data. AnyOrder stops at the first error from use.
+func (r Reader) AnyOrder(ctx context.Context, chunks []merkle.Chunk, use func(id merkle.ID, data []byte, err error) error) error {
 	largest := 1
 	for _, c := range chunks {
 		largest = max(largest, c.Size)
 	}
 	var taken atomic.Int64
 	return work.Each(ctx, work.Workers(), func(s *chunk.Scratch, _ int) (err error) {
-		c := checker{src: src, scratch: s, use: use}
+		c := checker{checked: r, unchecked: r, scratch: s, use: use}
+		c.checked.Unchecked, c.unchecked.Unchecked = false, true
 		for range min(tandem.Width(), max(2, heldBytes/largest)) {
 			c.free = append(c.free, &held{Lane: tandem.Lane{Hash: merkle.NewHash()}})
 		}
@@ -37,7 +38,7 @@ func ReadAll(ctx context.Context, src Source, chunks []merkle.Chunk, use func(id
 			}
 			err = context.Cause(ctx)
 			if err == nil {
-				err = c.read(chunks[i].ID)
+				err = c.read(chunks[i])
 			}
 		}
 		taken.Store(int64(len(chunks))) // which stops the others
@@ -45,31 +46,31 @@ func ReadAll(ctx context.Context, src Source, chunks []merkle.Chunk, use func(id
 	})
 }
 
-// A checker is one goroutine of ReadAll. It holds on to chunks until it has
+// A checker is one goroutine of AnyOrder. It holds on to chunks until it has
 // enough to hash them in tandem.
 type checker struct {
-	src        Source
-	scratch    *chunk.Scratch
-	use        func(merkle.ID, []byte, error) error
-	free, busy []*held
+	checked, unchecked Reader
+	scratch            *chunk.Scratch
+	use                func(merkle.ID, []byte, error) error
+	free, busy         []*held
 }
 
 // A held is room for a chunk while it is being hashed.
 type held struct {
 	tandem.Lane
-	id   merkle.ID
-	data []byte
+	chunk merkle.Chunk
+	data  []byte
 }
 
 // read takes up a chunk, and leaves room for another.
-func (c *checker) read(id merkle.ID) error {
+func (c *checker) read(next merkle.Chunk) error {
 	h := c.free[len(c.free)-1]
-	chunk, err := c.src.ReadUnchecked(c.scratch, id, h.data)
-	h.id, h.data, h.Rest = id, chunk.Data, chunk.Data
+	data, err := c.unchecked.Chunk(c.scratch, next, h.data)
+	h.chunk, h.data, h.Rest = next, data, data
 	if errors.Is(err, fault.ErrCorrupt) {
 		return c.readAgain(h)
 	} else if err != nil {
-		return c.use(id, nil, err)
+		return c.use(next.ID, nil, err)
 	}
 	h.Hash.Reset()
 	c.free, c.busy = c.free[:len(c.free)-1], append(c.busy, h)
@@ -108,15 +109,15 @@ func (c *checker) advance() error {
 }
 
 func (c *checker) finish(h *held) error {
-	if merkle.ID(h.Hash.Sum(nil)) != h.id {
+	if merkle.ID(h.Hash.Sum(nil)) != h.chunk.ID {
 		return c.readAgain(h)
 	}
-	return c.use(h.id, h.data, nil)
+	return c.use(h.chunk.ID, h.data, nil)
 }
 
 // readAgain takes the careful way, which passes over damaged copies or says what is wrong.
 func (c *checker) readAgain(h *held) error {
-	chunk, err := c.src.Read(c.scratch, h.id, h.data)
-	h.data = chunk.Data
-	return c.use(h.id, h.data, err)
+	data, err := c.checked.Chunk(c.scratch, h.chunk, h.data)
+	h.data = data
+	return c.use(h.chunk.ID, h.data, err)
 }
