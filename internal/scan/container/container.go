@@ -14,6 +14,7 @@ import (
 	"slices"
 	"sync"
 
+	"mstore/internal/scan/onnx"
 	"mstore/merkle"
 
 	"golang.org/x/sync/errgroup"
@@ -49,8 +50,9 @@ type Tensor struct {
 
 // File is what one Input holds.
 type File struct {
-	// Format is "safetensors", "pytorch", "pytorch-legacy", "pytorch-distributed"
-	// or "gguf". It is empty, as is Set, exactly when there are no Tensors.
+	// Format is "safetensors", "pytorch", "pytorch-legacy", "pytorch-distributed" or
+	// "gguf", or in scheme 2 "npy", "npz", "tar", "flax" or "onnx", which external
+	// data has too. It is empty, as is Set, exactly when there are no Tensors.
 	Format string
 	// Set names the weight set that the tensors belong to.
 	Set string
@@ -91,13 +93,13 @@ type Report struct {
 // excluded, which may be nil, says whether a path was left out on purpose, so
 // that an index that lists it is no damage. Calls to it never overlap.
 func Inspect(ctx context.Context, inputs []Input, newest int, excluded func(path string) bool) (Report, error) {
-	f := newFileGroup(inputs, inParallel(ctx))
-	if err := f.parseScheme1(excluded); err != nil {
+	g := newFileGroup(inputs, inParallel(ctx))
+	if err := g.parseScheme1(excluded); err != nil {
 		return Report{}, err
 	}
-	report := Report{Scheme: merkle.Scheme, Scheme1: f.files()}
+	report := Report{Scheme: merkle.Scheme, Scheme1: g.files()}
 	report.Files = report.Scheme1
-	for _, e := range f.entries {
+	for _, e := range g.entries {
 		if e.damage != nil {
 			report.Damage = append(report.Damage, *e.damage)
 		}
@@ -105,10 +107,10 @@ func Inspect(ctx context.Context, inputs []Input, newest int, excluded func(path
 	if newest == merkle.Scheme {
 		return report, nil
 	}
-	if err := f.parseScheme2(); err != nil {
+	if err := g.parseScheme2(); err != nil {
 		return Report{}, err
 	}
-	report.Files = f.files()
+	report.Files = g.files()
 	for i, file := range report.Files {
 		if len(file.Tensors) > 0 && len(report.Scheme1[i].Tensors) == 0 {
 			report.Scheme = 2
@@ -130,6 +132,7 @@ type fileGroup struct {
 	sorted  []*entry // by path
 	byPath  map[string]*entry
 	each    eachReader
+	inTar   bool // they are the members of an archive
 }
 
 // An eachReader opens each entry and passes it to read.
@@ -140,42 +143,42 @@ func inParallel(ctx context.Context) eachReader {
 }
 
 func newFileGroup(inputs []Input, each eachReader) *fileGroup {
-	f := &fileGroup{entries: make([]entry, len(inputs)), byPath: make(map[string]*entry, len(inputs)), each: each}
+	g := &fileGroup{entries: make([]entry, len(inputs)), byPath: make(map[string]*entry, len(inputs)), each: each}
 	for i, in := range inputs {
-		e := &f.entries[i]
+		e := &g.entries[i]
 		e.Input = in
-		f.sorted, f.byPath[in.Path] = append(f.sorted, e), e
+		g.sorted, g.byPath[in.Path] = append(g.sorted, e), e
 	}
-	slices.SortFunc(f.sorted, func(a, b *entry) int { return cmp.Compare(a.Path, b.Path) })
-	return f
+	slices.SortFunc(g.sorted, func(a, b *entry) int { return cmp.Compare(a.Path, b.Path) })
+	return g
 }
 
-func (f *fileGroup) files() []File {
-	files := make([]File, len(f.entries))
-	for i := range f.entries {
-		files[i] = f.entries[i].file
+func (g *fileGroup) files() []File {
+	files := make([]File, len(g.entries))
+	for i := range g.entries {
+		files[i] = g.entries[i].file
 	}
 	return files
 }
 
 // where returns the entries that keep chooses, sorted by path.
-func (f *fileGroup) where(keep func(*entry) bool) []*entry {
-	return slices.DeleteFunc(slices.Clone(f.sorted), func(e *entry) bool { return !keep(e) })
+func (g *fileGroup) where(keep func(*entry) bool) []*entry {
+	return slices.DeleteFunc(slices.Clone(g.sorted), func(e *entry) bool { return !keep(e) })
 }
 
-func (f *fileGroup) parseScheme1(excluded func(string) bool) error {
+func (g *fileGroup) parseScheme1(excluded func(string) bool) error {
 	// Indexes come first, since being listed in one raises what is expected of a file.
-	indexes := f.where(func(e *entry) bool { return namedLikeIndex(e.Path) })
-	in := lookup{f.byPath, oneAtATime(excluded)}
-	if err := f.each(indexes, func(e *entry, r *reader) { e.readIndex(r, in) }); err != nil {
+	indexes := g.where(func(e *entry) bool { return namedLikeIndex(e.Path) })
+	in := lookup{g.byPath, oneAtATime(excluded)}
+	if err := g.each(indexes, func(e *entry, r *reader) { e.readIndex(r, in) }); err != nil {
 		return err
 	}
-	linkShards(f.sorted, f.byPath)
-	if err := f.each(f.sorted, (*entry).readTensors); err != nil {
+	linkShards(g.sorted, g.byPath)
+	if err := g.each(g.sorted, (*entry).readTensors); err != nil {
 		return err
 	}
-	assignSets(f.sorted)
-	reportMissingShards(f.sorted)
+	assignSets(g.sorted)
+	reportMissingShards(g.sorted)
 	return nil
 }
 
@@ -198,7 +201,12 @@ type entry struct {
 	trailing int64  // bytes after the end of a PyTorch file
 	flaws    []Flaw // found by Strict
 
-	scheme2Format string // what its first bytes suggest to scheme 2, if anything
+	unchecked bool // Strict expects weights in it, and scheme 1 finds none
+
+	scheme2Format string        // what its first bytes suggest to scheme 2, if anything
+	model         *entry        // the ONNX model that it is, or that it holds external data of
+	external      []onnx.Tensor // of a model, until they are placed
+	absentTensors int           // those of a model whose data file is absent or too short
 }
 
 // plain gives up on the file's tensors.

@@ -105,12 +105,17 @@ func (e *entry) readSafetensorsPayload(r *reader) bool {
 }
 
 func (e *entry) setSafetensors(format string, h *safetensors.Header, start int64) {
-	e.file = File{Format: format, Tensors: make([]Tensor, len(h.Tensors))}
+	e.file = File{Format: format, Tensors: safetensorsTensors(h, start)}
+}
+
+func safetensorsTensors(h *safetensors.Header, start int64) []Tensor {
+	tensors := make([]Tensor, len(h.Tensors))
 	names := make([]string, len(h.Tensors))
 	for i, t := range h.Tensors {
 		names[i] = t.Name
-		e.file.Tensors[i] = Tensor{Names: names[i : i+1 : i+1], DType: t.DType, Shape: t.Shape, Offset: start + t.Offset, Size: t.Size}
+		tensors[i] = Tensor{Names: names[i : i+1 : i+1], DType: t.DType, Shape: t.Shape, Offset: start + t.Offset, Size: t.Size}
 	}
+	return tensors
 }
 
 func (e *entry) readGGUF(r *reader) {
@@ -203,7 +208,7 @@ func checkTensors(tensors []Tensor, size int64) error {
 	for _, t := range tensors {
 		for _, name := range t.Names {
 			if !validName(name) {
-				return fmt.Errorf("the tensor name %.60q is over %d bytes or not UTF-8", name, maxName)
+				return errBadName(name)
 			}
 		}
 		switch name := t.Names[0]; {
@@ -220,3 +225,7 @@ func checkTensors(tensors []Tensor, size int64) error {
 }
 
 func validName(name string) bool { return len(name) <= maxName && utf8.ValidString(name) }
+
+func errBadName(name string) error {
+	return fmt.Errorf("the tensor name %.60q is over %d bytes or not UTF-8", name, maxName)
+}

@@ -2,19 +2,25 @@ package container
 
 import (
 	"bytes"
+	"errors"
+	"fmt"
 	"path"
 	"regexp"
 	"strings"
+
+	"mstore/internal/scan/npy"
+	"mstore/internal/scan/tarball"
 )
 
 // minNoted is the size from which a file is worth advice on how to save it.
 const minNoted = 256 << 10
 
 const (
-	unknownFormat  = "not in a format whose tensors mstore can find"
-	saveAsTensors  = "save the weights as safetensors"
-	unpackFirst    = "unpack it, and add the files in it"
-	maxPointerSize = 1024
+	unknownFormat    = "not in a format whose tensors mstore can find"
+	saveAsTensors    = "save the weights as safetensors"
+	unpackFirst      = "unpack it, and add the files in it"
+	saveUncompressed = "save it with numpy.savez, not savez_compressed"
+	maxPointerSize   = 1024
 )
 
 // modelWords matches the names of files that are likelier to hold weights than a data set.
@@ -39,7 +45,7 @@ func suggestsWeights(base string, head []byte) bool {
 	case ".keras", ".mar", ".tflite", ".onnx_data", ".msgpack", ".h5", ".npz":
 		return true
 	}
-	if isTar(head) && modelWords.Match(head[:100]) {
+	if tarball.HasMagic(head) && modelWords.Match(head[:100]) {
 		return true
 	}
 	return modelWords.MatchString(base) || strings.HasPrefix(base, "variables.data-")
@@ -50,7 +56,7 @@ func describePlain(base string, head []byte) (what, advice string) {
 	starts := func(magic string) bool { return bytes.HasPrefix(head, []byte(magic)) }
 	ext := path.Ext(base)
 	switch {
-	case isTar(head):
+	case tarball.HasMagic(head):
 		return "a tar archive", unpackFirst
 	case starts("\x1f\x8b\x08"), starts("\x28\xb5\x2f\xfd"), starts("\xfd7zXZ\x00"), starts("BZh"), starts("\x04\x22\x4d\x18"), starts("7z\xbc\xaf\x27\x1c"):
 		return "a compressed file", unpackFirst
@@ -63,8 +69,10 @@ func describePlain(base string, head []byte) (what, advice string) {
 	case starts("PK\x03\x04") && ext != ".pt" && ext != ".pth":
 		return "a zip archive", unpackFirst
 	case ext == ".msgpack":
-		return "a msgpack file", saveAsTensors
-	case ext == ".onnx", ext == ".onnx_data", strings.HasSuffix(base, ".onnx.data"), ext == ".tflite":
+		return "a msgpack file that flax did not write", saveAsTensors
+	case ext == ".onnx_data", strings.HasSuffix(base, ".onnx.data"):
+		return "the data of an exported model, taken alone,", "add it together with the .onnx file that describes it"
+	case ext == ".tflite":
 		return "an exported model", "keep each step as safetensors, and export only those that you deploy"
 	case strings.HasPrefix(ext, ".data-") && shardSuffix.MatchString(ext):
 		return "a TensorFlow checkpoint", saveAsTensors
@@ -74,9 +82,34 @@ func describePlain(base string, head []byte) (what, advice string) {
 	return "", ""
 }
 
-func isTar(head []byte) bool {
-	const magicOffset = 257
-	return len(head) > magicOffset && bytes.HasPrefix(head[magicOffset:], []byte("ustar"))
+// explainUnparsed says why scheme 2 leaves a file as plain bytes, if it is worth a note at all.
+func (e *entry) explainUnparsed(err error) {
+	if e.file.Note == "" {
+		return
+	}
+	what, advice := "", saveAsTensors
+	switch e.scheme2Format {
+	case formatSafetensors:
+		return
+	case formatTar:
+		what, advice = "a tar archive", unpackFirst
+	case formatNPY, formatNPZ:
+		what = "a NumPy file"
+	case formatONNX:
+		if len(e.external) > 0 {
+			e.plain("it is an ONNX model whose weights are in other files, and none of those can be used")
+		}
+		if errors.Is(err, errNoTensors) {
+			return
+		}
+		what = "an ONNX model"
+	case formatFlax:
+		what = "a msgpack file"
+	}
+	if errors.Is(err, npy.ErrCompressed) {
+		advice = saveUncompressed
+	}
+	e.plain(fmt.Sprintf("it starts like %s, but %v, so it gets no deltas: %s", what, err, advice))
 }
 
 // pointerNote describes the text that git-annex or Xet leaves in place of a file, or returns "".

@@ -78,6 +78,12 @@ func groupShards(entries []*entry) []*set {
 		}
 		whole, pattern, isShard := splitShard(e.Path)
 		switch dir := path.Dir(e.Path); {
+		case e.model != nil:
+			join(e, key{"model", e.model.Path}, withoutExtension(e.model.Path), e.model.Path)
+		case e.file.Format == formatNPY && dir == ".":
+			join(e, key{"arrays", dir}, "arrays", "*.npy")
+		case e.file.Format == formatNPY:
+			join(e, key{"arrays", dir}, dir, dir+"/*.npy")
 		case e.isDistcp() && dir == ".":
 			join(e, key{"folder", dir}, "checkpoint", "*.distcp")
 		case e.isDistcp():
@@ -111,11 +117,14 @@ func (s *set) repeatsName() bool {
 	return false
 }
 
-// rank puts safetensors before other formats, and then one file before shards.
+// rank puts safetensors first and scheme 2's formats last, and then one file before shards.
 func (s *set) rank() int {
 	rank := 0
-	if s.files[0].file.Format != formatSafetensors {
-		rank += 2
+	switch format := s.files[0].file.Format; {
+	case isScheme2Format(format):
+		rank = 4
+	case format != formatSafetensors:
+		rank = 2
 	}
 	if len(s.files) > 1 {
 		rank++

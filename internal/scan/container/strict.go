@@ -30,12 +30,12 @@ type Flaw struct {
 // Strict returns the flaws of the inputs, sorted by path. Damage counts as one.
 // The arguments and the error are those of [Inspect].
 func Strict(ctx context.Context, inputs []Input, excluded func(path string) bool) ([]Flaw, error) {
-	f := newFileGroup(inputs, inParallel(ctx))
-	if err := f.parseScheme1(excluded); err != nil {
+	g := newFileGroup(inputs, inParallel(ctx))
+	if err := g.parseScheme1(excluded); err != nil {
 		return nil, err
 	}
-	entries, byPath := f.sorted, f.byPath
-	err := f.each(entries, func(e *entry, r *reader) {
+	entries, byPath := g.sorted, g.byPath
+	err := g.each(entries, func(e *entry, r *reader) {
 		if e.damage != nil {
 			e.flaw("", "%s", e.damage.Cause)
 		}
@@ -54,8 +54,18 @@ func Strict(ctx context.Context, inputs []Input, excluded func(path string) bool
 	for _, s := range groupShards(entries) {
 		s.checkNames()
 	}
+	if err := g.parseScheme2(); err != nil {
+		return nil, err
+	}
 	var flaws []Flaw
 	for _, e := range entries {
+		switch {
+		case !e.unchecked:
+		case e.absentTensors > 0:
+			e.flaw("", "the external data of %d of its tensors is missing", e.absentTensors)
+		case e.file.Note != "":
+			e.flaw("", "its tensors cannot be checked: %s", e.file.Note)
+		}
 		flaws = append(flaws, e.flaws...)
 	}
 	return flaws, nil
@@ -78,9 +88,7 @@ func (e *entry) checkFile(r *reader) {
 				return
 			}
 		}
-		if e.file.Format == "" && e.file.Note != "" && e.expectsWeights() {
-			e.flaw("", "its tensors cannot be checked: %s", e.file.Note)
-		}
+		e.unchecked = e.file.Format == "" && e.file.Note != "" && e.expectsWeights()
 		return
 	}
 	h, err := safetensors.ReadLayout(r, e.Size)

@@ -1,4 +1,4 @@
-// Package onnx finds the files in which an ONNX model keeps its external data.
+// Package onnx locates the tensors of an ONNX model, and the files in which it keeps external data.
 // It walks the protobuf as inert data, and reads no tensor's values.
 package onnx
 
@@ -12,10 +12,11 @@ import (
 )
 
 const (
-	maxDepth = 100 // of messages, which is protobuf's own default limit
-	maxText  = 4096
-	maxFiles = 1 << 16
-	maxNames = 16 << 20 // bytes in all their locations
+	maxDepth  = 100 // of messages, which is protobuf's own default limit
+	maxFields = 1 << 24
+	maxText   = 4096
+	maxFiles  = 1 << 16
+	maxNames  = 16 << 20 // bytes in all their locations
 )
 
 // Errors that match none of these came from the reader.
@@ -117,51 +118,19 @@ func (w *walker) walk(m message, end int64, depth int) error {
 }
 
 func (w *walker) tensor(end int64) error {
-	var location, offset, length string
-	external := false
-	err := w.eachField(end, func(f field) error {
-		if f.number == tensorDataLocation && f.wire == wireVarint {
-			external = f.value == locationExternal
-		}
-		if f.number != tensorExternalData || f.wire != wireBytes {
-			return nil
-		}
-		key, value, err := w.pair(f.end)
-		switch key {
-		case "location":
-			location = value
-		case "offset":
-			offset = value
-		case "length":
-			length = value
-		}
-		return err
-	})
-	if err != nil || !external || location == "" {
+	p, err := w.tensorProto(end)
+	if err != nil || !p.external || p.location == "" {
 		return err
 	}
+	location := p.location
 	if _, known := w.sizes[location]; !known {
 		w.nameBytes += len(location)
 	}
-	w.sizes[location] = max(w.sizes[location], byteCount(offset)+byteCount(length))
+	w.sizes[location] = max(w.sizes[location], byteCount(p.offset)+byteCount(p.length))
 	if len(w.sizes) > maxFiles || w.nameBytes > maxNames {
 		return fmt.Errorf("%w: over %d data files, or over %d bytes of their names", ErrLimit, maxFiles, maxNames)
 	}
 	return nil
-}
-
-func (w *walker) pair(end int64) (key, value string, err error) {
-	err = w.eachField(end, func(f field) (err error) {
-		switch {
-		case f.wire != wireBytes:
-		case f.number == pairKey:
-			key, err = w.text(f)
-		case f.number == pairValue:
-			value, err = w.text(f)
-		}
-		return err
-	})
-	return key, value, err
 }
 
 // byteCount reads an offset or a length. One that is absent or absurd counts as 0, so that two never overflow.

@@ -1,10 +1,11 @@
 package onnx
 
 import (
-	"bufio"
 	"encoding/binary"
 	"fmt"
 	"io"
+
+	"mstore/internal/scan/cursor"
 )
 
 // Protobuf's wire types. The two for groups are obsolete, and ONNX has none.
@@ -15,11 +16,10 @@ const (
 	wireFixed32 = 5
 )
 
-// A decoder reads protobuf fields from a file, and seeks over what nobody asks for.
+// A decoder reads protobuf fields from a file.
 type decoder struct {
-	file *io.SectionReader
-	r    *bufio.Reader
-	pos  int64
+	*cursor.Cursor
+	fields int // so far
 }
 
 // A field is one field of a message. One of type wireBytes has not been read yet.
@@ -30,13 +30,12 @@ type field struct {
 }
 
 func newDecoder(r io.ReaderAt, size int64) *decoder {
-	file := io.NewSectionReader(r, 0, size)
-	return &decoder{file: file, r: bufio.NewReaderSize(file, 16<<10)}
+	return &decoder{Cursor: cursor.New(r, size)}
 }
 
 // eachField calls visit for each field from here to end. visit may read a part of the field, or none.
 func (d *decoder) eachField(end int64, visit func(field) error) error {
-	for d.pos < end {
+	for d.Pos() < end {
 		f, err := d.field(end)
 		if err != nil {
 			return err
@@ -44,7 +43,7 @@ func (d *decoder) eachField(end int64, visit func(field) error) error {
 		if err := visit(f); err != nil {
 			return err
 		}
-		if err := d.skipTo(f.end); err != nil {
+		if err := d.SkipTo(f.end); err != nil {
 			return err
 		}
 	}
@@ -52,6 +51,10 @@ func (d *decoder) eachField(end int64, visit func(field) error) error {
 }
 
 func (d *decoder) field(end int64) (f field, err error) {
+	d.fields++
+	if d.fields > maxFields {
+		return f, fmt.Errorf("%w: over %d fields", ErrLimit, maxFields)
+	}
 	tag, err := d.varint(end)
 	if err != nil {
 		return f, err
@@ -60,7 +63,7 @@ func (d *decoder) field(end int64) (f field, err error) {
 	var length uint64
 	switch {
 	case f.number == 0:
-		err = fmt.Errorf("%w: no field at byte %d", ErrFormat, d.pos)
+		err = fmt.Errorf("%w: no field at byte %d", ErrFormat, d.Pos())
 	case f.wire == wireVarint:
 		f.value, err = d.varint(end)
 	case f.wire == wireBytes:
@@ -70,25 +73,25 @@ func (d *decoder) field(end int64) (f field, err error) {
 	case f.wire == wireFixed32:
 		length = 4
 	default:
-		err = fmt.Errorf("%w: wire type %d at byte %d", ErrFormat, f.wire, d.pos)
+		err = fmt.Errorf("%w: wire type %d at byte %d", ErrFormat, f.wire, d.Pos())
 	}
-	if err == nil && length > uint64(end-d.pos) {
+	if err == nil && length > uint64(end-d.Pos()) {
 		err = d.overrun(end)
 	}
-	f.end = d.pos + int64(length)
+	f.end = d.Pos() + int64(length)
 	return f, err
 }
 
 // overrun is the error for a field that goes on beyond the end of its message.
 func (d *decoder) overrun(end int64) error {
-	if end == d.file.Size() {
+	if end == d.Size() {
 		return ErrTruncated
 	}
-	return fmt.Errorf("%w: the field at byte %d leaves its message", ErrFormat, d.pos)
+	return fmt.Errorf("%w: the field at byte %d leaves its message", ErrFormat, d.Pos())
 }
 
 func (d *decoder) varint(end int64) (uint64, error) {
-	buf, err := d.r.Peek(int(min(binary.MaxVarintLen64, end-d.pos)))
+	buf, err := d.Peek(int(min(binary.MaxVarintLen64, end-d.Pos())))
 	if err != nil {
 		return 0, err
 	}
@@ -96,27 +99,31 @@ func (d *decoder) varint(end int64) (uint64, error) {
 	if n == 0 && len(buf) < binary.MaxVarintLen64 {
 		return 0, d.overrun(end)
 	} else if n <= 0 {
-		return 0, fmt.Errorf("%w: the number at byte %d is too long", ErrFormat, d.pos)
+		return 0, fmt.Errorf("%w: the number at byte %d is too long", ErrFormat, d.Pos())
 	}
-	return value, d.skipTo(d.pos + int64(n))
+	return value, d.SkipTo(d.Pos() + int64(n))
 }
 
 // text returns the content of the field that has just been reached.
 func (d *decoder) text(f field) (string, error) {
-	if f.end-d.pos > maxText {
+	if f.end-d.Pos() > maxText {
 		return "", fmt.Errorf("%w: a string of over %d bytes", ErrLimit, maxText)
 	}
-	buf, err := d.r.Peek(int(f.end - d.pos))
+	buf, err := d.Peek(int(f.end - d.Pos()))
 	return string(buf), err
 }
 
-func (d *decoder) skipTo(pos int64) (err error) {
-	if n := pos - d.pos; n <= int64(d.r.Buffered()) {
-		_, err = d.r.Discard(int(n))
-	} else {
-		_, err = d.file.Seek(pos, io.SeekStart)
-		d.r.Reset(d.file)
-	}
-	d.pos = pos
-	return err
+// pair reads one of the key-value pairs in external_data.
+func (d *decoder) pair(end int64) (key, value string, err error) {
+	err = d.eachField(end, func(f field) (err error) {
+		switch {
+		case f.wire != wireBytes:
+		case f.number == pairKey:
+			key, err = d.text(f)
+		case f.number == pairValue:
+			value, err = d.text(f)
+		}
+		return err
+	})
+	return key, value, err
 }
