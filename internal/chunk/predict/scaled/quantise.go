@@ -1,0 +1,234 @@
+package scaled
+
+import "encoding/binary"
+
+const (
+	blockLen   = 32 << 10 // values read at a time, so that they stay in the processor's cache
+	maxLookups = 24       // kept at once, of 256 KiB each
+)
+
+// A source fills dst with a view's values from start on.
+type source func(dst []float32, start int64) error
+
+// A quantiser makes predictions, and keeps its memory between them.
+type quantiser struct {
+	lookups map[book]*lookup
+	floats  []float32
+	codes   []byte
+	peaks   []float32
+	columns []group
+}
+
+func (q *quantiser) lookup(b book) *lookup {
+	if q.lookups[b] == nil {
+		if q.lookups == nil || len(q.lookups) >= maxLookups {
+			q.lookups = map[book]*lookup{}
+		}
+		q.lookups[b] = newLookup(b)
+	}
+	return q.lookups[b]
+}
+
+// predict fills dst with the tensor's bytes from offset on. Their span must be valid.
+func (q *quantiser) predict(dst []byte, r *recipe, offset int64, read source) error {
+	start, end, _ := r.span(offset, len(dst))
+	if r.role != roleCodes {
+		return q.predictGroups(dst, r, start, end, read)
+	}
+
+	// The codes have room for the whole groups at either end, and for padding.
+	first, last := r.codeRange(offset, len(dst))
+	origin := start &^ 7
+	q.codes = resize(q.codes, int(end-origin)+8)
+	clear(q.codes[end-origin:])
+	if err := q.quantise(q.codes[start-origin:end-origin], r, start, read); err != nil {
+		return err
+	}
+	packed := pack(q.codes[first-origin:(last+7)&^7-origin], r.bits, r.highFirst)
+	n := copy(dst, packed[offset%int64(r.bits):])
+	clear(dst[n:])
+	return nil
+}
+
+// quantise fills codes, one to a byte, for the values from start on.
+func (q *quantiser) quantise(codes []byte, r *recipe, start int64, read source) error {
+	l, end := q.lookup(r.book), start+int64(len(codes))
+	if r.rule != ruleGiven {
+		return q.eachGroup(r, start, end, read, func(x []float32) {
+			r.code(codes, x, r.derived(x), l)
+			codes = codes[len(x):]
+		})
+	}
+
+	columnsOf := int64(-1) // the group that q.columns starts with
+	for at := start; at < end; {
+		q.floats = resize(q.floats, int(min(blockLen, end-at)))
+		if err := read(q.floats, at); err != nil {
+			return err
+		}
+		for x := q.floats; len(x) > 0; {
+			col, i := at%r.cols, r.index(at)
+			n := min(int64(len(x)), r.cols-col)
+			if r.width == 1 && r.height > 1 && r.cols <= int64(len(codes)) && r.cols <= 4*blockLen {
+				if columnsOf != i-col {
+					columnsOf = i - col
+					q.readColumns(r, columnsOf)
+				}
+				r.codeColumns(codes[at-start:], x[:n], q.columns[col:], l)
+			} else {
+				n = min(n, r.width-col%r.width)
+				r.code(codes[at-start:], x[:n], r.given(i), l)
+			}
+			x, at = x[n:], at+n
+		}
+	}
+	return nil
+}
+
+func (q *quantiser) readColumns(r *recipe, first int64) {
+	q.columns = resize(q.columns, int(r.cols))
+	for i := range q.columns {
+		q.columns[i] = r.given(first + int64(i))
+	}
+}
+
+// eachGroup visits the groups, each one row high, that fill the positions from start to end.
+func (q *quantiser) eachGroup(r *recipe, start, end int64, read source, visit func(x []float32)) error {
+	for start < end {
+		limit := min(end, r.start(r.index(start)+max(1, blockLen/r.width)))
+		q.floats = resize(q.floats, int(limit-start))
+		if err := read(q.floats, start); err != nil {
+			return err
+		}
+		left := r.cols - start%r.cols // in this row
+		for x := q.floats; len(x) > 0; {
+			n := min(r.width, left)
+			visit(x[:n])
+			x, left = x[n:], left-n
+			if left == 0 {
+				left = r.cols
+			}
+		}
+		start = limit
+	}
+	return nil
+}
+
+// predictGroups is predict for a tensor that has one element for each group.
+func (q *quantiser) predictGroups(dst []byte, r *recipe, start, end int64, read source) error {
+	i := 0
+	q.peaks = q.peaks[:0]
+	err := q.eachGroup(r, start, end, read, func(x []float32) {
+		switch g := r.derived(x); r.role {
+		case roleScales:
+			r.stored.put(dst, i, g.scale)
+		case rolePeaks:
+			r.stored.put(dst, i, g.peak)
+		case roleBiases:
+			r.stored.put(dst, i, g.bias)
+		case roleZeros:
+			dst[i] = byte(int(g.zero) + int(r.book.add))
+		case roleNestedPeaks:
+			q.peaks = append(q.peaks, f32.round(g.peak-r.mean))
+		}
+		i++
+	})
+	for at := 0; at < len(q.peaks); at += nestedRun {
+		x := q.peaks[at:min(at+nestedRun, len(q.peaks))]
+		q.lookup(book{kind: dynamic}).multiply(dst[at:], x, 0, 1/peakOf(x))
+	}
+	return err
+}
+
+// code quantises values of one group.
+func (r *recipe) code(codes []byte, x []float32, g group, l *lookup) {
+	switch {
+	case g.zero != 0, g.bias != 0 && r.working != f32:
+		for i, v := range x {
+			codes[i] = l.code(r.quotient(v, &g))
+		}
+	case r.operation == divide:
+		l.divide(codes, x, g.bias, g.factor)
+	default:
+		l.multiply(codes, x, g.bias, g.factor)
+	}
+}
+
+// codeColumns quantises values that each have a group of their own.
+func (r *recipe) codeColumns(codes []byte, x []float32, groups []group, l *lookup) {
+	codes, groups = codes[:len(x)], groups[:len(x)]
+	if r.operation == divide && len(r.zeros) == 0 {
+		for i, v := range x {
+			codes[i] = l.code(v / groups[i].factor)
+		}
+		return
+	}
+	for i, v := range x {
+		codes[i] = l.code(r.quotient(v, &groups[i]))
+	}
+}
+
+// quotient returns what the book is asked about x, in the general case.
+func (r *recipe) quotient(x float32, g *group) float32 {
+	if g.bias != 0 && r.working != f32 {
+		x = r.working.round(x - g.bias)
+	} else {
+		x -= g.bias
+	}
+	if r.operation == divide {
+		x /= g.factor
+	} else {
+		x = float32(x * g.factor)
+	}
+	if g.zero == 0 {
+		return x
+	}
+	if r.book.quotient != f32 {
+		x = r.book.quotient.round(x)
+	}
+	if !r.zeroFirst {
+		const wholeSteps = 3 << 22 // around which F32 holds only integers
+		x = float32(x+wholeSteps) - wholeSteps
+	}
+	return x + g.zero
+}
+
+// The two hot loops stay out of line, where they have the registers to themselves.
+
+//go:noinline
+func (l *lookup) divide(codes []byte, x []float32, bias, scale float32) {
+	codes = codes[:len(x)]
+	for i, v := range x {
+		codes[i] = l.code((v - bias) / scale)
+	}
+}
+
+//go:noinline
+func (l *lookup) multiply(codes []byte, x []float32, bias, factor float32) {
+	codes = codes[:len(x)]
+	for i, v := range x {
+		codes[i] = l.code((v - bias) * factor)
+	}
+}
+
+// pack packs codes in place, from the low bits of each byte up. Their number is a multiple of 8.
+func pack(codes []byte, bits int, highFirst bool) []byte {
+	if bits == 8 {
+		return codes
+	}
+	const bytes, pairs, fours = 0x0101010101010101, 0x00ff00ff00ff00ff, 0x0000ffff0000ffff
+	n, width := 0, uint(bits)&7
+	mask := uint64(1<<width-1) * bytes
+	for i := 0; i+8 <= len(codes); i += 8 {
+		w := binary.LittleEndian.Uint64(codes[i:]) & mask
+		if highFirst {
+			w = w&pairs<<4 | w>>8&pairs
+		} else {
+			w = w&pairs | w>>8&pairs<<width
+		}
+		w = w&fours | w>>16&fours<<(2*width)
+		binary.LittleEndian.PutUint64(codes[n:], w&0xffffffff|w>>32<<(4*width))
+		n += bits
+	}
+	return codes[:n]
+}

@@ -1,0 +1,63 @@
+"""Write a seeded model into FOLDER/source, and a copy that PyTorch quantised into a folder for each kind."""
+import sys
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+
+def tiles(w, height, width, reduce=torch.amax):
+    """Return one number for each tile, and a function that spreads such numbers over the matrix."""
+    height, width = height or w.shape[0], width or w.shape[1]
+    padded = torch.nn.functional.pad(w, (0, -w.shape[1] % width, 0, -w.shape[0] % height))
+    each = reduce(padded.reshape(-1, height, padded.shape[1] // width, width), (1, 3))
+    return each, lambda s: s.repeat_interleave(height, 0).repeat_interleave(width, 1)[:w.shape[0], :w.shape[1]]
+
+
+def symmetric(dtype, top, height, width, wide=False, multiply=False):
+    def make(w):
+        w = w.float() if wide else w
+        peak, spread = tiles(w.abs(), height, width)
+        q = w * spread(1 / (peak / top)) if multiply else w / spread(peak / top)
+        q = q.clamp(-top, top) if dtype.is_floating_point else q.round().clamp(-128, 127)
+        return {"weight": q.to(dtype), "weight_scale": peak / top}
+    return make
+
+
+def zero_point(w):
+    (high, _), (low, _) = tiles(w.clamp(min=0), 1, 0), tiles(w.clamp(max=0), 1, 0, torch.amin)
+    scale = (high - low) / 255
+    zero = (-128 - low / scale).clamp(-128, 127).round()
+    codes = (w / scale + zero).clamp(-128, 127).round()
+    return {"weight": codes.to(torch.int8), "weight_scale": scale, "weight_zero_point": zero.to(torch.int8)}
+
+
+def packed_int4(w):
+    peak, spread = tiles(w.abs(), 1, 32)
+    codes = ((w / spread(peak / 7.5)).round().clamp(-8, 7) + 8).to(torch.uint8)
+    return {"weight_packed": (codes[:, ::2] | codes[:, 1::2] << 4).contiguous().view(torch.int32), "weight_scale": peak / 7.5}
+
+
+KINDS = {
+    "fp8-cast": lambda w: {"weight": w.to(torch.float8_e4m3fn)},
+    "fp8-tensor": symmetric(torch.float8_e4m3fn, 448, 0, 0, wide=True, multiply=True),
+    "fp8-row": symmetric(torch.float8_e4m3fn, 448, 1, 0),
+    "fp8-tile": symmetric(torch.float8_e4m3fn, 448, 32, 32, wide=True),
+    "e5m2-row": symmetric(torch.float8_e5m2, 57344, 1, 0, wide=True),
+    "e4m3fnuz-row": symmetric(torch.float8_e4m3fnuz, 240, 1, 0),
+    "e5m2fnuz-tensor": symmetric(torch.float8_e5m2fnuz, 57344, 0, 0, wide=True),
+    "int8-row": symmetric(torch.int8, 127, 1, 0, wide=True),
+    "int8-column": symmetric(torch.int8, 127.5, 0, 1),
+    "int8-group": symmetric(torch.int8, 128, 1, 48),
+    "int8-zero-point": zero_point,
+    "int4-packed": packed_int4,
+}
+
+if __name__ == "__main__":
+    torch.manual_seed(15)
+    weights = [(torch.randn(shape) * 0.05).bfloat16() for shape in ((1000, 1120), (600, 640), (512, 512))]
+    for kind, make in {"source": lambda w: {"weight": w}, **KINDS}.items():
+        tensors = {f"layer{i}.{k}": v.contiguous() for i, w in enumerate(weights) for k, v in make(w).items()}
+        tensors["norm.weight"] = torch.linspace(0.5, 1.5, 4096).bfloat16()
+        (Path(sys.argv[1]) / kind).mkdir()
+        save_file(tensors, Path(sys.argv[1]) / kind / "model.safetensors")
