@@ -2,6 +2,8 @@ package blocks
 
 import "encoding/binary"
 
+var le = binary.LittleEndian
+
 // fields are the parts of one block, unpacked. They hold every bit of it.
 type fields struct {
 	scale, min uint16
@@ -30,31 +32,35 @@ func plane(at, count, width int, bits, shift uint8) []run {
 
 const eachByte = 0x0101010101010101
 
-// moveBits ors some bits of each byte of src into dst, which is as long.
-func moveBits(dst, src []byte, bits, from, to uint8) {
-	mask := uint64(1)<<(bits&15) - 1
+// moveBits ors some bits of n bytes of src into those of dst.
+func moveBits(dst, src []byte, dstAt, srcAt, n int, mask uint64, from, to uint8) {
 	from, to = from&7, to&7
-	for ; len(src) >= 8 && len(dst) >= 8; dst, src = dst[8:], src[8:] {
-		moved := binary.LittleEndian.Uint64(src) >> from & (mask * eachByte) << to
-		binary.LittleEndian.PutUint64(dst, binary.LittleEndian.Uint64(dst)|moved)
+	if n%16 != 0 {
+		for i := range n {
+			dst[dstAt+i] |= src[srcAt+i] >> from & byte(mask) << to
+		}
+		return
 	}
-	for i, b := range src {
-		dst[i] |= b >> from & byte(mask) << to
+	for ; n > 0; n, dstAt, srcAt = n-16, dstAt+16, srcAt+16 {
+		d, s := dst[dstAt:dstAt+16:dstAt+16], src[srcAt:srcAt+16:srcAt+16]
+		le.PutUint64(d, le.Uint64(d)|le.Uint64(s)>>from&mask<<to)
+		le.PutUint64(d[8:], le.Uint64(d[8:])|le.Uint64(s[8:])>>from&mask<<to)
 	}
 }
 
+func (r *run) mask() uint64 { return (1<<(r.bits&15) - 1) * eachByte }
+
 func unpackRuns(numbers, block []byte, runs []run) {
-	clear(numbers)
 	for i := range runs {
 		r := &runs[i]
-		moveBits(numbers[r.first:r.first+r.n], block[r.at:r.at+r.n], r.bits, r.byteShift, r.shift)
+		moveBits(numbers, block, r.first, r.at, r.n, r.mask(), r.byteShift, r.shift)
 	}
 }
 
 func packRuns(block, numbers []byte, runs []run) {
 	for i := range runs {
 		r := &runs[i]
-		moveBits(block[r.at:r.at+r.n], numbers[r.first:r.first+r.n], r.bits, r.shift, r.byteShift)
+		moveBits(block, numbers, r.at, r.first, r.n, r.mask(), r.shift, r.byteShift)
 	}
 }
 
@@ -62,11 +68,13 @@ func (f *format) unpack(b *fields, block []byte) {
 	if f.exponent {
 		b.scale = uint16(block[f.scaleAt])
 	} else {
-		b.scale = binary.LittleEndian.Uint16(block[f.scaleAt:])
+		b.scale = le.Uint16(block[f.scaleAt:])
 	}
 	if f.minAt != 0 {
-		b.min = binary.LittleEndian.Uint16(block[f.minAt:])
+		b.min = le.Uint16(block[f.minAt:])
 	}
+	clear(b.factors[:])
+	clear(b.codes[:f.Elements])
 	unpackRuns(b.factors[:], block, f.factors)
 	unpackRuns(b.codes[:f.Elements], block, f.codes)
 	if f.fifthAt != 0 {
@@ -74,7 +82,7 @@ func (f *format) unpack(b *fields, block []byte) {
 			// Byte j keeps bit j of the bitmap, and the sum carries that to its top.
 			tops := (uint64(bitmap)*eachByte&0x8040201008040201 + 0x7f*eachByte) & (0x80 * eachByte)
 			codes := b.codes[8*i:]
-			binary.LittleEndian.PutUint64(codes, binary.LittleEndian.Uint64(codes)|tops>>3)
+			le.PutUint64(codes, le.Uint64(codes)|tops>>3)
 		}
 	}
 }
@@ -84,10 +92,10 @@ func (f *format) pack(block []byte, b *fields) {
 	if f.exponent {
 		block[f.scaleAt] = byte(b.scale)
 	} else {
-		binary.LittleEndian.PutUint16(block[f.scaleAt:], b.scale)
+		le.PutUint16(block[f.scaleAt:], b.scale)
 	}
 	if f.minAt != 0 {
-		binary.LittleEndian.PutUint16(block[f.minAt:], b.min)
+		le.PutUint16(block[f.minAt:], b.min)
 	}
 	packRuns(block, b.factors[:], f.factors)
 	packRuns(block, b.codes[:], f.codes)
@@ -95,7 +103,7 @@ func (f *format) pack(block []byte, b *fields) {
 		bitmap := block[f.fifthAt:][:4]
 		for i := range bitmap {
 			// The product gathers the lowest bit of each byte in its top byte.
-			bitmap[i] = byte(binary.LittleEndian.Uint64(b.codes[8*i:]) >> 4 & eachByte * 0x0102040810204080 >> 56)
+			bitmap[i] = byte(le.Uint64(b.codes[8*i:]) >> 4 & eachByte * 0x0102040810204080 >> 56)
 		}
 	}
 }

@@ -1,6 +1,9 @@
 package blocks
 
-import "math"
+import (
+	"math"
+	"unsafe"
+)
 
 // These loops see every value. Each product is converted before it is added to, which keeps the
 // compiler from fusing the two, and no NaN arises, so every processor gives the same codes.
@@ -18,10 +21,12 @@ const tooLarge = (127 + 64) << 23
 func measure(values []float32) spread {
 	// As signed numbers the bits of positive floats are the greatest, and as unsigned ones those of negative floats.
 	high, low := int32(0), uint32(signBit)
-	for rest := values; len(rest) >= 4; rest = rest[4:] {
-		a, b, c, d := math.Float32bits(rest[0]), math.Float32bits(rest[1]), math.Float32bits(rest[2]), math.Float32bits(rest[3])
-		high = max(high, max(max(int32(a), int32(b)), max(int32(c), int32(d))))
-		low = max(low, max(max(a, b), max(c, d)))
+	for i := 0; i < len(values)-7; i += 8 {
+		v := (*[8]uint32)(unsafe.Pointer(&values[i])) // Float32bits would load each through a float register
+		high = max(high, max(max(int32(v[0]), int32(v[1])), max(int32(v[2]), int32(v[3]))))
+		low = max(low, max(max(v[0], v[1]), max(v[2], v[3])))
+		high = max(high, max(max(int32(v[4]), int32(v[5])), max(int32(v[6]), int32(v[7]))))
+		low = max(low, max(max(v[4], v[5]), max(v[6], v[7])))
 	}
 	above, below := uint32(high), low&^signBit
 	size := max(above, below)
@@ -69,23 +74,20 @@ func (t *codeTable) divide(codes []byte, values []float32, g grid) {
 		return
 	}
 	const shifter = 3 << 22 // adding it leaves the nearest whole number in the low bits
-	for ; len(codes) >= 4 && len(values) >= 4; codes, values = codes[4:], values[4:] {
-		codes[0] = t[math.Float32bits((values[0]-g.offset)/g.step+shifter)&indexMask]
-		codes[1] = t[math.Float32bits((values[1]-g.offset)/g.step+shifter)&indexMask]
-		codes[2] = t[math.Float32bits((values[2]-g.offset)/g.step+shifter)&indexMask]
-		codes[3] = t[math.Float32bits((values[3]-g.offset)/g.step+shifter)&indexMask]
+	index := func(x float32) uint32 { return math.Float32bits((x-g.offset)/g.step+shifter) & indexMask }
+	for i := 0; i < len(values)-7; i += 8 {
+		c, v := codes[i:i+8:i+8], values[i:i+8:i+8]
+		c[0], c[1], c[2], c[3] = t[index(v[0])], t[index(v[1])], t[index(v[2])], t[index(v[3])]
+		c[4], c[5], c[6], c[7] = t[index(v[4])], t[index(v[5])], t[index(v[6])], t[index(v[7])]
 	}
 }
 
 func (t *codeTable) multiply(codes []byte, values []float32, offset, times, add float32) {
-	for i := 0; i+16 <= len(values); i += 16 {
-		c, v := (*[16]byte)(codes[i:]), (*[16]float32)(values[i:])
-		for j := 0; j < 13; j += 4 {
-			c[j] = t[uint32(int32(float32((v[j]-offset)*times)+add))&indexMask]
-			c[j+1] = t[uint32(int32(float32((v[j+1]-offset)*times)+add))&indexMask]
-			c[j+2] = t[uint32(int32(float32((v[j+2]-offset)*times)+add))&indexMask]
-			c[j+3] = t[uint32(int32(float32((v[j+3]-offset)*times)+add))&indexMask]
-		}
+	index := func(x float32) uint32 { return uint32(int32(float32((x-offset)*times)+add)) & indexMask }
+	for i := 0; i < len(values)-7; i += 8 {
+		c, v := codes[i:i+8:i+8], values[i:i+8:i+8]
+		c[0], c[1], c[2], c[3] = t[index(v[0])], t[index(v[1])], t[index(v[2])], t[index(v[3])]
+		c[4], c[5], c[6], c[7] = t[index(v[4])], t[index(v[5])], t[index(v[6])], t[index(v[7])]
 	}
 }
 

@@ -91,11 +91,11 @@ func (s *streams) plainBits(stream int, n uint32, count int) uint32 {
 	var word [4]byte
 	copy(word[:], data[min(at, len(data)):])
 	if s.writing {
-		data = binary.LittleEndian.AppendUint32(data[:at], binary.LittleEndian.Uint32(word[:])|n<<shift)
+		data = le.AppendUint32(data[:at], le.Uint32(word[:])|n<<shift)
 		s.written[stream] = data
 		return n
 	}
-	return binary.LittleEndian.Uint32(word[:]) >> shift & (1<<count - 1)
+	return le.Uint32(word[:]) >> shift & (1<<count - 1)
 }
 
 // against carries actual as its difference from guess.
