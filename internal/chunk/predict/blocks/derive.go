@@ -13,7 +13,6 @@ import (
 )
 
 const (
-	chunkValues = 1 << 19 // in each chunk of a tensor but its last
 	trialValues = 1 << 13 // choose a variant
 	// The dense variant is slower, and pays once more than one code in so many is missed.
 	denseFrom = 100
@@ -66,6 +65,7 @@ func (p *planner) plan(ctx context.Context, matcher *view.Matcher, t *predict.Ta
 		return err
 	}
 	r := recipe{f, p.choose(f, match.View.SourceType(), data, source), match.View}
+	chunkValues := int64(merkle.ChunkSize(t.Shape, t.Size)/f.Bytes) * int64(f.Elements)
 	t.Plan = &predict.Plan{Method: Method, Recipe: r.bytes(), Bases: func(i int) []merkle.ID {
 		start := int64(i) * chunkValues
 		return match.Bases(start, min(start+chunkValues, total))
@@ -117,16 +117,19 @@ func (p *planner) choose(f *format, sourceType codec.Type, data []byte, source [
 			}
 		}
 	}
+	roundings := []variant{0, viaF16}
 	switch sourceType {
 	case codec.F32: // llama.cpp's converter writes F16 unless it is told otherwise
-		try(0, viaF16, 0, viaBF16)
+		roundings = []variant{viaF16, 0, viaBF16}
 	case codec.F16:
-		try(0, 0, viaBF16)
-	default:
-		try(0, 0, viaF16)
+		roundings = []variant{0, viaBF16}
 	}
-	if f.topFactor == 0 && !f.exponent {
-		try(best, fused, storedScale)
+	try(0, roundings...)
+	if rounding := best; f.topFactor == 0 && !f.exponent {
+		try(rounding, fused, storedScale)
+		if best != rounding { // the wrong arithmetic may have hidden the right rounding
+			try(best&^rounding, roundings...)
+		}
 	}
 	if fewest > len(source)/denseFrom {
 		best |= dense
