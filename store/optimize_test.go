@@ -126,7 +126,7 @@ func TestOptimizeMergedLoRA(t *testing.T) {
 		t.Errorf("predicted %+v, and did %+v", predicted, o)
 	}
 
-	// The factors, and the base, outlive the base's version.
+	// The recipe, and the base, outlive the base's version.
 	_, err = s.Remove(t.Context(), []string{"m0"}, store.RemoveOptions{All: true})
 	s.check(err)
 	delete(s.models, "m0")

@@ -70,6 +70,9 @@ func (a *app) printUsage(u *store.Usage, byVersion bool) {
 	if !byVersion {
 		rows = append(rows, []string{"  garbage", size(u.GarbageBytes), "that no version needs"})
 	}
+	if !byVersion && u.ParityBytes > 0 {
+		rows = append(rows, []string{"parity", size(u.ParityBytes), "beside what is stored"})
+	}
 	a.table(rows)
 }
 

@@ -59,7 +59,8 @@ func (c *blockCache) plan(copies []index.Copy) {
 	planned := map[pack.Name][]extent{}
 	for _, copied := range copies {
 		list, end := planned[copied.Pack], copied.Offset+int64(copied.Stored)
-		if n := len(list) - 1; n >= 0 && copied.Offset <= list[n].end+maxGap && end <= max(list[n].end, list[n].start+blockSize) {
+		n := len(list) - 1
+		if n >= 0 && copied.Offset <= list[n].end+maxGap && end <= max(list[n].end, list[n].start+blockSize) {
 			list[n].end = end
 		} else {
 			planned[copied.Pack] = append(list, extent{copied.Pack, copied.Offset, end})
@@ -80,7 +81,8 @@ func (c *blockCache) extents(copied *index.Copy) (list []extent) {
 		ahead = readAhead
 	}
 	list = c.planned[copied.Pack]
-	if i, _ := slices.BinarySearchFunc(list, end, func(e extent, end int64) int { return cmp.Compare(e.end, end) }); i < len(list) && list[i].start <= start {
+	i, _ := slices.BinarySearchFunc(list, end, func(e extent, end int64) int { return cmp.Compare(e.end, end) })
+	if i < len(list) && list[i].start <= start {
 		return list[i:min(len(list), i+1+ahead)]
 	}
 	first, last := start/blockSize, (end-1)/blockSize

@@ -57,10 +57,10 @@ func (c chooser) round() (broken []*object) {
 	for _, s := range c.packs {
 		var useful int64
 		for i := range s.copies {
-			h := &s.copies[i]
-			h.price, h.keep = 0, false
-			if h.live || h.users > 0 {
-				useful += int64(h.footprint)
+			cp := &s.copies[i]
+			cp.price, cp.keep = 0, false
+			if cp.live || cp.users > 0 {
+				useful += int64(cp.footprint)
 			}
 		}
 		s.kept, s.useful = 0, float64(useful)/float64(s.size-pack.Overhead)
@@ -71,16 +71,16 @@ func (c chooser) round() (broken []*object) {
 	// The deepest go first: the copies that they force on their bases then cost nothing more.
 	var byDepth [chunk.AnyDepth][]*storedCopy
 	for _, o := range c.live {
-		if h, _ := c.cheapest(o, chunk.AnyDepth, c.priceOf); h != nil {
-			byDepth[h.depth] = append(byDepth[h.depth], h)
+		if cp, _ := c.cheapest(o, chunk.AnyDepth, c.priceOf); cp != nil {
+			byDepth[cp.depth] = append(byDepth[cp.depth], cp)
 		} else if o.Kind != pack.Sketch {
 			broken = append(broken, o)
 		}
 	}
 	for _, copies := range slices.Backward(byDepth[:]) {
-		for _, h := range copies {
-			if h.chosen == nil {
-				c.take(h)
+		for _, cp := range copies {
+			if cp.chosen == nil {
+				c.take(cp)
 			}
 		}
 	}
@@ -101,23 +101,23 @@ func (c chooser) round() (broken []*object) {
 }
 
 // take chooses a whole copy. It may displace a deeper one, and serves all that did.
-func (c chooser) take(h *storedCopy) {
-	h.chosen = h
-	for i, need := range h.needs {
-		if need.chosen == nil || int(need.chosen.depth) >= h.below(i) {
-			next, _ := c.cheapest(need, h.below(i), c.priceOf)
+func (c chooser) take(cp *storedCopy) {
+	cp.chosen = cp
+	for i, need := range cp.needs {
+		if need.chosen == nil || int(need.chosen.depth) >= cp.below(i) {
+			next, _ := c.cheapest(need, cp.below(i), c.priceOf)
 			c.take(next)
 		}
 	}
 }
 
-func keep(h *storedCopy) {
-	if h.keep {
+func keep(cp *storedCopy) {
+	if cp.keep {
 		return
 	}
-	h.keep = true
-	h.pack.kept += int64(h.footprint)
-	for _, need := range h.needs {
+	cp.keep = true
+	cp.pack.kept += int64(cp.footprint)
+	for _, need := range cp.needs {
 		need.users++
 		keep(need.chosen)
 	}
@@ -126,12 +126,12 @@ func keep(h *storedCopy) {
 // cheapest returns the whole copy of o under a depth that costs least, or nil.
 func (c chooser) cheapest(o *object, below int, cost func(*storedCopy) float64) (best *storedCopy, least float64) {
 	least = math.Inf(1)
-	for _, h := range o.copies {
-		if int(h.depth) >= below || math.IsInf(c.priceOf(h), 1) {
+	for _, cp := range o.copies {
+		if int(cp.depth) >= below || math.IsInf(c.priceOf(cp), 1) {
 			continue
 		}
-		if price := cost(h); price < least || price == least && better(h, best) {
-			best, least = h, price
+		if price := cost(cp); price < least || price == least && better(cp, best) {
+			best, least = cp, price
 		}
 	}
 	return best, least
@@ -147,35 +147,35 @@ func better(a, b *storedCopy) bool {
 
 // priceOf returns the bytes that keeping a copy costs: its own, and its share of
 // what would not be kept without it. It is infinite unless the copy is whole.
-func (c chooser) priceOf(h *storedCopy) float64 {
-	if h.price != 0 {
-		return float64(h.price)
+func (c chooser) priceOf(cp *storedCopy) float64 {
+	if cp.price != 0 {
+		return float64(cp.price)
 	}
-	price := float64(h.footprint)
-	if h.bad || c.barred(h.pack) {
+	price := float64(cp.footprint)
+	if cp.bad || c.barred(cp.pack) {
 		price = math.Inf(1)
-	} else if h.superseded || c.isSpare(h) {
+	} else if cp.superseded || c.isSpare(cp) {
 		price += lastResort
 	}
-	for i, need := range h.needs {
+	for i, need := range cp.needs {
 		if need.live {
-			_, least := c.cheapest(need, h.below(i), surcharge)
+			_, least := c.cheapest(need, cp.below(i), surcharge)
 			price += least
 		} else {
-			_, least := c.cheapest(need, h.below(i), c.priceOf)
+			_, least := c.cheapest(need, cp.below(i), c.priceOf)
 			price += least / float64(max(need.users, 1))
 		}
 	}
-	h.price = float32(price)
-	return float64(h.price)
+	cp.price = float32(price)
+	return float64(cp.price)
 }
 
 // surcharge returns what it costs to keep this copy of a live object, over its smallest.
-func surcharge(h *storedCopy) float64 {
+func surcharge(cp *storedCopy) float64 {
 	extra := int32(0)
-	for _, other := range h.copies {
+	for _, other := range cp.copies {
 		if !other.bad && !other.superseded {
-			extra = max(extra, h.footprint-other.footprint)
+			extra = max(extra, cp.footprint-other.footprint)
 		}
 	}
 	return float64(extra)
@@ -183,9 +183,9 @@ func surcharge(h *storedCopy) float64 {
 
 // isSpare reports whether a copy is a single step that lies beside a skip. It is
 // the smaller, but keeping it alone would let chains grow without bound.
-func (inv *inventory) isSpare(h *storedCopy) bool {
-	return inv.repo.Distant() && h.skip == 0 && len(h.needs) == 1 && chunk.DeltaWork(int(h.stored), int(h.size)) < chunk.DenseWork &&
-		slices.ContainsFunc(h.copies, func(main *storedCopy) bool { return main.depth < h.depth && main.skip > 0 })
+func (inv *inventory) isSpare(cp *storedCopy) bool {
+	return inv.repo.Distant() && cp.skip == 0 && len(cp.needs) == 1 && chunk.DeltaWork(int(cp.stored), int(cp.size)) < chunk.DenseWork &&
+		slices.ContainsFunc(cp.copies, func(main *storedCopy) bool { return main.depth < cp.depth && main.skip > 0 })
 }
 
 // keepSpares adds the spare copies of each model's newest versions, where they need nothing more.
@@ -201,12 +201,13 @@ func (c chooser) keepSpares() {
 			visit(child)
 		}
 		var best *storedCopy
-		for _, h := range o.copies {
-			if h.bad || c.barred(h.pack) || c.isSpare(o.chosen) || !c.isSpare(h) {
+		for _, cp := range o.copies {
+			if cp.bad || c.barred(cp.pack) || c.isSpare(o.chosen) || !c.isSpare(cp) {
 				continue
 			}
-			if base := h.needs[0]; base.live && base.chosen != nil && base.chosen.depth < h.depth && (best == nil || better(h, best)) {
-				best = h
+			base := cp.needs[0]
+			if base.live && base.chosen != nil && base.chosen.depth < cp.depth && (best == nil || better(cp, best)) {
+				best = cp
 			}
 		}
 		if best != nil {
@@ -228,8 +229,8 @@ func reach(objects []*object) []*object {
 		seen[o] = true
 	}
 	for i := 0; i < len(objects); i++ {
-		for _, h := range objects[i].copies {
-			for _, need := range h.needs {
+		for _, cp := range objects[i].copies {
+			for _, need := range cp.needs {
 				if !seen[need] {
 					seen[need], objects = true, append(objects, need)
 				}

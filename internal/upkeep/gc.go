@@ -54,7 +54,8 @@ func GC(ctx context.Context, r *repo.Repo, opts GCOptions) (*Collected, error) {
 		}
 	}
 	c.StoredBytes = c.packBytes()
-	if waiting := c.sorted(func(s *storedPack) bool { return s.claimed && s.kept == 0 }); len(waiting) > 0 {
+	waiting := c.sorted(func(s *storedPack) bool { return s.claimed && s.kept == 0 })
+	if len(waiting) > 0 {
 		c.Notes = append(c.Notes, fmt.Sprintf("kept %s for writes and transfers that have not finished; --unfinished frees that too", text.Bytes(totalSize(waiting))))
 	}
 	c.Notes = append(c.Notes, r.Warnings()...)

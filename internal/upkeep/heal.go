@@ -127,7 +127,8 @@ func (h healer) next() (lost, tooDeep []*object) {
 	lost = slices.DeleteFunc(slices.Clone(queue), func(o *object) bool {
 		return slices.ContainsFunc(h.needs(o), func(need *object) bool { return open[need] && !h.tried(need) })
 	})
-	if nodes := slices.DeleteFunc(slices.Clone(queue), func(o *object) bool { return o.Kind != pack.Node }); len(nodes) > 0 {
+	nodes := slices.DeleteFunc(slices.Clone(queue), func(o *object) bool { return o.Kind != pack.Node })
+	if len(nodes) > 0 {
 		lost = nodes // trees first: they say what else to ask for
 	} else if len(lost) == 0 {
 		lost = queue // each waits for another

@@ -171,8 +171,8 @@ func (inv *inventory) noteOthers() {
 		}
 	}
 	for p := range inv.marks {
-		if h := inv.at(p); h != nil {
-			h.bad = true
+		if cp := inv.at(p); cp != nil {
+			cp.bad = true
 		}
 	}
 }

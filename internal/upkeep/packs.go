@@ -46,53 +46,53 @@ type storedCopy struct {
 	keep       bool
 }
 
-func (h *storedCopy) place() pack.Place {
-	return pack.Place{Pack: h.pack.name, Offset: int64(h.offset)}
+func (cp *storedCopy) place() pack.Place {
+	return pack.Place{Pack: cp.pack.name, Offset: int64(cp.offset)}
 }
 
-func (h *storedCopy) entry() pack.Entry {
-	e := pack.Entry{Key: h.Key, Offset: int64(h.offset), Stored: int(h.stored), CRC: h.crc}
-	if h.Kind == pack.Chunk {
-		e.Size, e.Type, e.Method, e.Depth, e.Skip = int(h.size), h.dtype, h.method, h.depth, h.skip
+func (cp *storedCopy) entry() pack.Entry {
+	e := pack.Entry{Key: cp.Key, Offset: int64(cp.offset), Stored: int(cp.stored), CRC: cp.crc}
+	if cp.Kind == pack.Chunk {
+		e.Size, e.Type, e.Method, e.Depth, e.Skip = int(cp.size), cp.dtype, cp.method, cp.depth, cp.skip
 	}
-	for _, need := range h.needs {
+	for _, need := range cp.needs {
 		e.Needs = append(e.Needs, need.ID)
 	}
 	return e
 }
 
-func (h *storedCopy) copy() index.Copy {
-	return index.Copy{Pack: h.pack.name, Entry: h.entry(), ChunksEnd: h.pack.chunksEnd}
+func (cp *storedCopy) copy() index.Copy {
+	return index.Copy{Pack: cp.pack.name, Entry: cp.entry(), ChunksEnd: cp.pack.chunksEnd}
 }
 
 // below returns the depth that a copy of its need i must stay under.
-func (h *storedCopy) below(i int) int { return chunk.NeedBelow(h.method, h.depth, len(h.needs), i) }
+func (cp *storedCopy) below(i int) int { return chunk.NeedBelow(cp.method, cp.depth, len(cp.needs), i) }
 
 // bases returns those of its needs that are chunks of other tensors.
-func (h *storedCopy) bases() []*object { return h.needs[:chunk.CountBases(h.method, len(h.needs))] }
+func (cp *storedCopy) bases() []*object { return cp.needs[:chunk.CountBases(cp.method, len(cp.needs))] }
 
 func (s *storedPack) isDamaged() bool {
-	return s.damage != nil || slices.ContainsFunc(s.copies, func(h storedCopy) bool { return h.bad })
+	return s.damage != nil || slices.ContainsFunc(s.copies, func(cp storedCopy) bool { return cp.bad })
 }
 
 func (inv *inventory) addPack(t *pack.Table, nodes map[int64]*merkle.Node) *storedPack {
 	s := &storedPack{name: t.Name, size: t.Size, version: t.Version, copies: make([]storedCopy, len(t.Entries))}
 	for i := range t.Entries {
-		e, h := &t.Entries[i], &s.copies[i]
-		*h = storedCopy{
+		e, cp := &t.Entries[i], &s.copies[i]
+		*cp = storedCopy{
 			object: inv.object(e.Key), pack: s, offset: uint32(e.Offset), stored: uint32(e.Stored), crc: e.CRC,
 			footprint: int32(e.Footprint()), dtype: e.Type, method: e.Method, depth: e.Depth, skip: e.Skip,
 		}
 		for _, need := range e.Needs {
-			h.needs = append(h.needs, inv.object(pack.ChunkKey(need)))
+			cp.needs = append(cp.needs, inv.object(pack.ChunkKey(need)))
 		}
-		switch h.copies = append(h.copies, h); e.Kind {
+		switch cp.copies = append(cp.copies, cp); e.Kind {
 		case pack.Chunk:
-			h.size, s.chunksEnd = int64(e.Size), e.Offset+int64(e.Stored)
+			cp.size, s.chunksEnd = int64(e.Size), e.Offset+int64(e.Stored)
 		case pack.Node:
-			h.bad = nodes[e.Offset] == nil
-			if !h.bad {
-				inv.open(h.object, nodes[e.Offset])
+			cp.bad = nodes[e.Offset] == nil
+			if !cp.bad {
+				inv.open(cp.object, nodes[e.Offset])
 			}
 		}
 	}
@@ -104,14 +104,15 @@ func (inv *inventory) drop(s *storedPack) {
 	delete(inv.packs, s.name)
 	for i := range s.copies {
 		o := s.copies[i].object
-		o.copies = slices.DeleteFunc(o.copies, func(h *storedCopy) bool { return h.pack == s })
+		o.copies = slices.DeleteFunc(o.copies, func(cp *storedCopy) bool { return cp.pack == s })
 	}
 }
 
 // at returns the copy at a place, or nil.
 func (inv *inventory) at(p pack.Place) *storedCopy {
 	if s := inv.packs[p.Pack]; s != nil {
-		if i, ok := slices.BinarySearchFunc(s.copies, p.Offset, func(h storedCopy, offset int64) int { return cmp.Compare(int64(h.offset), offset) }); ok {
+		i, ok := slices.BinarySearchFunc(s.copies, p.Offset, func(cp storedCopy, offset int64) int { return cmp.Compare(int64(cp.offset), offset) })
+		if ok {
 			return &s.copies[i]
 		}
 	}
@@ -151,7 +152,7 @@ func (s *storedPack) table() *pack.Table {
 }
 
 // walk reads the copies in a pack that want accepts. See [pack.Walk].
-func (inv *inventory) walk(s *storedPack, want func(*storedCopy) bool, visit func(h *storedCopy, data []byte, damage error) error) error {
+func (inv *inventory) walk(s *storedPack, want func(*storedCopy) bool, visit func(cp *storedCopy, data []byte, damage error) error) error {
 	if err := context.Cause(inv.ctx); err != nil {
 		return err
 	}

@@ -38,15 +38,15 @@ func (inv *inventory) removedBases() (tops []*removedBase) {
 	var removed []*storedCopy
 	users, pinned := map[*object][]*storedCopy{}, map[*object]bool{}
 	for _, o := range inv.objects {
-		if h := o.chosen; h != nil {
+		if cp := o.chosen; cp != nil {
 			if !o.live {
-				removed = append(removed, h)
+				removed = append(removed, cp)
 			}
-			for i, need := range h.needs {
-				if i > 0 || h.pack.claimed || chunk.Derived(h.method) { // no chain runs through it, or the copy has to stay
+			for i, need := range cp.needs {
+				if i > 0 || cp.pack.claimed || chunk.Derived(cp.method) { // no chain runs through it, or the copy has to stay
 					pinned[need] = true
 				} else if !need.live {
-					users[need] = append(users[need], h)
+					users[need] = append(users[need], cp)
 				}
 			}
 		}
@@ -55,21 +55,21 @@ func (inv *inventory) removedBases() (tops []*removedBase) {
 	var gather func(*storedCopy) *removedBase
 	gather = func(base *storedCopy) *removedBase {
 		e := &removedBase{base: base, bytes: int64(base.footprint)}
-		for _, h := range users[base.object] {
-			if free(h.object) {
-				child := gather(h)
+		for _, cp := range users[base.object] {
+			if free(cp.object) {
+				child := gather(cp)
 				e.children, e.dependents, e.bytes = append(e.children, child), append(e.dependents, child.dependents...), e.bytes+child.bytes
 			} else {
-				e.dependents, e.bytes = append(e.dependents, h), e.bytes+int64(h.footprint)
+				e.dependents, e.bytes = append(e.dependents, cp), e.bytes+int64(cp.footprint)
 			}
 			e.dependents = e.dependents[:min(len(e.dependents), maxDependents+1)]
 		}
 		return e
 	}
 	slices.SortFunc(removed, compareCopies)
-	for _, h := range removed {
-		if free(h.object) && (len(h.needs) == 0 || !free(h.needs[0])) {
-			tops = append(tops, gather(h))
+	for _, cp := range removed {
+		if free(cp.object) && (len(cp.needs) == 0 || !free(cp.needs[0])) {
+			tops = append(tops, gather(cp))
 		}
 	}
 	return tops
@@ -134,9 +134,9 @@ func (r *relative) set(from *relative) {
 	r.Data = data
 }
 
-func (r *relative) read(v *repo.View, s *chunk.Scratch, h *storedCopy) (err error) {
-	r.Chunk, err = restoreCopy(v, s, h, r.Data)
-	r.key, r.depth = h.Key, int(h.depth)
+func (r *relative) read(v *repo.View, s *chunk.Scratch, cp *storedCopy) (err error) {
+	r.Chunk, err = restoreCopy(v, s, cp, r.Data)
+	r.key, r.depth = cp.Key, int(cp.depth)
 	return err
 }
 
@@ -153,12 +153,12 @@ func (t *trial) run(v *repo.View, e *removedBase) (worthwhile bool, err error) {
 		below, err = &t.below, t.below.read(v, &t.Scratch, e.base.needs[0].chosen)
 	}
 	var written int64
-	for i, h := range e.dependents {
-		if err = cmp.Or(err, t.plain.read(v, &t.Scratch, h)); err != nil {
+	for i, cp := range e.dependents {
+		if err = cmp.Or(err, t.plain.read(v, &t.Scratch, cp)); err != nil {
 			return false, err
 		}
 		bases := []*relative{below}
-		if i > 0 && t.previous.depth < int(h.depth) {
+		if i > 0 && t.previous.depth < int(cp.depth) {
 			bases = append(bases, &t.previous)
 		} else if i > 0 {
 			bases = append(bases, &t.first)
@@ -166,7 +166,7 @@ func (t *trial) run(v *repo.View, e *removedBase) (worthwhile bool, err error) {
 		if i > 0 && below.Data == nil {
 			bases = bases[1:] // the codec tries the chunk alone by itself
 		}
-		if err := t.encode(i, h, bases); err != nil {
+		if err := t.encode(i, cp, bases); err != nil {
 			return false, err
 		}
 		written += t.entries[i].Footprint()
@@ -183,7 +183,7 @@ func (t *trial) run(v *repo.View, e *removedBase) (worthwhile bool, err error) {
 }
 
 // encode codes dependent i against the best of bases.
-func (t *trial) encode(i int, h *storedCopy, bases []*relative) error {
+func (t *trial) encode(i int, cp *storedCopy, bases []*relative) error {
 	for n, base := range bases {
 		payload, err := t.Encode(t.plain.Chunk, base.Chunk)
 		if err != nil {
@@ -192,9 +192,9 @@ func (t *trial) encode(i int, h *storedCopy, bases []*relative) error {
 			continue
 		}
 		t.payloads[i] = append(t.payloads[i][:0], payload...)
-		e := pack.ChunkEntry(h.ID, t.plain.Chunk, payload, chunk.Need{ID: base.key.ID, Depth: uint8(base.depth)})
+		e := pack.ChunkEntry(cp.ID, t.plain.Chunk, payload, chunk.Need{ID: base.key.ID, Depth: uint8(base.depth)})
 		if e.Depth > 0 {
-			e.Skip = h.skip
+			e.Skip = cp.skip
 		}
 		t.entries[i] = e
 	}

@@ -122,24 +122,24 @@ func (c *collector) wasteful() (chosen []*storedPack) {
 }
 
 func (w *rewriter) copyOut(s *storedPack) error {
-	move := func(h *storedCopy, data []byte, damage error) error {
+	move := func(cp *storedCopy, data []byte, damage error) error {
 		if damage != nil {
-			h.bad = true
-			_ = w.repo.Mark(w.ctx, h.place())
+			cp.bad = true
+			_ = w.repo.Mark(w.ctx, cp.place())
 			return nil // the next plan finds another copy, or stops
 		}
-		return w.put(h != h.chosen, h.entry(), data)
+		return w.put(cp != cp.chosen, cp.entry(), data)
 	}
 	s.leaving = true
 	if w.DryRun {
 		for i := range s.copies {
-			if h := &s.copies[i]; h.keep {
-				_ = move(h, nil, nil) // imagining cannot fail
+			if cp := &s.copies[i]; cp.keep {
+				_ = move(cp, nil, nil) // imagining cannot fail
 			}
 		}
 		return nil
 	}
-	if err := w.walk(s, func(h *storedCopy) bool { return h.keep }, move); !errors.Is(err, fs.ErrNotExist) {
+	if err := w.walk(s, func(cp *storedCopy) bool { return cp.keep }, move); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil // another gc has moved it

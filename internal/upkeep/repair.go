@@ -151,7 +151,8 @@ func (p *repairer) fillGaps(name string, audit *catalog.Audit, records []unusedR
 	}
 	for _, n := range gaps {
 		e := catalog.Entry{Op: catalog.OpLost}
-		if fits, _ := slices.BinarySearchFunc(records, n+1, func(o unusedRecord, n int) int { return cmp.Compare(o.Entry, n) }); fits > 0 {
+		fits, _ := slices.BinarySearchFunc(records, n+1, func(o unusedRecord, n int) int { return cmp.Compare(o.Entry, n) })
+		if fits > 0 {
 			o := records[fits-1]
 			e = catalog.Entry{Op: catalog.OpAdd, Root: o.Root, Record: o.file, Tags: o.EntryTags, Time: o.Created}
 			records = slices.Delete(records, fits-1, fits)

@@ -84,7 +84,7 @@ func (p *repairer) findDefects() ([]*storedPack, error) {
 		return nil, err
 	}
 	return p.sorted(func(s *storedPack) bool {
-		if slices.ContainsFunc(s.copies, func(h storedCopy) bool { return h.bad }) {
+		if slices.ContainsFunc(s.copies, func(cp storedCopy) bool { return cp.bad }) {
 			s.leaving = true
 		}
 		return s.leaving || s.damage != nil
@@ -105,11 +105,11 @@ func (p *repairer) retry(marks map[pack.Place]bool) error {
 	}
 	var s chunk.Scratch
 	for suspect := range marks {
-		h := p.at(suspect)
-		if h == nil || h.Kind != pack.Chunk {
+		cp := p.at(suspect)
+		if cp == nil || cp.Kind != pack.Chunk {
 			continue
 		}
-		if err := p.markIfWrong(&s, h.copy()); err != nil && !repo.IsLoss(err) {
+		if err := p.markIfWrong(&s, cp.copy()); err != nil && !repo.IsLoss(err) {
 			return err
 		}
 	}
@@ -136,8 +136,8 @@ func (p *repairer) salvage(w *repo.Writer, s *storedPack) (bad []index.Copy, err
 	}
 	for _, c := range copies {
 		o := p.find(c.Key)
-		if o != nil && slices.ContainsFunc(o.copies, func(h *storedCopy) bool {
-			return h.crc == c.CRC && h.depth == c.Depth && !h.bad && h.pack.damage == nil && !h.pack.leaving && !h.pack.listed
+		if o != nil && slices.ContainsFunc(o.copies, func(cp *storedCopy) bool {
+			return cp.crc == c.CRC && cp.depth == c.Depth && !cp.bad && cp.pack.damage == nil && !cp.pack.leaving && !cp.pack.listed
 		}) {
 			continue // an earlier repair has saved it
 		}

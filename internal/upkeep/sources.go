@@ -27,19 +27,19 @@ func (inv *inventory) removedSources() (sources []*removedSource) {
 	users, stays := map[*object][]*storedCopy{}, map[*object]bool{}
 	var derived []*storedCopy
 	for _, o := range inv.objects {
-		h := o.chosen
-		if h == nil {
+		cp := o.chosen
+		if cp == nil {
 			continue
 		}
-		movable := o.live && chunk.Derived(h.method) && !h.pack.claimed
+		movable := o.live && chunk.Derived(cp.method) && !cp.pack.claimed
 		if movable {
-			derived = append(derived, h)
+			derived = append(derived, cp)
 		}
-		for _, base := range h.bases() {
+		for _, base := range cp.bases() {
 			if base.live {
 				continue
 			}
-			users[base] = append(users[base], h)
+			users[base] = append(users[base], cp)
 			stays[base] = stays[base] || !movable || base.chosen.pack.claimed
 		}
 	}
@@ -59,9 +59,9 @@ func (inv *inventory) removedSources() (sources []*removedSource) {
 				}
 				seen[base] = true
 				freed += removedBytes(base, users)
-				for _, h := range users[base] {
-					if !seen[h.object] {
-						seen[h.object], source.dependents = true, append(source.dependents, h)
+				for _, cp := range users[base] {
+					if !seen[cp.object] {
+						seen[cp.object], source.dependents = true, append(source.dependents, cp)
 					}
 				}
 			}
@@ -114,32 +114,32 @@ func (w *rewriter) recodeDerived() error {
 // codeAlone writes the dependents again, each alone, if that saves enough. It returns how many it wrote.
 // They may be too many to hold, so a first pass only adds up their sizes.
 func (w *rewriter) codeAlone(v *repo.View, s *chunk.Scratch, source *removedSource) (written int, err error) {
-	encode := func(h *storedCopy) (pack.Entry, []byte, error) {
-		plain, err := restoreCopy(v, s, h, s.Plain)
+	encode := func(cp *storedCopy) (pack.Entry, []byte, error) {
+		plain, err := restoreCopy(v, s, cp, s.Plain)
 		s.Plain = plain.Data
 		if err != nil {
 			return pack.Entry{}, nil, err
 		}
 		payload, err := s.Encode(plain, codec.Chunk{})
-		return pack.ChunkEntry(h.ID, plain, payload), payload, err
+		return pack.ChunkEntry(cp.ID, plain, payload), payload, err
 	}
 	var size int64
-	for _, h := range source.dependents {
-		e, _, err := encode(h)
+	for _, cp := range source.dependents {
+		e, _, err := encode(cp)
 		size += e.Footprint()
 		if err != nil || size+size/recodeYield > source.bytes {
 			return 0, err
 		}
 	}
-	for _, h := range source.dependents {
-		e, payload, err := encode(h)
+	for _, cp := range source.dependents {
+		e, payload, err := encode(cp)
 		if err == nil {
 			err = w.put(false, e, payload)
 		}
 		if err != nil {
 			return written, err
 		}
-		h.superseded = true
+		cp.superseded = true
 		written++
 	}
 	return written, nil

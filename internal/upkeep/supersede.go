@@ -25,8 +25,8 @@ func Supersede(ctx context.Context, r *repo.Repo, chosen map[merkle.ID]Choice, p
 	c := &collector{inventory: newInventory(ctx, r), GCOptions: GCOptions{Progress: progress}}
 	mark := func() error {
 		for id, choice := range chosen {
-			for _, h := range c.object(pack.ChunkKey(id)).copies {
-				h.superseded = Choice{h.crc, h.depth} != choice
+			for _, cp := range c.object(pack.ChunkKey(id)).copies {
+				cp.superseded = Choice{cp.crc, cp.depth} != choice
 			}
 		}
 		return nil
@@ -43,7 +43,7 @@ func Supersede(ctx context.Context, r *repo.Repo, chosen map[merkle.ID]Choice, p
 // evict rewrites the packs with superseded copies that gc would put up with. A
 // later gc, which knows of no choice, might prefer those.
 func (w *rewriter) evict() error {
-	stale := func(h storedCopy) bool { return h.superseded && !h.keep }
+	stale := func(cp storedCopy) bool { return cp.superseded && !cp.keep }
 	for _, s := range w.sorted(func(s *storedPack) bool { return s.kept > 0 && !s.claimed && slices.ContainsFunc(s.copies, stale) }) {
 		if err := w.copyOut(s); err != nil {
 			return err

@@ -113,8 +113,8 @@ func (inv *inventory) unneeded(candidates []*storedPack, list string) ([]*stored
 		if o.Kind == pack.Node && o.children == nil {
 			return nil, nil // there is no telling what lies beneath it
 		}
-		for _, h := range o.copies {
-			spared[h.pack] = true
+		for _, cp := range o.copies {
+			spared[cp.pack] = true
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(candidates), func(s *storedPack) bool {
@@ -127,14 +127,14 @@ func (inv *inventory) unneeded(candidates []*storedPack, list string) ([]*stored
 func (inv *inventory) checkSurvivors(checked map[*storedCopy]bool) (sound bool, err error) {
 	exposed := map[*storedCopy]bool{}
 	var isExposed func(*storedCopy) bool
-	isExposed = func(h *storedCopy) bool {
-		is, known := exposed[h]
+	isExposed = func(cp *storedCopy) bool {
+		is, known := exposed[cp]
 		if !known {
-			is = h.pack.listed
-			for i, need := range h.needs {
-				is = is || slices.ContainsFunc(need.copies, func(c *storedCopy) bool { return int(c.depth) < h.below(i) && isExposed(c) })
+			is = cp.pack.listed
+			for i, need := range cp.needs {
+				is = is || slices.ContainsFunc(need.copies, func(c *storedCopy) bool { return int(c.depth) < cp.below(i) && isExposed(c) })
 			}
-			exposed[h] = is
+			exposed[cp] = is
 		}
 		return is
 	}
@@ -156,10 +156,10 @@ func (inv *inventory) checkSurvivors(checked map[*storedCopy]bool) (sound bool, 
 		return err
 	})
 	explained := inv.adoptDamage(view)
-	for i, h := range survivors {
-		checked[h] = !failed[i]
+	for i, cp := range survivors {
+		checked[cp] = !failed[i]
 		if failed[i] && !explained {
-			h.bad = true
+			cp.bad = true
 		}
 	}
 	return !slices.Contains(failed, true), err
@@ -168,8 +168,8 @@ func (inv *inventory) checkSurvivors(checked map[*storedCopy]bool) (sound bool, 
 // adoptDamage takes over what a View has found damaged or gone, and reports whether any of that was news.
 func (inv *inventory) adoptDamage(v *repo.View) (news bool) {
 	for p := range v.Skipped() {
-		if s, h := inv.packs[p.Pack], inv.at(p); h != nil {
-			news, h.bad = news || !h.bad, true
+		if s, cp := inv.packs[p.Pack], inv.at(p); cp != nil {
+			news, cp.bad = news || !cp.bad, true
 		} else if s != nil && p.WholePack() {
 			inv.drop(s)
 			news = true
@@ -185,11 +185,11 @@ func compareCopies(a, b *storedCopy) int {
 
 // restoreCopy decodes a copy through the chosen ones beneath it, and checks the
 // result against its ID. It takes buf over.
-func restoreCopy(v *repo.View, s *chunk.Scratch, h *storedCopy, buf []byte) (codec.Chunk, error) {
-	chain := []index.Copy{h.copy()}
-	for len(h.needs) > 0 {
-		h = h.needs[0].chosen
-		chain = append(chain, h.copy())
+func restoreCopy(v *repo.View, s *chunk.Scratch, cp *storedCopy, buf []byte) (codec.Chunk, error) {
+	chain := []index.Copy{cp.copy()}
+	for len(cp.needs) > 0 {
+		cp = cp.needs[0].chosen
+		chain = append(chain, cp.copy())
 	}
 	return v.ReadChain(s, chain, buf)
 }

@@ -139,9 +139,9 @@ func (t usageCounter) use(o *object, v *VersionUsage) {
 
 func (t usageCounter) count(u *Usage, o *object, s *share) {
 	var size int64
-	for _, h := range o.copies {
-		if h.keep {
-			size += int64(h.footprint)
+	for _, cp := range o.copies {
+		if cp.keep {
+			size += int64(cp.footprint)
 		}
 	}
 	if !s.many {
@@ -150,19 +150,19 @@ func (t usageCounter) count(u *Usage, o *object, s *share) {
 	if !s.models {
 		u.Alone[s.user.Model.Name] += size
 	}
-	v, h := s.owner, o.chosen
+	v, cp := s.owner, o.chosen
 	switch {
 	case v == nil && o.Kind == pack.Chunk && s.base:
 		s.user.Retained += size
 	case v == nil:
 		s.user.Stored += size
-	case o.Kind != pack.Chunk || h == nil:
+	case o.Kind != pack.Chunk || cp == nil:
 		v.Stored += size
-	case h.depth == 0:
-		v.Stored, v.New, v.NewStored = v.Stored+size, v.New+o.size, v.NewStored+int64(h.footprint)
+	case cp.depth == 0:
+		v.Stored, v.New, v.NewStored = v.Stored+size, v.New+o.size, v.NewStored+int64(cp.footprint)
 	default:
-		v.Stored, v.Delta, v.DeltaStored = v.Stored+size, v.Delta+o.size, v.DeltaStored+int64(h.footprint)
-		if base := t.share(h.needs[0]).owner; base != v {
+		v.Stored, v.Delta, v.DeltaStored = v.Stored+size, v.Delta+o.size, v.DeltaStored+int64(cp.footprint)
+		if base := t.share(cp.needs[0]).owner; base != v {
 			v.Bases[base] += o.size
 		}
 	}

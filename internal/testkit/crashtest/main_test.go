@@ -82,7 +82,7 @@ func save(m modeltest.Model) *sample {
 }
 
 // samples are a base, two fine-tunes of it, one with a single tensor changed, a
-// stranger, a merged LoRA with its base, and a series of training steps.
+// stranger, a merged LoRA with its base, a transposed copy with its source, and a series of training steps.
 var samples = sync.OnceValue(func() map[string]*sample {
 	base := modeltest.New(1, 1, 4)
 	all := map[string]*sample{
@@ -99,6 +99,8 @@ var samples = sync.OnceValue(func() map[string]*sample {
 		merged[0].Values[i] += 4 * factors[i/512] * factors[512+i%512]
 	}
 	all["wide"], all["lora"] = save(wide), save(merged)
+	tall := modeltest.New(6, 2, 24).Rounded()
+	all["source"], all["derived"] = save(tall), save(tall.Transposed())
 	for i := range 12 {
 		base = base.Tune(uint64(10+i), 4e-8)
 		all[fmt.Sprint("step", i)] = save(base)

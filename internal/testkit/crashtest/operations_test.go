@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	"mstore/internal/repo"
 	"mstore/internal/repo/backend"
 	"mstore/internal/repo/pack"
 	"mstore/store"
@@ -59,6 +60,12 @@ func operations() []operation {
 			return img
 		}},
 		{name: "optimize", before: from(add("m:wide", "m:lora")), run: optimize},
+		{name: "add of a derived copy", before: from(add("m:source")), run: add("m:derived")},
+		{name: "optimize of a derived copy", before: from(format1, add("m:source", "m:derived"), upgrade), run: optimize},
+		{name: "gc of a derived copy's source", before: from(add("m:source", "m:derived"), rm("m:source")), run: gc(false)},
+		{name: "parity on", before: from(add("m:base")), run: parityOn},
+		{name: "add with parity", before: from(parityOn, add("m:base")), run: add("m:a")},
+		{name: "upgrade", before: from(format1, add("m:base")), run: upgrade},
 	}
 }
 
@@ -137,4 +144,22 @@ func (img image) key() string {
 		}
 	}
 	return b.String()
+}
+
+func parityOn(ctx context.Context, s *store.Store) error {
+	_, err := s.SetParity(ctx, true, store.ParityOptions{})
+	return err
+}
+
+func upgrade(ctx context.Context, s *store.Store) error {
+	_, err := s.Upgrade(ctx)
+	return err
+}
+
+// format1 makes an empty store as the first release would.
+func format1(ctx context.Context, s *store.Store) error {
+	return backend.PutSealed(ctx, repo.Of(s).Backend(), "format", struct {
+		Version int    `json:"mstore"`
+		ID      string `json:"id"`
+	}{1, "old"})
 }
