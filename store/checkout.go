@@ -52,11 +52,23 @@ func (v *Version) Checkout(dir string, opts CheckoutOptions) (written int64, err
 		return written, err
 	}
 	if opts.Note != nil {
-		for _, note := range target.Notes() {
+		for _, note := range append(target.Notes(), damageNotes(opened)...) {
 			opts.Note(note)
 		}
 	}
 	return written, nil
+}
+
+// damageNotes tells of damage that parity or another copy has hidden from the reader.
+func damageNotes(opened *repo.Opened) []string {
+	if opened.View == nil {
+		return nil
+	}
+	damage := opened.View.Damage()
+	if len(damage) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("the files are right, but the store has damage, such as: %v; run `mstore repair`", damage[0])}
 }
 
 // fileChecker returns what asks the version's store about files, or nil if it has none.

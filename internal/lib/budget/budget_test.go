@@ -44,11 +44,11 @@ func TestAnyMixOfRequestsEndsWithinTheBudget(t *testing.T) {
 						}
 						time.Sleep(time.Duration(random.IntN(100)))
 					}
-					return l.InTurn(turns, func() error { time.Sleep(10); return nil })
+					return l.InTurn(turns, func() error { time.Sleep(10 * time.Nanosecond); return nil })
 				}
 				all.Go(func() {
 					for errors.Is(request(), ErrBusy) {
-						time.Sleep(100)
+						time.Sleep(100 * time.Nanosecond)
 					}
 				})
 			}

@@ -78,7 +78,7 @@ func (b *S3) explain(c *s3Client, name string, err error) error {
 	case refused.code == "NoSuchBucket":
 		return fault.WithHint(fmt.Errorf("there is no bucket called %s", b.bucket), "create it first, or check AWS_ENDPOINT_URL")
 	}
-	kind, hint := refused.meaning()
+	hint, kind := refused.meaning()
 	if c.anonymous && errors.Is(kind, fault.ErrDenied) {
 		return fault.WithHint(fault.Errorf(kind, "%s: there are no usable AWS credentials, and the server wants some: %w", url, refused), credentialsHint)
 	}
@@ -88,36 +88,36 @@ func (b *S3) explain(c *s3Client, name string, err error) error {
 	return fault.WithHint(fault.Errorf(kind, "%s: %w", url, refused), hint)
 }
 
-// meaning returns the kind of error and the next step, where there are any.
+// meaning returns the next step and the kind of error, where there are any.
 // The statuses 400 and 403 have many causes, which only the code tells apart.
-func (r refusal) meaning() (kind error, hint string) {
+func (r refusal) meaning() (hint string, kind error) {
 	switch {
 	case r.status == http.StatusNotFound:
-		return fs.ErrNotExist, ""
+		return "", fs.ErrNotExist
 	case r.status == http.StatusPreconditionFailed:
-		return fs.ErrExist, ""
+		return "", fs.ErrExist
 	case r.status == http.StatusRequestedRangeNotSatisfiable:
-		return io.ErrUnexpectedEOF, ""
+		return "", io.ErrUnexpectedEOF
 	case r.isExpired():
-		return fault.ErrDenied, "renew the temporary AWS credentials"
+		return "renew the temporary AWS credentials", fault.ErrDenied
 	case r.code == "InvalidObjectState":
-		return nil, "the object is archived: restore it, and keep lifecycle rules from archiving the store"
+		return "the object is archived: restore it, and keep lifecycle rules from archiving the store", nil
 	case r.code == "RequestTimeTooSkewed":
-		return fault.ErrDenied, "set this host's clock right"
+		return "set this host's clock right", fault.ErrDenied
 	case r.code == "QuotaExceeded":
-		return nil, "raise the bucket's quota, or free space with `mstore gc`"
+		return "raise the bucket's quota, or free space with `mstore gc`", nil
 	case r.isDenied():
-		return fault.ErrDenied, "check the AWS credentials, and that they may list, read and write the prefix"
+		return "check the AWS credentials, and that they may list, read and write the prefix", fault.ErrDenied
 	case r.status == http.StatusMovedPermanently || r.code == "AuthorizationHeaderMalformed":
-		return nil, "set AWS_REGION to the bucket's region"
+		return "set AWS_REGION to the bucket's region", nil
 	case r.status == http.StatusRequestEntityTooLarge:
-		return nil, "raise the limit on a request's size in the proxy before the bucket (in nginx, client_max_body_size)"
+		return "raise the limit on a request's size in the proxy before the bucket (in nginx, client_max_body_size)", nil
 	case r.isUnsupported():
-		return nil, "check AWS_ENDPOINT_URL; the server must take ranges and ListObjectsV2, and should take conditional writes"
+		return "check AWS_ENDPOINT_URL; the server must take ranges and ListObjectsV2, and should take conditional writes", nil
 	case r.code == "SlowDown" || r.status == http.StatusTooManyRequests:
-		return fault.ErrUnreachable, "the server is limiting the rate of requests: try again later, or from fewer hosts at once"
+		return "the server is limiting the rate of requests: try again later, or from fewer hosts at once", fault.ErrUnreachable
 	case r.status >= http.StatusInternalServerError:
-		return fault.ErrUnreachable, "the server itself has failed: try again later"
+		return "the server itself has failed: try again later", fault.ErrUnreachable
 	}
-	return nil, ""
+	return "", nil
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"mstore/internal/chunk"
-	"mstore/internal/chunk/codec"
 	"mstore/internal/chunk/sketch"
 	"mstore/internal/lib/work"
 	"mstore/internal/repo/pack"
@@ -18,8 +17,6 @@ type tensor struct {
 	version merkle.ID // one that has it
 	named   bool      // it is in a version that the run works on
 }
-
-func (t *tensor) dtype() codec.Type { return codec.TypeOf(t.DType) }
 
 // A node is a chunk that begins some tensors, or that such a chunk rests on.
 // Bases are planned for nodes, and the tensors' other chunks follow suit.
