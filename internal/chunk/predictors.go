@@ -5,12 +5,17 @@ import (
 
 	"mstore/internal/chunk/codec"
 	"mstore/internal/chunk/predict"
+	"mstore/internal/chunk/predict/blocks"
 	"mstore/internal/chunk/predict/lowrank"
+	"mstore/internal/chunk/predict/scaled"
 )
 
 // predictors is the only place outside a predictor's own package that names it. It never changes.
+// Where two could derive a tensor, the earlier one does.
 var predictors = []predict.Predictor{
 	lowrank.Predictor(),
+	blocks.Predictor(),
+	scaled.Predictor(),
 }
 
 // Predictors returns every kind of recipe.

@@ -28,7 +28,11 @@ func TestConnectionsAreBounded(t *testing.T) {
 			time.Sleep(5 * time.Millisecond)
 		}), slog.New(slog.DiscardHandler), limit)
 	}()
-	t.Cleanup(func() { <-ended })
+	t.Cleanup(func() {
+		if err := <-ended; err != nil {
+			t.Error(err)
+		}
+	})
 	var all sync.WaitGroup
 	for range 10 * limit {
 		all.Go(func() {
