@@ -78,7 +78,7 @@ func (s *Store) addListing(ctx context.Context, plan addPlan, listing *scan.List
 		scanned, report, err := plan.expect.scan(ctx, listing, scan.Visitor{Tensor: a.tensor, Piece: a.piece}, plan.progress.Start("adding", listing.Size()))
 		err = cmp.Or(err, refusal(listing, report.Problems))
 		if err == nil {
-			err = plan.checkScheme(scanned.Version)
+			err = s.checkScheme(&plan, scanned.Version)
 		}
 		if err == nil {
 			err = w.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, plan.as)

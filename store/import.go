@@ -75,7 +75,7 @@ func (s *Store) Import(ctx context.Context, from, ref string, opts ImportOptions
 
 	// The key leaves the commit out, so that unchanged files resume after a branch has moved.
 	im.key = merkle.Sum([]byte("import\x00" + s.repo().Location() + "\x00" + address.Repo))
-	im.journal = hub.OpenJournal(userdir.Cache("imports", im.key.String()))
+	im.openJournal()
 	err = im.run(ctx)
 	if lost := im.journal.Close(err == nil); lost != nil {
 		err = errors.Join(err, fmt.Errorf("the next import cannot resume this one: %s", lost.Error()))
@@ -114,8 +114,7 @@ func (im *importer) run(ctx context.Context) error {
 	for attempt := 1; ; attempt++ {
 		err := im.attempt(ctx)
 		if errors.Is(err, errOlderScheme) {
-			im.plan.scheme = merkle.Scheme
-			im.added.DeltaBytes, im.added.NewBytes = 0, 0 // the chunks are cut anew
+			im.restartInScheme1()
 			err = im.attempt(ctx)
 		}
 		retryable := errors.As(err, new(retryableError)) || errors.As(err, new(*repo.IncompleteError))
@@ -123,6 +122,19 @@ func (im *importer) run(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+func (im *importer) openJournal() {
+	im.journal = hub.OpenJournal(userdir.Cache("imports", im.key.String()))
+}
+
+// restartInScheme1 makes the next attempt cut anew what has been downloaded.
+func (im *importer) restartInScheme1() {
+	im.plan.scheme = merkle.Scheme
+	im.added.DeltaBytes, im.added.NewBytes = 0, 0
+	// A journal offers only what it held when it was opened. Losing it costs a download, and nothing else.
+	_ = im.journal.Close(false)
+	im.openJournal()
 }
 
 func (im *importer) attempt(ctx context.Context) error {
@@ -157,7 +169,7 @@ func (im *importer) attempt(ctx context.Context) error {
 	}}, plan.progress.Start("importing", listing.Size()))
 	err = cmp.Or(err, w.Seal())
 	if err == nil {
-		err = cmp.Or(im.check(ctx, w, listing, scanned.Version), refusal(listing, report.Problems), plan.checkScheme(scanned.Version))
+		err = cmp.Or(im.check(ctx, w, listing, scanned.Version), refusal(listing, report.Problems), im.store.checkScheme(&plan, scanned.Version))
 	}
 	if err == nil {
 		err = w.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, plan.as)

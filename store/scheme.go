@@ -11,8 +11,8 @@ import (
 	"mstore/merkle"
 )
 
-// errOlderScheme means that the files have the expected root in scheme 1, and must be added in that.
-var errOlderScheme = errors.New("the expected root has an older scheme")
+// errOlderScheme means that the files must be added again, in scheme 1.
+var errOlderScheme = errors.New("the version must have an older scheme")
 
 // newestScheme returns the newest scheme that the version of an add may take.
 func (s *Store) newestScheme(ctx context.Context, p *addPlan) int {
@@ -34,9 +34,11 @@ func (s *Store) newestScheme(ctx context.Context, p *addPlan) int {
 	return newest
 }
 
-// checkScheme is for a tree whose files are as expected.
-func (p *addPlan) checkScheme(tree *merkle.Version) error {
-	if p.expect.root != nil && *p.expect.root != tree.Root && tree.Scheme > merkle.Scheme {
+// checkScheme has the last word on a tree whose files are as expected. The first
+// release may have created the store since the add was planned.
+func (s *Store) checkScheme(p *addPlan, tree *merkle.Version) error {
+	otherRoot := p.expect.root != nil && *p.expect.root != tree.Root
+	if tree.Scheme > merkle.Scheme && (otherRoot || s.repo().Format() == 1) {
 		return errOlderScheme
 	}
 	return nil
