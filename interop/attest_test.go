@@ -15,6 +15,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"mstore/internal/testkit/containertest"
 	"mstore/internal/testkit/scripttest"
 )
 
@@ -32,7 +33,7 @@ func TestAttestation(t *testing.T) {
 			env.Setenv("OTEL_SDK_DISABLED", "true")
 			return nil
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"awkward": awkwardModel},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"awkward": awkwardModel, "scheme2": scheme2Model},
 	})
 }
 
@@ -81,4 +82,18 @@ func awkwardModel(ts *testscript.TestScript, _ bool, args []string) {
 	flush("unet/part.safetensors")
 	save("unet/net.safetensors.index.fp16.json", []byte(`{"weight_map":{"w":"part.safetensors"}}`))
 	save("tokenizer.json", slices.Concat(noise(1<<20), bytes.Repeat([]byte{' '}, 600_000)))
+}
+
+// scheme2 DIR saves arrays, and safetensors with a trailer whose set asks for the same name as theirs.
+func scheme2Model(ts *testscript.TestScript, _ bool, args []string) {
+	dir := ts.MkAbs(args[0])
+	ts.Check(os.MkdirAll(filepath.Join(dir, "state"), 0o777))
+	for name, data := range map[string]string{
+		"layers.0.w.npy":     containertest.NPY("abcdefgh"),
+		"state/fortran.npy":  containertest.NPYWith("{'descr': '>i2', 'fortran_order': True, 'shape': (1, 2), }", "abcd"),
+		"state/objects.npy":  containertest.NPYWith("{'descr': '|O', 'fortran_order': False, 'shape': (), }", "a pickle"),
+		"arrays.safetensors": containertest.Safetensors("w", "abcd") + "trailer",
+	} {
+		ts.Check(os.WriteFile(filepath.Join(dir, name), []byte(data), 0o666))
+	}
 }

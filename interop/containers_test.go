@@ -37,25 +37,33 @@ func factsOf(dtype string, shape []uint64, data []byte) tensorFacts {
 	return tensorFacts{dtype, shape, fmt.Sprintf("%x", sha256.Sum256(data))}
 }
 
-func runContainerScript(t *testing.T, command, dir string) []byte {
+func runContainerScript(t *testing.T, script, command, dir string) []byte {
 	t.Helper()
 	python := os.Getenv("MSTORE_INTEROP_PYTHON")
 	if python == "" {
 		t.Fatal("set MSTORE_INTEROP_PYTHON to a Python that has the packages in requirements.txt")
 	}
 	var stderr bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), python, "write_containers.py", command, dir)
+	cmd := exec.CommandContext(t.Context(), python, "-B", script, command, dir)
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		t.Fatalf("write_containers.py %s: %v\n%s", command, err, &stderr)
+		t.Fatalf("%s %s: %v\n%s", script, command, err, &stderr)
 	}
 	return out
 }
 
 func TestContainersFromRealWriters(t *testing.T) {
+	checkWrittenContainers(t, "write_containers.py", checkHalvesAreDamage)
+}
+
+func TestScheme2ContainersFromRealWriters(t *testing.T) {
+	checkWrittenContainers(t, "write_scheme2.py", checkHalvesAreNoDamage)
+}
+
+func checkWrittenContainers(t *testing.T, script string, checkHalves func(*testing.T, map[string][]byte)) {
 	root := t.TempDir()
-	runContainerScript(t, "write", root)
+	runContainerScript(t, script, "write", root)
 	text, err := os.ReadFile(filepath.Join(root, "expected.json"))
 	if err != nil {
 		t.Fatal(err)
@@ -79,7 +87,7 @@ func TestContainersFromRealWriters(t *testing.T) {
 					t.Errorf("set %q:\n got %v\nwant %v", set, got[set], want[set])
 				}
 			}
-			checkHalvesAreDamage(t, files)
+			checkHalves(t, files)
 		})
 	}
 }
@@ -94,6 +102,17 @@ func checkHalvesAreDamage(t *testing.T, files map[string][]byte) {
 		cut := maps.Clone(files)
 		cut[path] = content[:len(content)/2-1]
 		if _, damage := inspectContainers(t, cut); len(damage) != 1 || damage[0].Path != path {
+			t.Errorf("with half of %q: damage %v", path, damage)
+		}
+	}
+}
+
+// checkHalvesAreNoDamage shows that scheme 2 refuses nothing that scheme 1 accepts.
+func checkHalvesAreNoDamage(t *testing.T, files map[string][]byte) {
+	for path, content := range files {
+		cut := maps.Clone(files)
+		cut[path] = content[:len(content)/2]
+		if _, damage := inspectContainers(t, cut); len(damage) > 0 {
 			t.Errorf("with half of %q: damage %v", path, damage)
 		}
 	}
@@ -201,7 +220,7 @@ func TestSafetensorsAgreesWithReference(t *testing.T) {
 		}
 	}
 	var reference map[int]map[string]tensorFacts // nil where it refuses
-	if err := json.Unmarshal(runContainerScript(t, "judge", dir), &reference); err != nil || len(reference) != len(cases) {
+	if err := json.Unmarshal(runContainerScript(t, "write_containers.py", "judge", dir), &reference); err != nil || len(reference) != len(cases) {
 		t.Fatalf("%d verdicts for %d files: %v", len(reference), len(cases), err)
 	}
 	known := make(map[string]bool) // the table has an accepted row with every dtype

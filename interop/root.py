@@ -3,10 +3,11 @@
     root.py root PATH               print the root of a file or folder
     root.py proof PROOF DATA ROOT   exit with 0 if the proof holds, and 1 if not
 
-It shares no code with mstore. It knows sound safetensors files, their indexes and plain
-files, but not PyTorch or GGUF, and it reads each file into memory.
+It shares no code with mstore. It knows safetensors files, also with trailing bytes, their
+indexes, .npy files and plain files, but no other container. It reads each file into memory.
 """
 
+import ast
 import contextlib
 import hashlib
 import json
@@ -128,21 +129,56 @@ def layer(name: str) -> str:
     return name.rsplit(".", 1)[0]
 
 
-def read_file(path: str, data: bytes) -> tuple[Entry, list[Entry]]:
-    """A file's entry, and those of its tensors."""
+class Range(NamedTuple):
+    """Where a tensor lies in its file. Ranges sort in the file's order."""
+
+    start: int
+    end: int
+    name: str
+    dtype: str
+    shape: list[int]
+
+
+def safetensors_ranges(data: bytes) -> list[Range]:
     length = int.from_bytes(data[:8], "little")
     header = {}
     if len(data) >= 10 and length <= 100_000_000 and data[8] in b"{ \t\r\n":
         with contextlib.suppress(ValueError):
             header = json.loads(data[8 : 8 + length].decode())
             header.pop("__metadata__", None)
+    ranges = []
+    for name, t in header.items():
+        start, end = (8 + length + n for n in t["data_offsets"])
+        ranges.append(Range(start, end, name, t["dtype"], t["shape"]))
+    return sorted(ranges)
+
+
+def npy_ranges(path: str, data: bytes) -> list[Range]:
+    if data[:7] not in (b"\x93NUMPY\1", b"\x93NUMPY\2", b"\x93NUMPY\3"):
+        return []
+    text_start = 10 if data[6] == 1 else 12
+    start = text_start + int.from_bytes(data[8:text_start], "little")
+    header = ast.literal_eval(data[text_start:start].decode())
+    dtypes = {"b1": "BOOL", "V2": "BF16", "V1": "U8", "f1": "U8", "c8": "C64", "c16": "C128"}
+    for kind, widths in {"i": (1, 2, 4, 8), "u": (1, 2, 4, 8), "f": (2, 4, 8)}.items():
+        dtypes |= {f"{kind}{n}": f"{kind.upper()}{8 * n}" for n in widths}
+    order, code = str(header["descr"])[0], str(header["descr"])[1:]
+    if code not in dtypes:
+        return []
+    width, shape = int(code[1:]), list(header["shape"])
+    dtype = dtypes[code] + ("_BE" if order == ">" and width > 1 else "")
+    end, name = start + width * math.prod(shape), without_extension(posixpath.basename(path))
+    found = Range(start, end, name, dtype, shape[::-1] if header["fortran_order"] else shape)
+    return [found] if end <= len(data) else []
+
+
+def read_file(path: str, data: bytes, ranges: list[Range]) -> tuple[Entry, list[Entry]]:
+    """A file's entry, and those of its tensors."""
     entries: list[Entry] = []
     tensors: list[Entry] = []
     done = 0
-    for name in sorted(header, key=lambda n: (header[n]["data_offsets"], n)):
-        t = header[name]
-        start, end = (8 + length + n for n in t["data_offsets"])
-        tensors.append(tensor(name, t["dtype"], t["shape"], data[start:end]))
+    for start, end, name, dtype, shape in ranges:
+        tensors.append(tensor(name, dtype, shape, data[start:end]))
         entries += [*plain_chunks(data[done:start]), tensors[-1]._replace(key="")]
         done = end
     entries += plain_chunks(data[done:])
@@ -196,10 +232,15 @@ def unlisted_group(path: str) -> Group:
     return Group(without_extension(match[1] + match[4]) or fallback, fallback)
 
 
-def weight_sets(tensors: dict[str, list[Entry]], listed: dict[str, Group]) -> Entry:
+def npy_group(path: str) -> Group:
+    folder = posixpath.dirname(path)
+    return Group(folder or "arrays", posixpath.join(folder, "*.npy"))
+
+
+def weight_sets(tensors: dict[str, list[Entry]], listed: dict[str, Group], npy: set[str]) -> Entry:
     groups: dict[Group, list[str]] = defaultdict(list)
     for path in sorted(tensors):
-        groups[listed.get(path) or unlisted_group(path)].append(path)
+        groups[npy_group(path) if path in npy else listed.get(path) or unlisted_group(path)].append(path)
     for group, paths in list(groups.items()):
         names = [t.key for path in paths for t in tensors[path]]
         if len(set(names)) < len(names):
@@ -207,7 +248,7 @@ def weight_sets(tensors: dict[str, list[Entry]], listed: dict[str, Group]) -> En
             groups.update({single(path): [path] for path in paths})
 
     named: dict[str, Group] = {}
-    order = sorted(groups, key=lambda g: (len(groups[g]) > 1, groups[g][0]))
+    order = sorted(groups, key=lambda g: (groups[g][0] in npy, len(groups[g]) > 1, groups[g][0]))
     for group in [g for g in order if named.setdefault(g.name, g) != g]:
         name, n = group.fallback, 1
         while name in named:
@@ -228,14 +269,22 @@ def root(top: Path) -> str:
     files: list[Entry] = []
     tensors: dict[str, list[Entry]] = {}
     listed: dict[str, Group] = {}
+    npy: set[str] = set()
+    scheme = 1
     for path, file in sorted(walk(top)) if top.is_dir() else [(top.name, top)]:
-        entry, found = read_file(path, file.read_bytes())
+        data = file.read_bytes()
+        if ranges := npy_ranges(path, data):
+            npy.add(path)
+        ranges = ranges or safetensors_ranges(data)
+        if path in npy or (ranges and ranges[-1].end < len(data)):
+            scheme = 2
+        entry, found = read_file(path, data, ranges)
         files.append(entry)
         if found:
             tensors[path] = found
         listed = index_groups(path, file) | listed
-    entries = [weight_sets(tensors, listed), by_key(FILES, "", files)]
-    return node(VERSION, "", b"\1", entries).id.hex()
+    entries = [weight_sets(tensors, listed, npy), by_key(FILES, "", files)]
+    return node(VERSION, "", bytes([scheme]), entries).id.hex()
 
 
 def climb(leaf: bytes, index: int, count: int, siblings: list[bytes]) -> bytes:
@@ -256,7 +305,7 @@ def proves(text: bytes, data: bytes, trusted: str) -> bool:
         (LAYER, TENSOR, name, b""),
         (SET, LAYER, layer(name), b""),
         (SETS, SET, p["set"], b""),
-        (VERSION, SETS, "", b"\1"),
+        (VERSION, SETS, "", bytes([p["scheme"]])),
     ]
     if p["chunk"] is None:
         digest = tensor(name, dtype, shape, data).id

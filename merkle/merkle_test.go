@@ -296,3 +296,24 @@ func FuzzDecodeNode(f *testing.F) {
 		_, _, _ = Check(nodes, forge(nodes, n))
 	})
 }
+
+func TestLaterSchemesAreTooNew(t *testing.T) {
+	for scheme, tooNew := range map[byte]bool{0: false, NewestScheme + 1: true} {
+		b := builder{nodes: NodeMap{}}
+		root := b.list(KindVersion, "", []byte{scheme}, []Entry{b.named(KindSets, "", nil), b.named(KindFiles, "", nil)}).ID
+		if _, err := Load(b.nodes, root); !errors.Is(err, ErrInvalid) || errors.Is(err, ErrTooNew) != tooNew {
+			t.Errorf("scheme %d: got %v", scheme, err)
+		}
+	}
+	v := &Version{Scheme: NewestScheme}
+	nodes, err := Build(v)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, _, err := Check(nodes, v.Root); err != nil || got.Scheme != NewestScheme {
+		t.Errorf("got %+v and %v", got, err)
+	}
+	if _, err := Build(&Version{Scheme: NewestScheme + 1}); !errors.Is(err, ErrInvalid) {
+		t.Errorf("building in a later scheme gave %v", err)
+	}
+}

@@ -68,3 +68,18 @@ func TestFrozenRootsOfScheme2(t *testing.T) {
 		}
 	}
 }
+
+// This is in docs/tree.md.
+func TestScheme2Vector(t *testing.T) {
+	l, err := List(t.Context(), files{"m.safetensors": tinyWeights + "x"}.write(t), ListOptions{AllowDamaged: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	scanned, err := l.Scan(t.Context(), Visitor{}, new(work.Meter))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := scanned.Root.String(); got != "9a1f1cf33f820f459280499f2527cd1582eabee51a7449cd08ed1f48e3b43b4e" {
+		t.Errorf("the root is %s", got)
+	}
+}
