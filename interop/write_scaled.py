@@ -34,8 +34,30 @@ def zero_point(w):
 
 def packed_int4(w):
     peak, spread = tiles(w.abs(), 1, 32)
-    codes = ((w / spread(peak / 7.5)).round().clamp(-8, 7) + 8).to(torch.uint8)
-    return {"weight_packed": (codes[:, ::2] | codes[:, 1::2] << 4).contiguous().view(torch.int32), "weight_scale": peak / 7.5}
+    codes = (w / spread(peak / 7.5)).round().clamp(-8, 7) + 8
+    return {"weight_packed": words(codes), "weight_scale": peak / 7.5}
+
+
+def words(codes, order=range(8)):
+    """Pack each 8 codes of a row into a word."""
+    codes = codes.to(torch.uint8).reshape(len(codes), -1, 8)[..., list(order)].flatten(1)
+    return (codes[:, ::2] | codes[:, 1::2] << 4).contiguous().view(torch.int32)
+
+
+def grouped_int4(layout):
+    """Plain rounding with zero points, in the layout of GPTQ or of AWQ."""
+    def make(w):
+        w = w.float()
+        (high, spread), (low, _) = tiles(w, 1, 32), tiles(w, 1, 32, torch.amin)
+        scale = ((high - low) / 15).half()
+        zero = (-low / scale).round().clamp(1, 15)
+        codes = ((w / spread(scale)).round() + spread(zero)).clamp(0, 15)
+        if layout == "gptq":
+            groups = torch.arange(w.shape[1], dtype=torch.int32) // 32
+            return {"qweight": words(codes).T, "qzeros": words(zero.T - 1), "scales": scale.T, "g_idx": groups}
+        order = (0, 2, 4, 6, 1, 3, 5, 7)
+        return {"qweight": words(codes.T, order), "qzeros": words(zero.T, order), "scales": scale.T}
+    return make
 
 
 KINDS = {
@@ -51,6 +73,8 @@ KINDS = {
     "int8-group": symmetric(torch.int8, 128, 1, 48),
     "int8-zero-point": zero_point,
     "int4-packed": packed_int4,
+    "gptq-layout": grouped_int4("gptq"),
+    "awq-layout": grouped_int4("awq"),
 }
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ const (
 	minScalesShare = 0.01
 
 	// After patience tensors in a row that follow from nothing, only one in retryEvery is tried.
-	// The same goes for searches of all variants that gain nothing.
+	// The same goes for searches of all variants, and fits of factors, that gain nothing.
 	patience   = 12
 	retryEvery = 16
 )
@@ -36,6 +36,7 @@ type finder struct {
 	last      packing // of the latest tensor to get a plan
 	failures  int     // in a row
 	futile    int     // searches in a row
+	unfitted  int     // fits of factors in a row
 }
 
 func derive(ctx context.Context, job *predict.Job) error {
@@ -132,7 +133,7 @@ func (f *finder) match(ctx context.Context, c *codes, rd reading) (*view.Match, 
 func newPlan(t *predict.Target, r *recipe, match *view.Match) *predict.Plan {
 	chunk, size := int64(merkle.ChunkSize(t.Shape, t.Size)), t.Size
 	spans := *r
-	spans.scales, spans.zeros = nil, nil // the recipe's bytes have them
+	spans.scales, spans.zeros, spans.factors = nil, nil, nil // the recipe's bytes have them
 	return &predict.Plan{Method: Method, Recipe: r.marshal(), Bases: func(i int) []merkle.ID {
 		offset := int64(i) * chunk
 		start, end, ok := spans.span(offset, int(min(chunk, size-offset)))

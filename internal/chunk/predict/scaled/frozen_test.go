@@ -24,11 +24,16 @@ func frozen(t testing.TB) []coded {
 	for _, x := range readTensors(t, "testdata/made.safetensors") {
 		tensors[x.name] = x.data
 	}
+	source, _ := made(t)
+	turned := transposed(source[0])
 	var list []coded
 	for line := range strings.Lines(string(text)) {
 		c, changes := coded{bases: [][]byte{tensors["source.weight"]}}, 0
 		if _, err := fmt.Sscanf(line, "%s %d %x %x", &c.name, &changes, &c.recipe, &c.payload); err != nil {
 			t.Fatal(err)
+		}
+		if isTransposed(c.name) {
+			c.bases[0] = turned.data
 		}
 		c.plain = changed(tensors[c.name], changes)
 		list = append(list, c)
@@ -74,14 +79,14 @@ func TestFrozenArithmetic(t *testing.T) {
 	for _, c := range vectors {
 		got, recipe := make([]byte, len(c.plain)), bytes.Clone(c.recipe)
 		for i := range byte(36) {
-			recipe[2], recipe[5], recipe[6], recipe[8] = i%4, i/4%3, i/12, c.recipe[8]^(i%7<<1)
+			recipe[2], recipe[5], recipe[6], recipe[8] = i%4, i/4%3, i/12, c.recipe[8]^(i%7)
 			if err := decoder.Decode(&cc, got, []byte{byte(Method), 0, missesNone}, [][]byte{base}, recipe); err != nil {
 				t.Fatal(err)
 			}
 			sum.Write(got)
 		}
 	}
-	const want = "c62090c4012c6b4bbaff128ae72776a571c2f599734189e38dbfb2cd976e48b2"
+	const want = "a484923e8130d4a8b5c93b4ffe42669f0b30a4c5ea9ea6516f9aa8439b8a579a"
 	if got := hex.EncodeToString(sum.Sum(nil)); got != want {
 		t.Errorf("the predictions hash to %s, want %s", got, want)
 	}

@@ -16,6 +16,8 @@ const (
 type layout struct {
 	grouping
 	scales *predict.Target // the sibling whose shape suggests it, or nil
+	// zerosLessOne means that zero points are stored one too low, as in the first GPTQ format.
+	zerosLessOne bool
 
 	listed *recipe // what listing returned
 	loaded bool
@@ -25,10 +27,11 @@ type layout struct {
 type layoutKey struct {
 	height, width int64 // 0 for all of them
 	columns       bool
+	zerosLessOne  bool
 }
 
-func (g grouping) key() layoutKey {
-	return layoutKey{g.height % max(g.rows, 2), g.width % g.cols, g.width == 1}
+func (l *layout) key() layoutKey {
+	return layoutKey{l.height % max(l.rows, 2), l.width % l.cols, l.width == 1, l.zerosLessOne}
 }
 
 // derivable reports whether a chunk can work out the scales itself. Tiles and columns
@@ -125,7 +128,7 @@ func (r *reading) listing(c *codes, l *layout) (*recipe, error) {
 	if err != nil {
 		return nil, err
 	}
-	listed := r.recipe(l.grouping, ruleGiven, variant{book: r.centredBook(), divisor: 1})
+	listed := r.recipe(l, ruleGiven, variant{book: r.centredBook(), divisor: 1})
 	stored, isFloat := precisionOf(l.scales.DType)
 	listed.stored, listed.scales = stored, data
 	if !isFloat { // a bare exponent
@@ -134,31 +137,64 @@ func (r *reading) listing(c *codes, l *layout) (*recipe, error) {
 			listed.scales = append(listed.scales, exponent<<7, exponent>>1)
 		}
 	}
-	count := elements(l.scales.Shape)
-	for i := range count {
+	for i := range elements(l.scales.Shape) {
 		if listed.given(i).scale < 0 {
 			return nil, nil
 		}
 	}
 
-	i := slices.IndexFunc(c.siblings, func(s *predict.Target) bool { return s.DType == c.DType && s.Size == count })
-	if i >= 0 && r.kind == integers && r.bits == 8 {
-		zeros, err := readBytes(c.siblings[i], 0, count)
-		if err != nil {
-			return nil, err
-		}
-		listed.book = r.plainBook()
-		if slices.Max(zeros) > 0 {
-			for k := range zeros {
-				zeros[k] -= byte(listed.book.low)
-			}
-			listed.zeros = zeros
-		}
+	if err := r.listZeros(listed, c, l); err != nil {
+		return nil, err
 	}
 	l.listed = listed
 	return listed, nil
 }
 
-func (r *reading) recipe(g grouping, rule rule, v variant) *recipe {
-	return &recipe{rule: rule, grouping: g, variant: v, bits: r.bits, highFirst: r.highFirst}
+// listZeros adds zero points to a recipe, if a sibling has the size for them.
+func (r *reading) listZeros(listed *recipe, c *codes, l *layout) error {
+	zeros := make([]byte, elements(l.scales.Shape))
+	sibling := c.zeroPoints(int64(len(zeros)), r.bits)
+	if sibling == nil || r.kind != integers {
+		return nil
+	}
+	p := r.packing
+	switch {
+	case p.order == downColumns:
+		p.order = lowFirst
+	case p.order == lowFirst && c.DType == "I32": // compressed-tensors
+		p.order = downColumns
+	}
+	if !p.order.allows(p.bits) || p.order == downColumns && int64(len(zeros))%p.order.unit(p.bits, l.across()) != 0 {
+		return nil
+	}
+	if err := unpack(zeros, sibling, 0, p, l.across()); err != nil {
+		return err
+	}
+	listed.book = r.plainBook()
+	if !l.zerosLessOne && slices.Max(zeros) == 0 {
+		return nil
+	}
+	for i := range zeros {
+		zeros[i] -= byte(listed.book.low)
+		if l.zerosLessOne {
+			zeros[i] = (zeros[i] + 1) & byte(listed.book.high)
+		}
+	}
+	listed.zeros = zeros
+	return nil
+}
+
+// zeroPoints returns the sibling that could hold so many zero points, or nil.
+func (c *codes) zeroPoints(count int64, bits int) *predict.Target {
+	for _, s := range c.siblings {
+		// GPTQ's list of each row's group has one dimension, and may be of this size by chance.
+		if s.DType == c.DType && s.Size*8 == count*int64(bits) && (len(s.Shape) > 1 || s.DType != "I32") {
+			return s
+		}
+	}
+	return nil
+}
+
+func (r *reading) recipe(l *layout, rule rule, v variant) *recipe {
+	return &recipe{rule: rule, grouping: l.grouping, foundAs: l.key(), variant: v, bits: r.bits, order: r.order}
 }

@@ -1,7 +1,5 @@
 package scaled
 
-import "encoding/binary"
-
 const (
 	blockLen   = 32 << 10 // values read at a time, so that they stay in the processor's cache
 	maxLookups = 24       // kept at once, of 256 KiB each
@@ -15,6 +13,8 @@ type quantiser struct {
 	lookups map[book]*lookup
 	floats  []float32
 	codes   []byte
+	turned  []byte
+	factors []float32
 	peaks   []float32
 	columns []group
 }
@@ -38,14 +38,16 @@ func (q *quantiser) predict(dst []byte, r *recipe, offset int64, read source) er
 
 	// The codes have room for the whole groups at either end, and for padding.
 	first, last := r.codeRange(offset, len(dst))
-	origin := start &^ 7
-	q.codes = resize(q.codes, int(end-origin)+8)
-	clear(q.codes[end-origin:])
-	if err := q.quantise(q.codes[start-origin:end-origin], r, start, read); err != nil {
+	if len(r.factors) > 0 {
+		read = q.withFactors(r, read)
+	}
+	q.codes = resize(q.codes, int(end-start)+8)
+	clear(q.codes[end-start:])
+	if err := q.quantise(q.codes[:end-start], r, start, read); err != nil {
 		return err
 	}
-	packed := pack(q.codes[first-origin:(last+7)&^7-origin], r.bits, r.highFirst)
-	n := copy(dst, packed[offset%int64(r.bits):])
+	packed := q.pack(q.codes[first-start:][:(last-first+7)&^7], r)
+	n := copy(dst, packed[min(offset-first*int64(r.bits)/8, int64(len(packed))):])
 	clear(dst[n:])
 	return nil
 }
@@ -69,7 +71,7 @@ func (q *quantiser) quantise(codes []byte, r *recipe, start int64, read source) 
 		for x := q.floats; len(x) > 0; {
 			col, i := at%r.cols, r.index(at)
 			n := min(int64(len(x)), r.cols-col)
-			if r.width == 1 && r.height > 1 && r.cols <= int64(len(codes)) && r.cols <= 4*blockLen {
+			if r.width == 1 && r.height > 1 && r.cols <= int64(len(codes)) && r.cols <= maxColumns {
 				if columnsOf != i-col {
 					columnsOf = i - col
 					q.readColumns(r, columnsOf)
@@ -163,6 +165,12 @@ func (r *recipe) codeColumns(codes []byte, x []float32, groups []group, l *looku
 		}
 		return
 	}
+	if r.operation == divide && r.book.quotient == f32 && !r.zeroFirst && !r.book.tiesAway && r.book.kind == integers {
+		for i, v := range x {
+			codes[i] = l.code(nearestInteger(v/groups[i].factor) + groups[i].zero)
+		}
+		return
+	}
 	for i, v := range x {
 		codes[i] = l.code(r.quotient(v, &groups[i]))
 	}
@@ -187,10 +195,15 @@ func (r *recipe) quotient(x float32, g *group) float32 {
 		x = r.book.quotient.round(x)
 	}
 	if !r.zeroFirst {
-		const wholeSteps = 3 << 22 // around which F32 holds only integers
-		x = float32(x+wholeSteps) - wholeSteps
+		x = nearestInteger(x)
 	}
 	return x + g.zero
+}
+
+// nearestInteger rounds with ties to even. It is rough beyond 2^22, where every book has ended.
+func nearestInteger(x float32) float32 {
+	const wholeSteps = 3 << 22 // around which F32 holds only integers
+	return float32(x+wholeSteps) - wholeSteps
 }
 
 // The two hot loops stay out of line, where they have the registers to themselves.
@@ -209,26 +222,4 @@ func (l *lookup) multiply(codes []byte, x []float32, bias, factor float32) {
 	for i, v := range x {
 		codes[i] = l.code((v - bias) * factor)
 	}
-}
-
-// pack packs codes in place, from the low bits of each byte up. Their number is a multiple of 8.
-func pack(codes []byte, bits int, highFirst bool) []byte {
-	if bits == 8 {
-		return codes
-	}
-	const bytes, pairs, fours = 0x0101010101010101, 0x00ff00ff00ff00ff, 0x0000ffff0000ffff
-	n, width := 0, uint(bits)&7
-	mask := uint64(1<<width-1) * bytes
-	for i := 0; i+8 <= len(codes); i += 8 {
-		w := binary.LittleEndian.Uint64(codes[i:]) & mask
-		if highFirst {
-			w = w&pairs<<4 | w>>8&pairs
-		} else {
-			w = w&pairs | w>>8&pairs<<width
-		}
-		w = w&fours | w>>16&fours<<(2*width)
-		binary.LittleEndian.PutUint64(codes[n:], w&0xffffffff|w>>32<<(4*width))
-		n += bits
-	}
-	return codes[:n]
 }

@@ -5,16 +5,15 @@ import (
 	"slices"
 
 	"mstore/internal/chunk/predict"
-	"mstore/internal/chunk/predict/view"
 )
 
 // A packing says how bytes hold codes.
 type packing struct {
-	kind      bookKind
-	bits      int
-	highFirst bool
-	signed    bool // integers are in two's complement
-	used      int  // the bits that integers need, which can be fewer than they have
+	kind   bookKind
+	bits   int
+	order  order
+	signed bool // integers are in two's complement
+	used   int  // the bits that integers need, which can be fewer than they have
 }
 
 // A reading is one way to take a tensor's bytes for quantised values.
@@ -51,7 +50,7 @@ func (f *finder) readings(c *codes) ([]reading, error) {
 	case c.DType == "I8" || c.DType == "U8":
 		list = []reading{c.reading(packing{bits: 8, used: 8, signed: c.DType == "I8"}, c.Shape)}
 	default:
-		list = c.wordReadings()
+		list = append(c.transposedReadings(), c.wordReadings()...)
 	}
 	// An integer tensor with no scales beside it is seldom a weight, and then only if the source has one of its size.
 	list = slices.DeleteFunc(list, func(r reading) bool { return !isFP8 && !r.hasScales() && !f.sourceHasSize(r.shape) })
@@ -78,7 +77,7 @@ func (c *codes) reading(p packing, shape []uint64) reading {
 }
 
 func (r *reading) hasScales() bool {
-	return r.highFirst && len(r.shape) > 1 || slices.ContainsFunc(r.layouts, func(l layout) bool { return l.scales != nil })
+	return r.order == highFirst && len(r.shape) > 1 || slices.ContainsFunc(r.layouts, func(l layout) bool { return l.scales != nil })
 }
 
 // columnReadings are for bitsandbytes, whose blocks run on from row to row.
@@ -101,7 +100,7 @@ func (c *codes) columnReadings() ([]reading, error) {
 	var list []reading
 	for _, kind := range []bookKind{nf4, fp4} {
 		if kind == nf4 && state.Type != "fp4" || kind == fp4 && state.Type != "nf4" {
-			list = append(list, reading{packing{kind: kind, bits: 4, highFirst: true}, shape, layouts, state.Mean})
+			list = append(list, reading{packing{kind: kind, bits: 4, order: highFirst}, shape, layouts, state.Mean})
 		}
 	}
 	return list, nil
@@ -126,6 +125,33 @@ func (c *codes) wordReadings() []reading {
 		}
 	}
 	return list
+}
+
+// transposedReadings are for the formats of GPTQ and AWQ. These have a column for each
+// output, and a row of scales and one of zero points for each group of rows.
+func (c *codes) transposedReadings() []reading {
+	if len(c.Shape) != 2 {
+		return nil
+	}
+	list := []reading{c.reading(packing{bits: 4, used: 4, order: evensFirst}, []uint64{c.Shape[0], 8 * c.Shape[1]})}
+	for _, width := range []int{4, 8, 2} {
+		if c.Shape[1] <= maxColumns {
+			list = append(list, c.reading(packing{bits: width, used: width, order: downColumns}, []uint64{c.Shape[0] * uint64(32/width), c.Shape[1]}))
+		}
+	}
+	for i := range list {
+		r := &list[i]
+		r.layouts = slices.DeleteFunc(r.layouts, func(l layout) bool {
+			return l.scales == nil || l.width > 1 || c.zeroPoints(elements(l.scales.Shape), r.bits) == nil
+		})
+		for _, l := range r.layouts {
+			if r.order == downColumns {
+				l.zerosLessOne = true
+				r.layouts = append(r.layouts, l)
+			}
+		}
+	}
+	return slices.DeleteFunc(list, func(r reading) bool { return len(r.layouts) == 0 })
 }
 
 // sourceHasShape reports whether the source has a float tensor of this shape.
@@ -168,78 +194,4 @@ func (p packing) plainBook() book {
 		return p.centredBook()
 	}
 	return book{high: 1<<p.used - 1}
-}
-
-// noise returns about the error of a quantised weight, over the weights' spread.
-func (p packing) noise() float32 {
-	switch p.kind {
-	case integers:
-		return min(0.35, max(0.03, 2/float32(int(1)<<p.used)))
-	case e4m3, e4m3fnuz:
-		return 0.04
-	case e5m2, e5m2fnuz:
-		return 0.07
-	}
-	return 0.13
-}
-
-// run returns a length of aligned runs that share a scale, whichever layout is right.
-func (r *reading) run() int {
-	const shortest, longest = 16, 128
-	cols := int64(r.shape[len(r.shape)-1])
-	run := cols
-	if r.highFirst {
-		run = 32
-	}
-	for _, l := range r.layouts {
-		if l.scales != nil && l.width >= shortest {
-			run = gcd(run, l.width)
-		}
-	}
-	if !r.hasScales() && run%32 == 0 {
-		return 32
-	}
-	for n := int64(longest); n >= shortest; n-- {
-		if run%n == 0 {
-			return int(n)
-		}
-	}
-	return int(max(run, shortest))
-}
-
-func gcd(a, b int64) int64 {
-	for b != 0 {
-		a, b = b, a%b
-	}
-	return a
-}
-
-// sample offers the codes' values to a matcher, with the scales of given unless that is nil.
-func (r *reading) sample(c *codes, given *recipe) view.Sample {
-	values, run := r.centredBook().values(r.bits), r.run()
-	if given != nil {
-		values, run = given.book.values(r.bits), int(max(16, gcd(given.cols, 128)))
-	}
-	width := int64(r.bits)
-	read := func(dst []float32, start int64) error {
-		first := start * width / 8
-		data, err := readBytes(c.Target, first, ceilDiv((start+int64(len(dst)))*width, 8)-first)
-		if err != nil {
-			return err
-		}
-		data = append(data, 0)
-		for i := range dst {
-			at := (start+int64(i))*width - 8*first
-			if r.highFirst {
-				at ^= 4
-			}
-			dst[i] = values[(uint(data[at/8])|uint(data[at/8+1])<<8)>>(at%8)&(1<<width-1)]
-			if given != nil {
-				g := given.given(given.index(start + int64(i)))
-				dst[i] = (dst[i] - g.zero) * g.scale
-			}
-		}
-		return nil
-	}
-	return view.Sample{Name: c.Name, Shape: r.shape, Read: read, Group: run, Noise: r.noise()}
 }

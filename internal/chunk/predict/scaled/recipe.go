@@ -3,6 +3,7 @@ package scaled
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 
 	"mstore/internal/chunk/predict"
 	"mstore/internal/chunk/predict/view"
@@ -10,10 +11,11 @@ import (
 )
 
 const (
-	maxCount  = 1 << 48                  // bounds every count of values and offset in a tensor
-	maxWidth  = 1 << 20                  // of a group whose scale is derived, which has to fit in memory
-	maxSpan   = predict.MaxBaseBytes / 2 // of the values that one chunk follows from
-	nestedRun = 256                      // peaks that share one scale under double quantisation
+	maxCount   = 1 << 48                  // bounds every count of values and offset in a tensor
+	maxWidth   = 1 << 20                  // of a group whose scale is derived, which has to fit in memory
+	maxSpan    = predict.MaxBaseBytes / 2 // of the values that one chunk follows from
+	maxColumns = 1 << 18                  // of a matrix that has factors, or is packed down its columns
+	nestedRun  = 256                      // peaks that share one scale under double quantisation
 )
 
 // A role says what a tensor holds. The values of this and the next two types are part of the format.
@@ -89,13 +91,16 @@ type recipe struct {
 	rule rule
 	grouping
 	variant
-	bits      int  // of a code
-	highFirst bool // of two 4-bit codes, the first is in the high half of their byte
+	bits  int // of a code
+	order order
 
-	stored precision // of a float role's elements, or of scales
-	mean   float32   // taken from nested peaks
-	scales []byte    // under ruleGiven, one for each group
-	zeros  []byte    // under ruleGiven, none or each group's zero point, less book.low
+	stored  precision // of a float role's elements, or of scales
+	mean    float32   // taken from nested peaks
+	scales  []byte    // under ruleGiven, one for each group
+	zeros   []byte    // under ruleGiven, none or each group's zero point, less book.low
+	factors []byte    // under ruleGiven, none or an F16 for each column and then for each row
+
+	foundAs layoutKey // a hint for the next tensor, which is not stored
 }
 
 func (r *recipe) values() int64 { return r.view.Len() }
@@ -108,11 +113,11 @@ func (r *recipe) elementWidth() int64 {
 	return 1
 }
 
-// codeRange returns the values that size bytes of codes hold from offset on. It is widened
-// to multiples of 8 values, which fill whole bytes at any width.
+// codeRange returns the values that size bytes of codes hold from offset on. It is widened to whole units.
 func (r *recipe) codeRange(offset int64, size int) (start, end int64) {
-	bits := int64(r.bits)
-	return offset / bits * 8, min(ceilDiv(offset+int64(size), bits)*8, r.values())
+	unit := r.order.unit(r.bits, r.cols)
+	bytes := unit * int64(r.bits) / 8
+	return offset / bytes * unit, min(ceilDiv(offset+int64(size), bytes)*unit, r.values())
 }
 
 // span returns the source values that size bytes from offset on follow from.
@@ -151,32 +156,32 @@ func (r *recipe) marshal() []byte {
 	b := []byte{
 		byte(r.role), byte(r.rule), byte(r.operation), byte(r.book.kind), byte(r.bits),
 		byte(r.working), byte(r.book.quotient), byte(r.stored),
-		flagBits(r.highFirst, r.byReciprocal, r.zeroFirst, r.book.tiesAway, len(r.zeros) > 0),
-		byte(-r.book.low), byte(r.book.high), r.book.add,
+		flagBits(r.byReciprocal, r.zeroFirst, r.book.tiesAway, len(r.zeros) > 0, len(r.factors) > 0),
+		byte(-r.book.low), byte(r.book.high), r.book.add, byte(r.order),
 	}
 	b = binary.LittleEndian.AppendUint32(b, math.Float32bits(r.divisor))
 	b = binary.LittleEndian.AppendUint32(b, math.Float32bits(r.mean))
 	for _, n := range []int64{r.rows, r.cols, r.height, r.width} {
 		b = binary.AppendUvarint(b, uint64(n))
 	}
-	return append(append(r.view.Append(b), r.scales...), r.zeros...)
+	return slices.Concat(r.view.Append(b), r.scales, r.zeros, r.factors)
 }
 
 // parseRecipe returns a recipe that refers to data.
 func parseRecipe(data []byte) (*recipe, error) {
-	const fixed = 20
+	const fixed = 21
 	if len(data) < fixed {
 		return nil, corrupt("recipe is cut short")
 	}
 	flags := data[8]
 	r := &recipe{
-		role: role(data[0]), rule: rule(data[1]), bits: int(data[4]), stored: precision(data[7]), highFirst: flags&1 != 0,
-		mean: math.Float32frombits(binary.LittleEndian.Uint32(data[16:])),
+		role: role(data[0]), rule: rule(data[1]), bits: int(data[4]), stored: precision(data[7]), order: order(data[12]),
+		mean: math.Float32frombits(binary.LittleEndian.Uint32(data[17:])),
 		variant: variant{
-			operation: operation(data[2]), working: precision(data[5]), byReciprocal: flags&2 != 0, zeroFirst: flags&4 != 0,
-			divisor: math.Float32frombits(binary.LittleEndian.Uint32(data[12:])),
+			operation: operation(data[2]), working: precision(data[5]), byReciprocal: flags&1 != 0, zeroFirst: flags&2 != 0,
+			divisor: math.Float32frombits(binary.LittleEndian.Uint32(data[13:])),
 			book: book{
-				kind: bookKind(data[3]), quotient: precision(data[6]), tiesAway: flags&8 != 0,
+				kind: bookKind(data[3]), quotient: precision(data[6]), tiesAway: flags&4 != 0,
 				low: -int16(data[9]), high: int16(data[10]), add: data[11],
 			},
 		},
@@ -195,15 +200,23 @@ func parseRecipe(data []byte) (*recipe, error) {
 		return nil, corrupt("recipe's matrices do not fill its view")
 	}
 
-	var scales, zeros int64
+	if r.values()%r.order.unit(r.bits, r.cols) != 0 && r.order == downColumns {
+		return nil, corrupt("recipe's rows do not fill their words")
+	}
+	if r.cols > maxColumns && (r.order == downColumns || flags&16 != 0) {
+		return nil, corrupt("recipe has too many columns")
+	}
+
+	var scales, zeros, factors int64
 	if r.rule == ruleGiven {
 		scales = r.count(r.values()) * int64(r.stored.width())
-		zeros = r.count(r.values()) * int64(flags>>4)
+		zeros = r.count(r.values()) * int64(flags>>3&1)
+		factors = 2 * (r.cols + r.values()/r.cols) * int64(flags>>4)
 	}
-	if int64(len(r.scales)) != scales+zeros {
+	if int64(len(r.scales)) != scales+zeros+factors {
 		return nil, corrupt("recipe has the wrong number of scales")
 	}
-	r.scales, r.zeros = r.scales[:scales], r.scales[scales:]
+	r.scales, r.zeros, r.factors = r.scales[:scales], r.scales[scales:scales+zeros], r.scales[scales+zeros:]
 	return r, nil
 }
 
@@ -211,12 +224,12 @@ func (r *recipe) knownFields() bool {
 	switch {
 	case r.role >= numRoles, r.rule >= numRules, r.operation >= numOperations, r.book.kind >= numBookKinds,
 		max(r.working, r.book.quotient, r.stored) > f16, r.book.high-r.book.low > 255,
-		r.bits < 2, r.bits > 8, r.highFirst && r.bits != 4, r.height > r.rows, r.width > r.cols:
+		r.order >= numOrders, !r.order.allows(r.bits), r.height > r.rows, r.width > r.cols:
 		return false
 	case r.rule == ruleGiven:
 		return r.role == roleCodes
 	}
-	return r.rows == 1 && r.width <= maxWidth
+	return r.order != downColumns && r.rows == 1 && r.width <= maxWidth
 }
 
 // readCount reads a varint from least to maxCount, which an int may be too narrow for.

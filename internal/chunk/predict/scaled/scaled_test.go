@@ -75,13 +75,18 @@ func quantised(w tensor, bits, height, width int, clip float32) []tensor {
 	return []tensor{codes, floatTensor(w.name+"_scale", "F32", scales, shape...)}
 }
 
+// isTransposed reports whether a kind of copy in made.safetensors has a column for each of the source's rows.
+func isTransposed(kind string) bool {
+	return strings.HasPrefix(kind, "onnx") || strings.Contains(kind, "layout")
+}
+
 func transposed(w tensor) tensor {
 	values, rows, cols := w.floats(), int(w.shape[0]), int(w.shape[1])
 	turned := make([]float32, len(values))
 	for i, v := range values {
 		turned[i%cols*rows+i/cols] = v
 	}
-	return floatTensor(w.name, "F32", turned, w.shape[1], w.shape[0])
+	return floatTensor(w.name, w.dtype, turned, w.shape[1], w.shape[0])
 }
 
 // wantHits checks that every chunk of x is predicted exactly.
@@ -103,13 +108,13 @@ func TestRealProducersArePredictedExactly(t *testing.T) {
 	for kind, tensors := range copies {
 		t.Run(kind, func(t *testing.T) {
 			source := source
-			if strings.HasPrefix(kind, "onnx") {
+			if isTransposed(kind) {
 				source = []tensor{transposed(source[0])}
 			}
 			list := derived(t, source, tensors).code(t)
 			wantHits(t, list, slices.MaxFunc(tensors, func(a, b tensor) int { return len(a.data) - len(b.data) }))
 			for _, x := range tensors {
-				if x.name == "layer.scales" || x.name == "layer.biases" || x.name == "layer.weight.absmax" {
+				if x.name == "layer.scales" && strings.HasPrefix(kind, "mlx") || x.name == "layer.biases" || x.name == "layer.weight.absmax" {
 					wantHits(t, list, x)
 				}
 			}
@@ -185,6 +190,26 @@ func TestNearSourceCostsByItsDistance(t *testing.T) {
 		}
 		if share := float64(len(list[0].payload)) / float64(len(list[0].plain)); share > c.most {
 			t.Errorf("noise %g costs %.4f of the codes, want at most %g", c.noise, share, c.most)
+		}
+	}
+}
+
+// AWQ and SmoothQuant scale rows and columns first, by factors that the copy does not list.
+func TestFactorsAreFitted(t *testing.T) {
+	rng := seeded(t, 11)
+	const rows, cols = 400, 512
+	w := weights(rng, "w", "BF16", rows, cols)
+	values, factors := w.floats(), make([]float32, rows+cols)
+	for i := range factors {
+		factors[i] = float32(math.Exp(0.2 * rng.NormFloat64()))
+	}
+	for i := range values {
+		values[i] *= factors[i/cols] * factors[rows+i%cols]
+	}
+	for bits, width := range map[int]int{4: 128, 8: cols} {
+		list := derived(t, []tensor{w}, quantised(floatTensor("w", "F32", values, rows, cols), bits, 1, width, 1.1)).code(t)
+		if len(list) == 0 || len(list[0].payload) > len(list[0].plain)/10 {
+			t.Errorf("%d bits: the codes still take over a tenth of their size", bits)
 		}
 	}
 }

@@ -32,13 +32,20 @@ type trial struct {
 	start  int64 // of floats, which are the source's values around the sample
 	floats []float32
 
-	best         *recipe
-	cost, misses float64 // of best: with and without what its recipe lists
-	err          error
+	result
+	err error
 }
 
+// A result is the best recipe so far.
+type result struct {
+	best         *recipe
+	cost, misses float64 // with and without what the recipe lists
+}
+
+func noResult() result { return result{cost: math.Inf(1)} }
+
 func (f *finder) newTrial(c *codes, r reading, match *view.Match) (*trial, error) {
-	t := &trial{finder: f, codes: c, reading: r, match: match, cost: math.Inf(1)}
+	t := &trial{finder: f, codes: c, reading: r, match: match, result: noResult()}
 	size := int64(trialValues * r.bits / 8)
 	var err error
 	t.want, err = readBytes(c.Target, 0, size)
@@ -54,7 +61,7 @@ func (f *finder) newTrial(c *codes, r reading, match *view.Match) (*trial, error
 			return nil, err
 		}
 	}
-	first, margin := t.offset*8/int64(r.bits), min(int64(r.shape[len(r.shape)-1]), 16<<10)+8
+	first, margin := t.offset*8/int64(r.bits), min(int64(r.shape[len(r.shape)-1]), 16<<10)+r.order.unit(r.bits, int64(r.shape[len(r.shape)-1]))
 	t.start = max(0, first-margin)
 	f.floats = resize(f.floats, int(min(first+trialValues+margin, match.View.Len())-t.start))
 	t.floats = f.floats
@@ -106,7 +113,7 @@ func (t *trial) try(r *recipe) {
 	if r == nil || t.err != nil {
 		return
 	}
-	listed := 8 * float64(len(r.scales)+len(r.zeros)) / float64(t.codes.Size)
+	listed := 8 * float64(len(r.scales)+len(r.zeros)+len(r.factors)) / float64(t.codes.Size)
 	if listed >= t.cost {
 		return
 	}
@@ -114,7 +121,7 @@ func (t *trial) try(r *recipe) {
 	var misses float64
 	misses, t.err = t.costOf(r, t.want, t.offset)
 	if misses+listed < t.cost {
-		t.best, t.cost, t.misses = r, misses+listed, misses
+		t.result = result{r, misses + listed, misses}
 	}
 }
 
@@ -134,17 +141,20 @@ func (t *trial) search() (*recipe, error) {
 	}
 	if !asGood() {
 		t.futile++
-		if cost := t.cost; !outOfPatience(t.futile) {
+		cost := t.cost
+		if !outOfPatience(t.futile) {
 			t.searchAll()
-			if t.cost < worthwhile*cost {
-				t.futile = 0
-			}
+		}
+		if t.cost < worthwhile*cost {
+			t.futile = 0
 		}
 	}
+	plain := t.result
+	t.tryFactors()
 	if t.err != nil || t.cost >= worthwhile*entropy(t.want, nil) {
 		return nil, t.err
 	}
-	t.previous[t.reading.packing] = choice{t.best.rule, t.best.key(), t.best.variant, t.misses}
+	t.previous[t.reading.packing] = choice{plain.best.rule, plain.best.foundAs, plain.best.variant, plain.misses}
 	return t.best, nil
 }
 
@@ -154,7 +164,7 @@ func (t *trial) candidate(l *layout, rule rule, v variant) *recipe {
 		if !l.derivable() {
 			return nil
 		}
-		return t.reading.recipe(l.grouping, rule, v)
+		return t.reading.recipe(l, rule, v)
 	}
 	if l.scales == nil {
 		return t.cast(v)
@@ -181,7 +191,7 @@ func (t *trial) cast(v variant) *recipe {
 		return nil
 	}
 	n := t.match.View.Len()
-	r := t.reading.recipe(grouping{1, n, 1, n}, ruleGiven, v)
+	r := t.reading.recipe(&layout{grouping: grouping{1, n, 1, n}}, ruleGiven, v)
 	r.scales = make([]byte, 4)
 	f32.put(r.scales, 0, 1)
 	return r
@@ -191,9 +201,9 @@ func (t *trial) cast(v variant) *recipe {
 // the scales is refined apart from the lists, which would beat it until it is right.
 func (t *trial) searchAll() {
 	plain := variant{book: t.reading.centredBook(), divisor: 1}
-	best, cost, misses := t.best, t.cost, t.misses
+	best := t.result
 	for _, derived := range []bool{true, false} {
-		t.best, t.cost = nil, math.Inf(1)
+		t.result = noResult()
 		for i := range t.reading.layouts {
 			l := &t.reading.layouts[i]
 			if derived {
@@ -206,14 +216,14 @@ func (t *trial) searchAll() {
 		if t.best != nil {
 			t.refine()
 		}
-		if t.cost < cost {
-			best, cost, misses = t.best, t.cost, t.misses
+		if t.cost < best.cost {
+			best = t.result
 		}
-		if cost == 0 {
+		if best.cost == 0 {
 			break
 		}
 	}
-	t.best, t.cost, t.misses = best, cost, misses
+	t.result = best
 }
 
 func (t *trial) tryRules(l *layout) {
