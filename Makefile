@@ -10,7 +10,7 @@ PYTHON_LINTERS := ruff==0.17.8 mypy==2.5.0
 MODULES = $(shell go list -m -f '{{.Dir}}')
 PYTHON_FILES = $(shell find . -name '*.py' -not -path './.*')
 
-.PHONY: build install test race noasm arm64 lint tidy check cross interop soak fuzz bench scale dist demo generate clean
+.PHONY: build install test race noasm arm64 lint tidy check cross compat interop soak fuzz bench scale dist demo generate clean
 
 build:
 	go build -trimpath -ldflags "-X main.release=$(VERSION)" -o bin/ ./cmd/mstore
@@ -49,6 +49,10 @@ check: lint race
 cross:
 	for p in $(PLATFORMS); do GOOS=$${p%/*} GOARCH=$${p#*/} go build -trimpath -o bin/$$p/ ./cmd/mstore || exit 1; done
 
+# The first release, built from git's history, against today's code.
+compat: $(TOOLS)/first-release/mstore
+	MSTORE_FIRST_RELEASE=$(TOOLS)/first-release go test -count 1 -timeout 20m -tags compat ./compat
+
 interop:
 	interop/install.sh $(TOOLS)
 	PATH="$(TOOLS)/seaweedfs/bin:$(TOOLS)/caddy/bin:$$PATH" MSTORE_INTEROP_PYTHON=$(TOOLS)/python/bin/python MSTORE_INTEROP_OLD_HUB=$(TOOLS)/old-hub \
@@ -83,6 +87,9 @@ clean:
 
 $(TOOLS)/golangci-lint:
 	GOBIN=$(TOOLS) go install $(GOLANGCI_LINT)
+
+$(TOOLS)/first-release/mstore: .ci/first-release
+	.ci/first-release $(@D)
 
 $(TOOLS)/lint/bin/ruff:
 	python3 -m venv $(TOOLS)/lint
