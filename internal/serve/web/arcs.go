@@ -21,7 +21,7 @@ type dot struct {
 }
 
 // newArcs takes the rows' versions, of which any may be nil.
-func newArcs(rows []*sized) arcs {
+func newArcs(rows []*versionUsage) arcs {
 	const x, reach = 44, 52
 	a := arcs{Height: len(rows) * rowHeight}
 	for i, v := range rows {
@@ -33,7 +33,7 @@ func newArcs(rows []*sized) arcs {
 		if len(v.Bases) == 0 {
 			continue
 		}
-		j := slices.Index(rows, v.Bases[0].sized)
+		j := slices.Index(rows, v.Bases[0].versionUsage)
 		if j < 0 {
 			a.Paths = append(a.Paths, edge{Path: fmt.Sprintf("M%d %dq-12 0-22 14", x, y), Minor: true})
 			continue

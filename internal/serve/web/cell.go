@@ -23,7 +23,7 @@ type cell struct {
 	size, changedBytes int64 // of B's tensors
 }
 
-func (c *cell) take(t *store.TensorDiff) {
+func (c *cell) include(t *store.TensorDiff) {
 	if c.first == nil {
 		c.first, c.Name, c.pattern = t, t.FullName(), t.FullName()
 	}
@@ -66,12 +66,12 @@ func (c *cell) mark() string {
 
 // Title returns the cell's name and figures, a line each, with a tab after each label.
 func (c *cell) Title() string {
-	lines := []string{line(c.Name)}
+	lines := []string{safeLine(c.Name)}
 	fact := func(label, value string) { lines = append(lines, label+"\t"+value) }
 	if c.tensors > 1 {
-		fact("tensors", tally(c.TensorSum))
+		fact("tensors", describeCounts(c.TensorSum))
 	} else if note := c.first.Note(); note != "" {
-		lines = append(lines, line(note))
+		lines = append(lines, safeLine(note))
 	}
 	switch s := c.Stats; {
 	case c.Unchanged == c.tensors:
@@ -84,12 +84,12 @@ func (c *cell) Title() string {
 		fact("in changed chunks", text.ExactShare(c.changedBytes, c.size))
 	}
 	if side := cmp.Or(c.first.B, c.first.A); c.tensors == 1 {
-		fact(line(side.DType), shape(side.Shape))
+		fact(safeLine(side.DType), shape(side.Shape))
 	}
 	return strings.Join(lines, "\n")
 }
 
-func tally(s store.TensorSum) string {
+func describeCounts(s store.TensorSum) string {
 	var parts []string
 	for i, n := range []int{s.Changed, s.Added, s.Removed, s.Unchanged} {
 		if n > 0 {

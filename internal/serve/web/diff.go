@@ -58,11 +58,11 @@ type diffPage struct {
 	A, B   Side
 	Served bool
 	comparison
-	Found    bool // false while the hashes are being compared
-	Tensors  listing[*store.TensorDiff]
-	FileList listing[fileChange]
-	Refs     []string // to choose from
-	Offer    int64    // the bytes that comparing values would read, if that awaits a click
+	Ready          bool // false while the hashes are being compared
+	Tensors        listing[*store.TensorDiff]
+	FileList       listing[fileChange]
+	Refs           []string // to choose from
+	BytesToCompare int64    // the bytes that comparing values would read, if that awaits a click
 }
 
 // Same reports whether both sides are one version.
@@ -79,19 +79,20 @@ func firstRows[T any](rows []T) listing[T] {
 // DiffFile returns the difference of a and b as a page that needs nothing else.
 func DiffFile(a, b Side, hashes *merkle.Diff, d *store.ValueDiff) ([]byte, error) {
 	c := newComparison(hashes, d, true)
-	page := diffPage{A: a, B: b, comparison: *c, Found: true, Tensors: firstRows(c.ranked), FileList: firstRows(c.Files)}
+	page := diffPage{A: a, B: b, comparison: *c, Ready: true, Tensors: firstRows(c.ranked), FileList: firstRows(c.Files)}
 	return render("diff", frame{Title: a.Name + " → " + b.Name}, page)
 }
 
-// eagerBytes is how much reading a mere visit may start. More takes a click.
-const eagerBytes = 4 << 30
+// autoCompareBytes is how much reading a mere visit may start. More takes a click.
+const autoCompareBytes = 4 << 30
 
 func (s *Site) diff(r *http.Request) ([]byte, error) {
 	query := r.URL.Query()
 	page := diffPage{A: Side{Name: strings.TrimSpace(query.Get("a"))}, B: Side{Name: strings.TrimSpace(query.Get("b"))}, Served: true}
 	f := frame{Title: "Compare", Served: true, Crumbs: []anchor{{Text: "compare"}}}
 	var err error
-	if page.Refs, err = s.suggestRefs(r.Context(), page.A.Name, page.B.Name); err != nil {
+	page.Refs, err = s.suggestRefs(r.Context(), page.A.Name, page.B.Name)
+	if err != nil {
 		httpd.Failed(r, err) // another model's damaged log need not stop this comparison
 	}
 	if page.A.Name == "" || page.B.Name == "" {
@@ -110,24 +111,24 @@ func (s *Site) diff(r *http.Request) ([]byte, error) {
 	if page.Same() {
 		return render("diff", f, page)
 	}
-	c := s.values.peek(key)
+	c := s.values.cached(key)
 	if c == nil {
-		c, f.Pending, err = s.hashes.get(r.Context(), key, s.patience, s.compare(pinned, false))
+		c, f.Pending, err = s.hashes.get(r.Context(), key, s.taskWait, s.compare(pinned, false))
 	}
 	switch {
 	case c == nil || c.Measured:
-	case c.toRead > s.eager && !query.Has("values"):
-		page.Offer = c.toRead
+	case c.toRead > s.autoCompareLimit && !query.Has("values"):
+		page.BytesToCompare = c.toRead
 	default:
 		var measured *comparison
-		measured, f.Pending, err = s.values.get(r.Context(), key, s.patience, s.compare(pinned, true))
+		measured, f.Pending, err = s.values.get(r.Context(), key, s.taskWait, s.compare(pinned, true))
 		c = cmp.Or(measured, c)
 	}
 	if err != nil {
 		return nil, err
 	}
 	if c != nil {
-		page.comparison, page.Found = *c, true
+		page.comparison, page.Ready = *c, true
 		page.Tensors = list(query, "tensors", c.ranked, (*store.TensorDiff).FullName)
 		page.FileList = list(query, "files", c.Files, func(f fileChange) string { return f.Path })
 	}

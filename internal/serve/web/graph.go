@@ -39,7 +39,7 @@ type node struct {
 	Logical, Stored   int64
 	X, Y              int
 
-	members  []*sized
+	members  []*versionUsage
 	parent   *node
 	children []*node
 }
@@ -62,15 +62,15 @@ type edge struct {
 	X, Y              int  // of its link
 }
 
-func (n *node) take(v *sized) {
+func (n *node) include(v *versionUsage) {
 	n.members, n.Logical, n.Stored = append(n.members, v), n.Logical+v.Logical, n.Stored+v.Stored
 }
 
-// newGraph draws the versions that have a relative among those given. here, which may be nil, stands out.
-func newGraph(versions []*sized, here *sized) graph {
-	nodes, nodeOf := makeNodes(versions, here)
+// newGraph draws the versions that have a relative among those given. current, which may be nil, stands out.
+func newGraph(versions []*versionUsage, current *versionUsage) graph {
+	nodes, nodeOf := makeNodes(versions, current)
 	for _, n := range nodes {
-		n.adopt(nodeOf)
+		n.attachToBase(nodeOf)
 	}
 	roots := slices.DeleteFunc(nodes, func(n *node) bool { return n.parent != nil || len(n.children) == 0 })
 	slices.SortStableFunc(roots, func(a, b *node) int { return b.versions() - a.versions() })
@@ -92,10 +92,10 @@ func newGraph(versions []*sized, here *sized) graph {
 
 // makeNodes gives each version a node. The versions of a long series share one,
 // except those that another model is based on.
-func makeNodes(versions []*sized, here *sized) (nodes []*node, nodeOf map[*sized]*node) {
-	inSeries := func(v *sized) bool {
-		return here == nil && !v.Removed && len(v.Bases) > 0 &&
-			!slices.ContainsFunc(v.Dependents, func(d *sized) bool { return d.Model != v.Model && d.Bases[0].sized == v })
+func makeNodes(versions []*versionUsage, current *versionUsage) (nodes []*node, nodeOf map[*versionUsage]*node) {
+	inSeries := func(v *versionUsage) bool {
+		return current == nil && !v.Removed && len(v.Bases) > 0 &&
+			!slices.ContainsFunc(v.Dependents, func(d *versionUsage) bool { return d.Model != v.Model && d.Bases[0].versionUsage == v })
 	}
 	length, series := map[string]int{}, map[string]*node{}
 	for _, v := range versions {
@@ -103,11 +103,11 @@ func makeNodes(versions []*sized, here *sized) (nodes []*node, nodeOf map[*sized
 			length[v.Model]++
 		}
 	}
-	nodeOf = map[*sized]*node{}
+	nodeOf = map[*versionUsage]*node{}
 	for _, v := range versions {
 		n := &node{Name: v.Ref, Href: v.Href()}
 		switch {
-		case v == here:
+		case v == current:
 			n.Class = "here"
 		case v.Removed:
 			n.Class = "gone"
@@ -119,18 +119,18 @@ func makeNodes(versions []*sized, here *sized) (nodes []*node, nodeOf map[*sized
 		if len(n.members) == 0 {
 			nodes = append(nodes, n)
 		}
-		n.take(v)
+		n.include(v)
 		nodeOf[v] = n
 	}
 	return nodes, nodeOf
 }
 
 // bases returns the other nodes that n is based on, the one that it takes most from first.
-func (n *node) bases(nodeOf map[*sized]*node) []*node {
+func (n *node) bases(nodeOf map[*versionUsage]*node) []*node {
 	taken := map[*node]int64{}
 	for _, v := range n.members {
 		for _, b := range v.Bases {
-			if to := nodeOf[b.sized]; to != nil && to != n {
+			if to := nodeOf[b.versionUsage]; to != nil && to != n {
 				taken[to] += b.Bytes
 			}
 		}
@@ -138,9 +138,9 @@ func (n *node) bases(nodeOf map[*sized]*node) []*node {
 	return slices.SortedFunc(maps.Keys(taken), func(a, b *node) int { return cmp.Or(cmp.Compare(taken[b], taken[a]), cmp.Compare(a.Name, b.Name)) })
 }
 
-// adopt hangs n under its main base. Versions can be based on each other, tensor
+// attachToBase hangs n under its main base. Versions can be based on each other, tensor
 // by tensor, so a base that already hangs under n is passed over.
-func (n *node) adopt(nodeOf map[*sized]*node) {
+func (n *node) attachToBase(nodeOf map[*versionUsage]*node) {
 	for _, base := range n.bases(nodeOf) {
 		above := base
 		for above != nil && above != n {
@@ -195,10 +195,10 @@ func (f *family) place(n *node, depth int) {
 	f.Width = max(f.Width, n.X+boxWidth+6)
 }
 
-func (f *family) connect(nodeOf map[*sized]*node) {
+func (f *family) connect(nodeOf map[*versionUsage]*node) {
 	for _, n := range f.Nodes {
 		for _, base := range n.bases(nodeOf) {
-			// A line that would run backwards or under other boxes helps nobody. A version's page lists every base.
+			// A safeLine that would run backwards or under other boxes helps nobody. A version's page lists every base.
 			if !slices.Contains(f.Nodes, base) || n.X-base.X != boxWidth+gapX {
 				continue
 			}
@@ -230,16 +230,16 @@ func (n *node) Title() string {
 	return fmt.Sprintf("%s: %s of %s, stored in %s", n.Name, text.Count(len(n.members), "version"), text.Bytes(n.Logical), text.Bytes(n.Stored))
 }
 
-// kin returns v with its nearest main bases and its direct dependents, bases first.
-func kin(v *sized) []*sized {
+// closeRelatives returns v with its nearest main bases and its direct dependents, bases first.
+func closeRelatives(v *versionUsage) []*versionUsage {
 	const generations = 2
-	lineage := []*sized{v}
-	for at := v; len(lineage) <= generations && len(at.Bases) > 0 && !slices.Contains(lineage, at.Bases[0].sized); {
-		at = at.Bases[0].sized
+	lineage := []*versionUsage{v}
+	for at := v; len(lineage) <= generations && len(at.Bases) > 0 && !slices.Contains(lineage, at.Bases[0].versionUsage); {
+		at = at.Bases[0].versionUsage
 		lineage = append(lineage, at)
 	}
 	slices.Reverse(lineage)
 	// Versions can be based on each other, so a dependent may be in the lineage too.
-	others := slices.DeleteFunc(slices.Clone(v.Dependents), func(d *sized) bool { return slices.Contains(lineage, d) })
+	others := slices.DeleteFunc(slices.Clone(v.Dependents), func(d *versionUsage) bool { return slices.Contains(lineage, d) })
 	return append(lineage, others...)
 }

@@ -14,19 +14,19 @@ import (
 
 // These bound a heat map. What exceeds them is merged, never left out.
 const (
-	maxPanels  = 16
-	maxKinds   = 40
-	maxColumns = 128
-	maxCells   = 6000
-	maxLoose   = 48
+	maxPanels    = 16
+	maxKinds     = 40
+	maxColumns   = 128
+	maxCells     = 6000
+	maxUnlayered = 48
 )
 
-// A heatMap has a panel for each stack of numbered layers, and a loose cell for each other tensor.
+// A heatMap has a panel for each stack of numbered layers, and a cell for each tensor outside them.
 type heatMap struct {
-	Panels []panel
-	Loose  []*cell
-	Scales []scale
-	Marks  map[string]bool // those in use, for the legend
+	Panels    []panel
+	Unlayered []*cell
+	Scales    []scale
+	Marks     map[string]bool // those in use, for the legend
 }
 
 // A panel has a column for each layer, and a row for each kind of tensor in them.
@@ -60,13 +60,13 @@ func isNumber(s string) bool { return s != "" && strings.TrimLeft(s, "0123456789
 
 // newHeatMap lays d out. Unless measured, it goes by the bytes of changed chunks.
 func newHeatMap(d *store.ValueDiff, measured bool) *heatMap {
-	stacks, loose := sortIntoStacks(d)
+	stacks, unlayered := sortIntoStacks(d)
 	h := &heatMap{Marks: map[string]bool{}}
 	if len(stacks) > maxPanels {
 		slices.SortStableFunc(stacks, func(a, b *stack) int { return len(b.members) - len(a.members) })
 		for _, s := range stacks[maxPanels:] {
 			for _, m := range s.members {
-				loose = append(loose, m.TensorDiff)
+				unlayered = append(unlayered, m.TensorDiff)
 			}
 		}
 		stacks = stacks[:maxPanels]
@@ -80,19 +80,19 @@ func newHeatMap(d *store.ValueDiff, measured bool) *heatMap {
 	for _, s := range stacks {
 		h.Panels = append(h.Panels, s.panel(min(maxCells/rows, maxColumns)))
 	}
-	h.Loose = looseCells(loose)
+	h.Unlayered = unlayeredCells(unlayered)
 	h.colour(measured)
 	return h
 }
 
-func sortIntoStacks(d *store.ValueDiff) (stacks []*stack, loose []*store.TensorDiff) {
+func sortIntoStacks(d *store.ValueDiff) (stacks []*stack, unlayered []*store.TensorDiff) {
 	byPrefix := map[[2]string]*stack{}
 	for i := range d.Tensors {
 		t := &d.Tensors[i]
 		layer := merkle.Layer(t.Name)
 		cut := strings.LastIndexByte(layer, '.') + 1
 		if !isNumber(layer[cut:]) {
-			loose = append(loose, t)
+			unlayered = append(unlayered, t)
 			continue
 		}
 		key := [2]string{t.Set, layer[:cut]}
@@ -103,7 +103,7 @@ func sortIntoStacks(d *store.ValueDiff) (stacks []*stack, loose []*store.TensorD
 		}
 		s.members = append(s.members, member{t, layer[cut:], t.Name[len(layer):]})
 	}
-	return stacks, loose
+	return stacks, unlayered
 }
 
 const otherKinds = ".*"
@@ -176,7 +176,7 @@ func (s *stack) panel(most int) panel {
 			*slot = new(cell)
 		}
 		c := *slot
-		c.take(m.TensorDiff)
+		c.include(m.TensorDiff)
 		if c.tensors == 2 { // it can no longer go by its first tensor's name
 			c.Name = s.prefix + m.layer + m.kind
 			c.pattern = c.Name
@@ -210,9 +210,9 @@ func ticks(columns [][]string) []tick {
 	return out
 }
 
-// looseCells gives each tensor a cell. Of too many, those that changed least share the last.
-func looseCells(tensors []*store.TensorDiff) (cells []*cell) {
-	if len(tensors) > maxLoose {
+// unlayeredCells gives each tensor a cell. Of too many, those that changed least share the last.
+func unlayeredCells(tensors []*store.TensorDiff) (cells []*cell) {
+	if len(tensors) > maxUnlayered {
 		weight := func(t *store.TensorDiff) float64 {
 			if t.Stats == nil {
 				return float64(min(t.ChangedBytes, 1))
@@ -222,20 +222,20 @@ func looseCells(tensors []*store.TensorDiff) (cells []*cell) {
 		slices.SortStableFunc(tensors, func(a, b *store.TensorDiff) int { return cmp.Compare(weight(b), weight(a)) })
 	}
 	for _, t := range tensors {
-		if len(cells) < maxLoose {
+		if len(cells) < maxUnlayered {
 			cells = append(cells, new(cell))
 		}
-		cells[len(cells)-1].take(t)
+		cells[len(cells)-1].include(t)
 	}
-	if len(tensors) > maxLoose {
-		last := cells[maxLoose-1]
+	if len(tensors) > maxUnlayered {
+		last := cells[maxUnlayered-1]
 		last.Name, last.pattern = text.Count(last.tensors, "more tensor"), ""
 	}
 	return cells
 }
 
 func (h *heatMap) cells() []*cell {
-	all := slices.Clone(h.Loose)
+	all := slices.Clone(h.Unlayered)
 	for _, p := range h.Panels {
 		for _, r := range p.Rows {
 			all = append(all, r.Cells...)

@@ -22,22 +22,22 @@ type pager struct {
 	First, Last, Total int // counted from 1, among the rows that match
 	All                int
 	Previous, Next     string
-	Keep               url.Values // the rest of the query, for the filter's form
+	OtherQuery         url.Values // the rest of the query, for the filter's form
 }
 
 // list filters rows by the query's key name, and takes the page that name-page gives.
 func list[T any](query url.Values, name string, rows []T, textOf func(T) string) listing[T] {
 	pageKey := name + "-page"
-	p := pager{Name: name, Filter: query.Get(name), All: len(rows), Keep: maps.Clone(query)}
-	p.Keep.Del(name)
-	p.Keep.Del(pageKey)
+	p := pager{Name: name, Filter: query.Get(name), All: len(rows), OtherQuery: maps.Clone(query)}
+	p.OtherQuery.Del(name)
+	p.OtherQuery.Del(pageKey)
 	if words := strings.Fields(strings.ToLower(clip(p.Filter, 1000))); len(words) > 0 {
 		rows = slices.DeleteFunc(slices.Clone(rows), func(row T) bool { return !matches(strings.ToLower(textOf(row)), words) })
 	}
 	pages := max(1, (len(rows)+pageRows-1)/pageRows)
 	page, _ := strconv.Atoi(query.Get(pageKey))
 	page = min(max(page, 1), pages)
-	turn := func(to int) string {
+	linkToPage := func(to int) string {
 		if to < 1 || to > pages {
 			return ""
 		}
@@ -47,7 +47,7 @@ func list[T any](query url.Values, name string, rows []T, textOf func(T) string)
 		return "?" + q.Encode() + "#" + name
 	}
 	p.First, p.Last, p.Total = (page-1)*pageRows+1, min(page*pageRows, len(rows)), len(rows)
-	p.Previous, p.Next = turn(page-1), turn(page+1)
+	p.Previous, p.Next = linkToPage(page-1), linkToPage(page+1)
 	return listing[T]{rows[p.First-1 : p.Last], p}
 }
 

@@ -92,4 +92,4 @@ func (c *comparison) size() int {
 }
 
 // size makes each measurement of the store replace the one before.
-func (*sizes) size() int { return cacheBytes }
+func (*storeUsage) size() int { return cacheBytes }

@@ -25,7 +25,7 @@ func TestCacheIsBoundedInBytes(t *testing.T) {
 }
 
 func TestBoardRefusesALongLine(t *testing.T) {
-	b := newBoard(t.Context(), "n", "", func(*int) int { return 8 })
+	b := newTaskRunner(t.Context(), "n", "", func(*int) int { return 8 })
 	for i := range maxJobs + 1 {
 		_, _, err := b.get(t.Context(), strconv.Itoa(i), 0, func(ctx context.Context, _ store.Progress) (*int, error) {
 			<-ctx.Done()

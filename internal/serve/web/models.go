@@ -15,20 +15,20 @@ import (
 type overviewPage struct {
 	Models   listing[modelRow]
 	Versions int
-	Sizes    *sizes // nil while they are being measured
+	Sizes    *storeUsage // nil while they are being measured
 	Largest  int64
 	Push     string
 }
 
 type modelRow struct {
 	*catalog.Model
-	Size *footprint
+	Size *byteCounts
 }
 
 // Latest returns the tags of the model's latest version, or else its root.
 func (m modelRow) Latest() []string {
 	root := m.Tags[catalog.Latest]
-	if tags := lastingTags(m.TagsOf(root)); len(tags) > 0 {
+	if tags := tagsWithoutLatest(m.TagsOf(root)); len(tags) > 0 {
 		return tags
 	}
 	return []string{root.Short()}
@@ -57,15 +57,15 @@ func (s *Site) overview(r *http.Request) ([]byte, error) {
 type modelPage struct {
 	Name     string
 	Versions listing[*versionRow]
-	Sizes    *sizes
-	Size     *footprint
+	Sizes    *storeUsage
+	Size     *byteCounts
 	Largest  int64
 	Arcs     arcs
 }
 
 type versionRow struct {
-	named
-	Size     *sized
+	resolvedVersion
+	Size     *versionUsage
 	Previous string // the ref of the version that was added before it
 }
 
@@ -106,7 +106,8 @@ func (s *Site) versionsOf(ctx context.Context, name string) ([]store.Info, error
 	key := logState{name, m.Entries, m.Changed}
 	infos, known := s.versions.get(key)
 	if !known {
-		if infos, err = s.store.Versions(ctx, name); err != nil {
+		infos, err = s.store.Versions(ctx, name)
+		if err != nil {
 			return nil, err
 		}
 		s.versions.add(key, infos)
@@ -125,7 +126,7 @@ func (s *Site) model(r *http.Request) ([]byte, error) {
 	page.Size = page.Sizes.ofModel(page.Name)
 	rows := make([]*versionRow, len(infos))
 	for i, info := range infos {
-		rows[i] = &versionRow{named: named{info, page.Name}, Size: page.Sizes.ofVersion(page.Name, info.Root)}
+		rows[i] = &versionRow{resolvedVersion: resolvedVersion{info, page.Name}, Size: page.Sizes.ofVersion(page.Name, info.Root)}
 		if i > 0 {
 			rows[i-1].Previous = rows[i].Ref()
 		}
@@ -134,7 +135,7 @@ func (s *Site) model(r *http.Request) ([]byte, error) {
 	page.Versions = list(r.URL.Query(), "versions", rows, func(v *versionRow) string {
 		return strings.Join(append([]string{v.Root.Short(), v.Message, labels(v.Info)}, v.Tags...), " ")
 	})
-	var shown []*sized
+	var shown []*versionUsage
 	for _, v := range page.Versions.Rows {
 		shown = append(shown, v.Size)
 	}

@@ -41,8 +41,8 @@ func TestHeatMapLayout(t *testing.T) {
 		}
 	}
 	want := []string{"enc/10/k: cell", "enc/2/q: cell n32 s32 m32", "enc/10/q: cell n1 s32 m1", "dec/0/q: cell n16 s32 m16"}
-	if !slices.Equal(got, want) || len(h.Loose) != 1 || h.Loose[0].Class != "cell n32 s32 m32" {
-		t.Errorf("got %q and %+v", got, h.Loose[0])
+	if !slices.Equal(got, want) || len(h.Unlayered) != 1 || h.Unlayered[0].Class != "cell n32 s32 m32" {
+		t.Errorf("got %q and %+v", got, h.Unlayered[0])
 	}
 	if ticks := h.Scales[0].Ticks; ticks != [3]string{"0.00100", "0.0316", "1.00"} {
 		t.Errorf("the legend says %q", ticks)
@@ -71,7 +71,7 @@ func TestHeatMapIsBoundedAndLosesNoTensor(t *testing.T) {
 				t.Fatalf("%s: %q does not find %q", shape, c.Filter(), c.first.Name)
 			}
 		}
-		if drawn != len(names) || len(cells) > maxCells+maxLoose {
+		if drawn != len(names) || len(cells) > maxCells+maxUnlayered {
 			t.Errorf("%s: %d cells hold %d tensors", shape, len(cells), drawn)
 		}
 	}
@@ -88,11 +88,11 @@ func FuzzDiffFile(f *testing.F) {
 }
 
 // related makes versions from "ref<base" and "ref".
-func related(specs ...string) (versions []*sized) {
-	byRef := map[string]*sized{}
-	get := func(ref string) *sized {
+func related(specs ...string) (versions []*versionUsage) {
+	byRef := map[string]*versionUsage{}
+	get := func(ref string) *versionUsage {
 		if byRef[ref] == nil {
-			byRef[ref] = &sized{Model: modelOf(ref), Ref: ref}
+			byRef[ref] = &versionUsage{Model: modelOf(ref), Ref: ref}
 			versions = append(versions, byRef[ref])
 		}
 		return byRef[ref]

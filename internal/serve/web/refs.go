@@ -9,24 +9,24 @@ import (
 	"mstore/store"
 )
 
-// A named is a version, as a ref found it.
-type named struct {
+// A resolvedVersion is a version, as a ref found it.
+type resolvedVersion struct {
 	store.Info
 	Model string
 }
 
 // pinned returns a ref that no moving tag can change.
-func (v named) pinned() string { return v.Model + "@" + v.Root.String() }
+func (v resolvedVersion) pinned() string { return v.Model + "@" + v.Root.String() }
 
-// Ref returns the most telling lasting ref.
-func (v named) Ref() string { return refTo(v.Model, v.Root, v.Tags) }
+// Ref returns the most readable ref that does not use latest.
+func (v resolvedVersion) Ref() string { return refTo(v.Model, v.Root, v.Tags) }
 
-func (s *Site) resolve(ctx context.Context, ref string) (named, error) {
+func (s *Site) resolve(ctx context.Context, ref string) (resolvedVersion, error) {
 	v, err := s.store.Version(ctx, ref)
 	if err != nil {
-		return named{}, err
+		return resolvedVersion{}, err
 	}
-	return named{v.Info, modelOf(ref)}, nil
+	return resolvedVersion{v.Info, modelOf(ref)}, nil
 }
 
 func modelOf(ref string) string {
@@ -36,9 +36,9 @@ func modelOf(ref string) string {
 
 // refTo never uses latest, so that a link keeps its meaning.
 func refTo(model string, root merkle.ID, tags []string) string {
-	return catalog.RefAmong(model, root, lastingTags(tags)).String()
+	return catalog.RefAmong(model, root, tagsWithoutLatest(tags)).String()
 }
 
-func lastingTags(all []string) []string {
+func tagsWithoutLatest(all []string) []string {
 	return slices.DeleteFunc(slices.Clone(all), func(tag string) bool { return tag == catalog.Latest })
 }

@@ -27,15 +27,15 @@ import (
 //go:embed assets
 var assets embed.FS
 
-// A kit is all that rendering needs.
-type kit struct {
+// A renderer is all that rendering needs.
+type renderer struct {
 	templates *template.Template
 	style     template.CSS
 	script    template.JS
 	policy    string // the Content-Security-Policy that a file and a server share
 }
 
-var loadKit = sync.OnceValue(func() *kit {
+var loadRenderer = sync.OnceValue(func() *renderer {
 	read := func(name string) string {
 		data, err := assets.ReadFile("assets/" + name)
 		if err != nil {
@@ -51,9 +51,9 @@ var loadKit = sync.OnceValue(func() *kit {
 	functions := template.FuncMap{
 		"bytes": text.Bytes, "count": text.Count, "number": text.Number, "share": text.ExactShare,
 		"comma": func(n int) string { return humanize.Comma(int64(n)) }, "big": humanize.Comma,
-		"line": line, "prose": prose, "when": when, "percent": percent, "times": times, "shape": shape, "link": link, "tags": tags,
+		"safeLine": safeLine, "safeText": safeText, "formatTime": formatTime, "percent": percent, "ratio": ratio, "shape": shape, "link": link, "tags": tags,
 	}
-	return &kit{
+	return &renderer{
 		template.Must(template.New("").Funcs(functions).ParseFS(assets, "assets/*.html")), template.CSS(style), template.JS(script),
 		"default-src 'none'; style-src " + hash(style) + "; script-src " + hash(script) +
 			"; img-src data:; base-uri 'none'; require-trusted-types-for 'script'; trusted-types 'none'",
@@ -72,7 +72,7 @@ type anchor struct{ Text, Href string }
 
 // render returns the page whose content is the named template, run on data.
 func render[T any](name string, f frame, data T) ([]byte, error) {
-	k := loadKit()
+	k := loadRenderer()
 	var content, page bytes.Buffer
 	if err := k.templates.ExecuteTemplate(&content, name, data); err != nil {
 		return nil, err
@@ -87,12 +87,12 @@ func render[T any](name string, f frame, data T) ([]byte, error) {
 	return page.Bytes(), err
 }
 
-// line makes users' text fit for one line: short, and with no character that
+// safeLine makes users' text fit for one line: short, and with no character that
 // hides or reorders others. The templates do the escaping.
-func line(s string) string { return text.Line(clip(s, 240)) }
+func safeLine(s string) string { return text.Line(clip(s, 240)) }
 
-// prose is [line] for text that may be long and have line breaks.
-func prose(s string) string {
+// safeText is [safeLine] for text that may be long and have line breaks.
+func safeText(s string) string {
 	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\t", "    ").Replace(clip(s, 20_000)), "\n")
 	for i := range lines {
 		lines[i] = text.Line(lines[i])
@@ -110,7 +110,7 @@ func clip(s string, most int) string {
 // tags returns a version's first few tags, with latest last.
 func tags(all []string) []string {
 	const most = 4
-	lasting := lastingTags(all)
+	lasting := tagsWithoutLatest(all)
 	shown := lasting
 	if len(lasting) > most {
 		shown = append(lasting[:most-1], fmt.Sprint("+", len(lasting)-most+1))
@@ -121,7 +121,7 @@ func tags(all []string) []string {
 	return shown
 }
 
-func when(t time.Time) string { return t.UTC().Format("2006-01-02 15:04") }
+func formatTime(t time.Time) string { return t.UTC().Format("2006-01-02 15:04") }
 
 // percent returns a length for SVG. A part above zero stays visible.
 func percent(part, whole int64) string {
@@ -131,8 +131,8 @@ func percent(part, whole int64) string {
 	return fmt.Sprintf("%.1f%%", min(max(100*float64(part)/float64(whole), 0.8), 100))
 }
 
-// times returns how many times stored goes into logical.
-func times(logical, stored int64) string {
+// ratio returns how many times stored goes into logical.
+func ratio(logical, stored int64) string {
 	if stored <= 0 {
 		return "–"
 	} else if logical/stored >= 100 {

@@ -24,31 +24,31 @@ import (
 
 // A Site is the pages of one store. It reads the store, and never writes to it.
 type Site struct {
-	store    *store.Store
-	stop     context.CancelFunc
-	patience time.Duration // how long a page waits for a task before it is sent without
-	eager    int64         // eagerBytes, but for tests
+	store            *store.Store
+	stop             context.CancelFunc
+	taskWait         time.Duration // how long a page waits for a task before it is sent without
+	autoCompareLimit int64         // autoCompareBytes, but for tests
 
 	pages     chan struct{} // a place for each page that is being drawn or sent
 	versions  *cache[logState, []store.Info]
-	sizes     *board[sizes]
-	lastSizes atomic.Pointer[sizes]
-	contents  *board[contents]
-	hashes    *board[comparison]
-	values    *board[comparison]
+	sizes     *taskRunner[storeUsage]
+	lastSizes atomic.Pointer[storeUsage]
+	contents  *taskRunner[contents]
+	hashes    *taskRunner[comparison]
+	values    *taskRunner[comparison]
 }
 
 // New returns the pages of s.
 func New(s *store.Store) *Site {
 	ctx, stop := context.WithCancel(context.Background())
 	return &Site{
-		store: s, stop: stop, patience: 300 * time.Millisecond, eager: eagerBytes,
+		store: s, stop: stop, taskWait: 300 * time.Millisecond, autoCompareLimit: autoCompareBytes,
 		pages:    make(chan struct{}, maxPages),
 		versions: newCache[logState](versionsSize),
-		sizes:    newBoard(ctx, "sizes", "Measuring the store", (*sizes).size),
-		contents: newBoard(ctx, "contents", "Reading the list of tensors", (*contents).size),
-		hashes:   newBoard(ctx, "hashes", "Comparing hashes", (*comparison).size),
-		values:   newBoard(ctx, "values", "Comparing values", (*comparison).size),
+		sizes:    newTaskRunner(ctx, "sizes", "Measuring the store", (*storeUsage).size),
+		contents: newTaskRunner(ctx, "contents", "Reading the list of tensors", (*contents).size),
+		hashes:   newTaskRunner(ctx, "hashes", "Comparing hashes", (*comparison).size),
+		values:   newTaskRunner(ctx, "values", "Comparing values", (*comparison).size),
 	}
 }
 
@@ -87,11 +87,11 @@ func (s *Site) compressed(page func(*http.Request) ([]byte, error)) http.Handler
 		code := http.StatusOK
 		if err != nil {
 			httpd.Failed(r, err)
-			code, body = problem(conceal.Error(repo.Of(s.store).Location(), err))
+			code, body = errorPage(conceal.Error(repo.Of(s.store).Location(), err))
 		}
 		h := w.Header()
 		h.Set("Content-Type", "text/html; charset=utf-8")
-		h.Set("Content-Security-Policy", loadKit().policy+"; connect-src 'self'; form-action 'self'; frame-ancestors 'none'")
+		h.Set("Content-Security-Policy", loadRenderer().policy+"; connect-src 'self'; form-action 'self'; frame-ancestors 'none'")
 		h.Set("X-Content-Type-Options", "nosniff")
 		h.Set("Referrer-Policy", "no-referrer")
 		h.Set("Cache-Control", "no-store")
@@ -101,8 +101,8 @@ func (s *Site) compressed(page func(*http.Request) ([]byte, error)) http.Handler
 	}))
 }
 
-// problem returns the page for an error. Where the store is on the server's disk is for its log alone.
-func problem(err error) (int, []byte) {
+// errorPage returns the page for an error. Where the store is on the server's disk is for its log alone.
+func errorPage(err error) (int, []byte) {
 	code, title, why := http.StatusInternalServerError, "The store cannot be read", "The server's log says why."
 	switch {
 	case errors.Is(err, budget.ErrBusy):
@@ -128,12 +128,15 @@ func (s *Site) progress(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	if poll == nil {
 		http.NotFound(w, r)
-	} else if p := poll(r.Context(), r.FormValue("key"), s.patience); p == nil {
-		w.WriteHeader(http.StatusNoContent)
-	} else {
-		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(p)
+		return
 	}
+	p := poll(r.Context(), r.FormValue("key"), s.taskWait)
+	if p == nil {
+		w.WriteHeader(http.StatusNoContent)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(p)
 }
 
 func (s *Site) catalog() *catalog.Catalog { return repo.Of(s.store).Catalog() }

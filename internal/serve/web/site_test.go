@@ -40,7 +40,7 @@ func newFixture(t *testing.T) fixture {
 		f.Close()
 		_ = s.Close()
 	})
-	f.patience = time.Minute
+	f.taskWait = time.Minute
 	for pattern, page := range f.Routes() {
 		f.mux.Handle(pattern, page)
 	}
@@ -145,34 +145,34 @@ func TestSlowWorkDoesNotHoldUpAPage(t *testing.T) {
 	f := newFixture(t)
 	base := f.family()
 	poll := regexp.MustCompile(`data-poll="([^"]*)"`)
-	// whileBusy asks for a page while its board cannot start the task.
+	// whileBusy asks for a page while its runner cannot start the task.
 	whileBusy := func(turn chan struct{}, target string, texts ...string) {
 		t.Helper()
 		turn <- struct{}{}
-		f.patience = 0
+		f.taskWait = 0
 		progress := html.UnescapeString(poll.FindStringSubmatch(f.get(target, 200, append(texts, "data-poll")...))[1])
 		f.get(progress, 200)
 		<-turn
-		f.patience = time.Minute
+		f.taskWait = time.Minute
 		f.get(progress, 204)
 	}
-	whileBusy(f.sizes.turn, "/", "org/tuned", "…", "!data-calm")
+	whileBusy(f.sizes.running, "/", "org/tuned", "…", "!data-calm")
 	f.get("/", 200, "!…", "!data-poll")
-	whileBusy(f.contents.turn, "/-/version?ref=org/m", "mstore pull")
-	whileBusy(f.hashes.turn, familyDiff, "Comparing hashes")
+	whileBusy(f.contents.running, "/-/version?ref=org/m", "mstore pull")
+	whileBusy(f.hashes.running, familyDiff, "Comparing hashes")
 
-	f.eager = 0
+	f.autoCompareLimit = 0
 	f.get(familyDiff, 200, "Compare values", "in changed chunks\t100%", "!data-poll")
-	whileBusy(f.values.turn, familyDiff+"&values=1", "Comparing values", "in changed chunks")
+	whileBusy(f.values.running, familyDiff+"&values=1", "Comparing values", "in changed chunks")
 	f.get(familyDiff, 200, "relative norm", "!Compare values")
 
 	f.add("org/m:next", base.Tune(3, 2e-4), store.AddOptions{})
-	whileBusy(f.sizes.turn, "/-/model?name=org/m", "next", "Sizes are as of", "data-calm")
+	whileBusy(f.sizes.running, "/-/model?name=org/m", "next", "Sizes are as of", "data-calm")
 }
 
 func TestBoardStopsWhatNobodyWaitsFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b, runs, failure := newBoard(t.Context(), "n", "", func(*int) int { return 8 }), 0, errors.New("failure")
+		b, runs, failure := newTaskRunner(t.Context(), "n", "", func(*int) int { return 8 }), 0, errors.New("failure")
 		var running context.Context
 		endless := func(ctx context.Context, progress store.Progress) (*int, error) {
 			runs, running = runs+1, ctx
@@ -185,7 +185,7 @@ func TestBoardStopsWhatNobodyWaitsFor(t *testing.T) {
 				t.Fatalf("%+v after %d runs", p, runs)
 			}
 		}
-		time.Sleep(b.abandon)
+		time.Sleep(b.idleLimit)
 		synctest.Wait()
 		if running.Err() == nil {
 			t.Error("the task is still running")
@@ -213,7 +213,7 @@ func TestUsersTextStaysText(t *testing.T) {
 
 func TestCommandsAreQuoted(t *testing.T) {
 	const server = "http://[::1]:80$(id);'&"
-	for _, c := range pullCommands(server, named{store.Info{Tags: []string{"v1"}}, "org/m"}) {
+	for _, c := range pullCommands(server, resolvedVersion{store.Info{Tags: []string{"v1"}}, "org/m"}) {
 		words, err := shellquote.Split(c.Text)
 		if err != nil || !slices.Contains(words, server) && words[0] != "HF_ENDPOINT="+server {
 			t.Errorf("%s splits into %q: %v", c.Text, words, err)

@@ -12,68 +12,68 @@ import (
 	"mstore/store"
 )
 
-// sizes is the store's usage, linked up for drawing. A nil *sizes knows nothing.
-type sizes struct {
-	Total   *footprint
+// storeUsage is the store's usage, linked up for drawing. A nil *storeUsage knows nothing.
+type storeUsage struct {
+	Total   *byteCounts
 	Garbage int64 // of Total.Stored
 	Graph   graph
 	Note    string // why the figures are old or missing
 
-	state    string // of the logs that were measured
-	taken    time.Time
-	lasts    time.Duration // so that measuring takes at most a twentieth of the time
-	models   map[string]*footprint
-	versions map[place]*sized
+	state      string // of the logs that were measured
+	measuredAt time.Time
+	validFor   time.Duration // so that measuring takes at most a twentieth of the time
+	models     map[string]*byteCounts
+	versions   map[versionKey]*versionUsage
 }
 
-type footprint struct{ Logical, Stored int64 }
+type byteCounts struct{ Logical, Stored int64 }
 
-type place struct {
+type versionKey struct {
 	model string
 	root  merkle.ID
 }
 
-// A sized is a version with what it costs, and its relatives.
-type sized struct {
-	footprint
+// A versionUsage is a version with what it costs, and its relatives.
+type versionUsage struct {
+	byteCounts
 	Model, Ref string
 	Exclusive  int64
 	Removed    bool   // it is only kept as a base
 	Bases      []base // the one that it takes most from first
-	Dependents []*sized
+	Dependents []*versionUsage
 }
 
 type base struct {
-	*sized
+	*versionUsage
 	Bytes int64
 }
 
 // Href returns the address of the version's page, if it has one.
-func (v *sized) Href() string {
+func (v *versionUsage) Href() string {
 	if v.Removed {
 		return ""
 	}
 	return link("version", "ref", v.Ref)
 }
 
-func (s *sizes) ofModel(name string) *footprint {
+func (s *storeUsage) ofModel(name string) *byteCounts {
 	if s == nil {
 		return nil
 	}
 	return s.models[name]
 }
 
-func (s *sizes) ofVersion(model string, root merkle.ID) *sized {
+func (s *storeUsage) ofVersion(model string, root merkle.ID) *versionUsage {
 	if s == nil {
 		return nil
 	}
-	return s.versions[place{model, root}]
+	return s.versions[versionKey{model, root}]
 }
 
 // measure returns the store's sizes. Measuring a large store takes a while, so
 // meanwhile it returns the last ones, or none. Sizes that cannot be had never fail a page.
 // models is nil unless the caller has read them.
-func (s *Site) measure(r *http.Request, models []*catalog.Model) (*sizes, *pending) {
+func (s *Site) measure(r *http.Request, models []*catalog.Model) (*storeUsage, *pending) {
 	var err error
 	if models == nil {
 		models, err = s.catalog().Models(r.Context())
@@ -84,21 +84,21 @@ func (s *Site) measure(r *http.Request, models []*catalog.Model) (*sizes, *pendi
 	}
 	state, last := merkle.Sum(logs).String(), s.lastSizes.Load()
 	// gc and optimize change sizes, and no log.
-	if last != nil && last.state == state && time.Since(last.taken) < last.lasts {
+	if last != nil && last.state == state && time.Since(last.measuredAt) < last.validFor {
 		return last, nil
 	}
 	key := "first" // all pages that find the same sizes stale share one task
 	if last != nil {
-		key = "after " + last.taken.String()
+		key = "after " + last.measuredAt.String()
 	}
-	var fresh *sizes
+	var fresh *storeUsage
 	var waiting *pending
 	if err == nil {
-		fresh, waiting, err = s.sizes.get(r.Context(), key, s.patience, func(ctx context.Context, _ store.Progress) (*sizes, error) {
+		fresh, waiting, err = s.sizes.get(r.Context(), key, s.taskWait, func(ctx context.Context, _ store.Progress) (*storeUsage, error) {
 			began := time.Now()
-			fresh, err := loadSizes(ctx, s.store)
+			fresh, err := measureStore(ctx, s.store)
 			if err == nil {
-				fresh.state, fresh.taken, fresh.lasts = state, time.Now(), max(30*time.Second, 20*time.Since(began))
+				fresh.state, fresh.measuredAt, fresh.validFor = state, time.Now(), max(30*time.Second, 20*time.Since(began))
 				s.lastSizes.Store(fresh)
 			}
 			return fresh, err
@@ -107,12 +107,12 @@ func (s *Site) measure(r *http.Request, models []*catalog.Model) (*sizes, *pendi
 	switch {
 	case err != nil:
 		httpd.Failed(r, err)
-		return &sizes{Note: "The store could not be measured. The server's log says why."}, nil
+		return &storeUsage{Note: "The store could not be measured. The server's log says why."}, nil
 	case waiting != nil && last != nil:
 		old := *last
-		waiting.Calm, waiting.Silent = true, last.state == state
-		if !waiting.Silent {
-			old.Note = "Sizes are as of " + when(last.taken) + " UTC."
+		waiting.NoReload, waiting.Hidden = true, last.state == state
+		if !waiting.Hidden {
+			old.Note = "Sizes are as of " + formatTime(last.measuredAt) + " UTC."
 		}
 		return &old, waiting
 	}

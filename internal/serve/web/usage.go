@@ -9,29 +9,29 @@ import (
 // A base counts from this share of a version on, so that a tokenizer in common makes no family.
 const leastBaseShare = 0.05
 
-// loadSizes measures the store, and links each version to its relatives.
-func loadSizes(ctx context.Context, s *store.Store) (*sizes, error) {
+// measureStore measures the store, and links each version to its relatives.
+func measureStore(ctx context.Context, s *store.Store) (*storeUsage, error) {
 	u, err := s.Usage(ctx, "")
 	if err != nil {
 		return nil, err
 	}
-	all := &sizes{Total: &footprint{u.LogicalBytes, u.StoredBytes}, Garbage: u.GarbageBytes, models: map[string]*footprint{}, versions: map[place]*sized{}}
-	var versions []*sized
+	all := &storeUsage{Total: &byteCounts{u.LogicalBytes, u.StoredBytes}, Garbage: u.GarbageBytes, models: map[string]*byteCounts{}, versions: map[versionKey]*versionUsage{}}
+	var versions []*versionUsage
 	for _, m := range u.Models {
-		all.models[m.Name] = &footprint{m.LogicalBytes, m.StoredBytes}
+		all.models[m.Name] = &byteCounts{m.LogicalBytes, m.StoredBytes}
 		for _, v := range m.Versions {
 			ref := v.Ref
 			if ref == m.Name { // which means latest, and may move
 				ref = refTo(m.Name, v.Root, nil)
 			}
-			own := &sized{footprint: footprint{v.LogicalBytes, v.StoredBytes}, Model: m.Name, Ref: ref, Exclusive: v.ExclusiveBytes}
-			all.versions[place{m.Name, v.Root}], versions = own, append(versions, own)
+			own := &versionUsage{byteCounts: byteCounts{v.LogicalBytes, v.StoredBytes}, Model: m.Name, Ref: ref, Exclusive: v.ExclusiveBytes}
+			all.versions[versionKey{m.Name, v.Root}], versions = own, append(versions, own)
 		}
 	}
 	for _, m := range u.Models {
-		removed := &sized{footprint: footprint{Stored: m.RetainedBaseBytes}, Model: m.Name, Ref: "removed versions", Removed: true}
+		removed := &versionUsage{byteCounts: byteCounts{Stored: m.RetainedBaseBytes}, Model: m.Name, Ref: "removed versions", Removed: true}
 		for _, v := range m.Versions {
-			all.relate(all.ofVersion(m.Name, v.Root), v.BasedOn, removed)
+			all.linkToBases(all.ofVersion(m.Name, v.Root), v.BasedOn, removed)
 		}
 		if len(removed.Dependents) > 0 {
 			versions = append(versions, removed)
@@ -41,8 +41,8 @@ func loadSizes(ctx context.Context, s *store.Store) (*sizes, error) {
 	return all, nil
 }
 
-// relate links v and its bases both ways. removed stands for those whose versions have gone.
-func (s *sizes) relate(v *sized, bases []store.Base, removed *sized) {
+// linkToBases links v and its bases both ways. removed stands for those whose versions have gone.
+func (s *storeUsage) linkToBases(v *versionUsage, bases []store.Base, removed *versionUsage) {
 	for _, b := range bases {
 		to := removed
 		if !b.Root.IsZero() {

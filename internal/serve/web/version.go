@@ -14,27 +14,27 @@ import (
 )
 
 type versionPage struct {
-	named
+	resolvedVersion
 	Contents *contents // nil while it is being read
 	Files    listing[fileRow]
 	Tensors  listing[tensorRow]
-	Size     *sized
+	Size     *versionUsage
 	Graph    graph
-	Commands []labelled
+	Commands []labelledCommand
 	Token    bool   // the server asked for one
 	Against  string // what to offer comparing it with
 }
 
-type labelled struct{ Label, Text string }
+type labelledCommand struct{ Label, Text string }
 
 func (s *Site) version(r *http.Request) ([]byte, error) {
 	v, err := s.resolve(r.Context(), r.FormValue("ref"))
 	if err != nil {
 		return nil, err
 	}
-	page := versionPage{named: v, Commands: pullCommands(origin(r), v), Token: r.Header.Get("Authorization") != ""}
+	page := versionPage{resolvedVersion: v, Commands: pullCommands(origin(r), v), Token: r.Header.Get("Authorization") != ""}
 	f := frame{Title: v.Ref(), Served: true, Crumbs: []anchor{{v.Model, link("model", "name", v.Model)}, {Text: v.Ref()[len(v.Model)+1:]}}}
-	page.Contents, f.Pending, err = s.contents.get(r.Context(), v.Root.String(), s.patience, func(ctx context.Context, _ store.Progress) (*contents, error) {
+	page.Contents, f.Pending, err = s.contents.get(r.Context(), v.Root.String(), s.taskWait, func(ctx context.Context, _ store.Progress) (*contents, error) {
 		return readContents(repo.Of(s.store).View(ctx), v.Root)
 	})
 	if err != nil {
@@ -44,18 +44,20 @@ func (s *Site) version(r *http.Request) ([]byte, error) {
 		nodes, key := repo.Of(s.store).View(r.Context()), func(e merkle.Entry) string { return e.Key }
 		files, tensors := list(r.URL.Query(), "files", c.files, key), list(r.URL.Query(), "tensors", c.tensors, key)
 		page.Files.pager, page.Tensors.pager = files.pager, tensors.pager
-		if page.Files.Rows, err = readFiles(nodes, files.Rows); err != nil {
+		page.Files.Rows, err = readFiles(nodes, files.Rows)
+		if err != nil {
 			return nil, err
 		}
-		if page.Tensors.Rows, err = readTensors(nodes, tensors.Rows); err != nil {
+		page.Tensors.Rows, err = readTensors(nodes, tensors.Rows)
+		if err != nil {
 			return nil, err
 		}
-		var all *sizes
+		var all *storeUsage
 		all, f.Pending = s.measure(r, nil)
 		page.Size = all.ofVersion(v.Model, v.Root)
 	}
 	if page.Size != nil {
-		page.Graph = newGraph(kin(page.Size), page.Size)
+		page.Graph = newGraph(closeRelatives(page.Size), page.Size)
 		if bases := page.Size.Bases; len(bases) > 0 && !bases[0].Removed {
 			page.Against = bases[0].Ref
 		}
@@ -74,8 +76,8 @@ func origin(r *http.Request) string {
 // command quotes its words for a POSIX shell. The host is the client's to choose.
 func command(words ...string) string { return shellquote.Join(words...) }
 
-func pullCommands(server string, v named) []labelled {
-	return []labelled{
+func pullCommands(server string, v resolvedVersion) []labelledCommand {
+	return []labelledCommand{
 		{"Into a folder", command("mstore", "pull", server, v.Ref(), "-o", "./"+path.Base(v.Model))},
 		{"Into your store", command("mstore", "pull", server, v.Ref())},
 		{"With the hf client", "HF_ENDPOINT=" + command(server, "hf", "download", v.Model, "--revision", hub.CommitOf(v.Root))},
