@@ -37,6 +37,7 @@ arm64:
 lint: $(TOOLS)/golangci-lint $(TOOLS)/lint/bin/ruff
 	@unformatted=$$(gofmt -l $$(go list -tags compat,interop,soak -f '{{.Dir}}' work)); test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }
 	.ci/modules $(PLATFORMS)
+	go test ./internal
 	$(TOOLS)/golangci-lint run --timeout 20m $(MODULES:=/...)
 	$(TOOLS)/lint/bin/ruff check --no-cache $(PYTHON_FILES)
 	$(TOOLS)/lint/bin/mypy --cache-dir $(TOOLS)/mypy $(PYTHON_FILES)
