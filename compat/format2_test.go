@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"math"
 	"net/http"
 	"os"
 	"slices"
@@ -16,28 +17,18 @@ import (
 )
 
 var (
-	derivedCopies = []string{"transposed", "fused"} // of base, which a store of format 2 keeps as recipes
-	containers    = []string{"npy", "tar"}          // which take scheme 2 in a store of format 2
+	derivedCopies = []string{"int8", "transposed", "fused"} // of base, which a store of format 2 keeps as recipes
+	containers    = []string{"npy", "tar"}                  // which take scheme 2 in a store of format 2
 	format2Models = slices.Concat(derivedCopies, containers)
 )
 
 func (h *host) writeFormat2Models() {
 	base := baseModel()
-	var transposed modeltest.Model
-	for _, t := range base {
-		if len(t.Shape) == 2 {
-			rows, columns := t.Shape[0], t.Shape[1]
-			values := make([]float32, len(t.Values))
-			for i, v := range t.Values {
-				values[i%columns*rows+i/columns] = v
-			}
-			t.Shape, t.Values = []int{columns, rows}, values
-		}
-		transposed = append(transposed, t)
-	}
-	h.must(transposed.Save(h.path("transposed"), "BF16"))
+	h.must(base.Transposed().Save(h.path("transposed"), "BF16"))
 	fused := modeltest.Model{{Name: "fused.weight", Shape: []int{1200, 512}, Values: slices.Concat(base[1].Values, base[3].Values)}}
 	h.must(fused.Save(h.path("fused"), "BF16"))
+
+	h.write("int8/model.safetensors", quantised(base.Rounded()[1]))
 
 	header := fmt.Sprintf("%-117s\n", "{'descr': '<f4', 'fortran_order': False, 'shape': (600, 512), }")
 	npy := binary.LittleEndian.AppendUint16([]byte("\x93NUMPY\x01\x00"), uint16(len(header)))
@@ -50,6 +41,22 @@ func (h *host) writeFormat2Models() {
 	h.must(w.AddFS(os.DirFS(h.path("tuned"))))
 	h.must(w.Close())
 	h.write("tar/model.tar", archive.String())
+}
+
+// quantised returns a safetensors file with a matrix as 8-bit codes, and a scale for each row.
+func quantised(t modeltest.Tensor) string {
+	var codes, scales []byte
+	for row := range slices.Chunk(t.Values, t.Shape[1]) {
+		scale := max(slices.Max(row), -slices.Min(row)) / 127
+		scales = binary.LittleEndian.AppendUint32(scales, math.Float32bits(scale))
+		for _, v := range row {
+			codes = append(codes, byte(int8(math.RoundToEven(float64(v/scale)))))
+		}
+	}
+	header := fmt.Sprintf(`{"%[1]s_scale":{"dtype":"F32","shape":[%[2]d,1],"data_offsets":[0,%[4]d]},`+
+		`"%[1]s":{"dtype":"I8","shape":[%[2]d,%[3]d],"data_offsets":[%[4]d,%[5]d]}}`,
+		t.Name, t.Shape[0], t.Shape[1], len(scales), len(scales)+len(codes))
+	return string(slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), []byte(header), scales, codes))
 }
 
 // addFormat2Models adds them to a store that has base, and makes sure that they do use format 2.
@@ -124,7 +131,7 @@ func TestScheme2StaysOutOfStoresOfFormat1(t *testing.T) {
 			old.add("stranger")
 			toToday, toFirst, toShared := reach(h.today), reach(old), reach(h.today.on("old"))
 			for _, tag := range containers {
-				old.refuses("upgrade", "pull", toToday, refs(tag))
+				old.refuses("only scheme 1", "pull", toToday, refs(tag))
 				h.today.on("old").refuses("upgrade", "pull", toToday, refs(tag))
 				h.today.refuses("upgrade", "push", toFirst, refs(tag))
 				h.today.refuses("upgrade", "push", toShared, refs(tag))

@@ -83,6 +83,7 @@ func TestFormat1StoreStaysUsableByTheFirstRelease(t *testing.T) {
 		{"add tuned " + refs("tuned"), "tuned"},
 		{"add lora " + refs("lora"), "lora"},
 		{"add fused " + refs("fused"), "fused"},
+		{"add int8 " + refs("int8"), "int8"},
 		{"add npy " + refs("npy"), "npy"},
 		{"add tar " + refs("tar"), "tar"},
 		{"import hf://" + model + "@step " + refs("step"), "step"},
