@@ -8,6 +8,7 @@ import (
 	"mstore/internal/chunk/predict/blocks"
 	"mstore/internal/chunk/predict/lowrank"
 	"mstore/internal/chunk/predict/scaled"
+	"mstore/internal/chunk/predict/view"
 )
 
 // predictors is the only place outside a predictor's own package that names it. It never changes.
@@ -16,6 +17,7 @@ var predictors = []predict.Predictor{
 	lowrank.Predictor(),
 	blocks.Predictor(),
 	scaled.Predictor(),
+	view.Predictor(), // after the quantisers, so that it does not search for their scales
 }
 
 // Predictors returns every kind of recipe.

@@ -16,7 +16,6 @@ import (
 	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/chunk/predict"
-	"mstore/internal/chunk/sketch"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
 	"mstore/internal/source"
@@ -56,7 +55,7 @@ func Find(ctx context.Context, src source.Source, req Request) (merkle.ID, error
 	if best == nil || err != nil {
 		return merkle.ID{}, err
 	}
-	plans, err := f.plan(best, best.wanted)
+	plans, err := f.plan(best, best.wanted, fullEffort)
 	for t, plan := range plans {
 		t.Plan = plan
 	}
@@ -76,8 +75,8 @@ type finder struct {
 }
 
 // plan has each predictor look at the wanted tensors. The Targets stay as they are.
-func (f *finder) plan(c *candidate, wanted []*Tensor) (map[*Tensor]*predict.Plan, error) {
-	job := &predict.Job{Source: c.Version, Read: f.read, Sketch: f.sketch}
+func (f *finder) plan(c *candidate, wanted []*Tensor, effort float64) (map[*Tensor]*predict.Plan, error) {
+	job := &predict.Job{Source: c.Version, Read: f.read, Effort: effort}
 	targets := make(map[*Tensor]*predict.Target, len(f.Targets))
 	for _, t := range f.Targets {
 		targets[t] = &predict.Target{Set: t.Set, Name: t.Name, DType: t.DType, Shape: t.Shape, Size: t.Size, Data: t.Data}
@@ -114,17 +113,16 @@ func (f *finder) read(id merkle.ID, buf []byte) ([]byte, error) {
 	return c.Data, err
 }
 
-func (f *finder) sketch(tensor merkle.ID) *sketch.Sketch {
-	s, _ := f.src.Sketch(tensor) // it only spares reading
-	return s
-}
-
 // bestOf tries each candidate on a few tensors. It returns nil if none explains any.
 func (f *finder) bestOf(candidates []*candidate) (best *candidate, err error) {
 	most := 0.0
 	for _, c := range candidates {
 		probes := spread(c.wanted, probeTensors)
-		plans, err := f.plan(c, probes)
+		effort := 0.0
+		if c.related || totalSize(f.Targets) < smallVersion {
+			effort = fullEffort * float64(totalSize(c.wanted)) / float64(totalSize(probes))
+		}
+		plans, err := f.plan(c, probes, effort)
 		if err != nil {
 			return nil, err
 		}
@@ -140,6 +138,9 @@ func (f *finder) bestOf(candidates []*candidate) (best *candidate, err error) {
 	}
 	return best, nil
 }
+
+// fullEffort lets a search read all of a source of which the targets are a shard, or a quantised copy.
+const fullEffort = 24
 
 // probeTensors is how many tensors tell two candidates apart.
 const probeTensors = 4

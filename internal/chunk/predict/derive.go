@@ -4,7 +4,6 @@ import (
 	"io"
 
 	"mstore/internal/chunk/codec"
-	"mstore/internal/chunk/sketch"
 	"mstore/merkle"
 )
 
@@ -22,8 +21,8 @@ type Job struct {
 	// Read returns one of the source's chunks, which may not have been checked against its ID. It
 	// takes buf over. It is safe for concurrent use, and costs about as much as hashing the chunk twice.
 	Read func(id merkle.ID, buf []byte) ([]byte, error)
-	// Sketch returns the sketch of one of the source's tensors, or nil. It reads no chunk.
-	Sketch func(tensor merkle.ID) *sketch.Sketch
+	// Effort is how many bytes of the source a search may read in vain, for each byte of the wanted targets.
+	Effort float64
 }
 
 // A Target is a tensor of the new version.

@@ -13,7 +13,6 @@ import (
 
 	"mstore/internal/chunk/codec"
 	"mstore/internal/chunk/predict"
-	"mstore/internal/chunk/sketch"
 	"mstore/merkle"
 )
 
@@ -148,7 +147,6 @@ func derivePair(t testing.TB, dtype string, data []byte, source []float32) pair 
 		Targets: []*predict.Target{p.target},
 		Source:  &merkle.Version{Sets: []merkle.Set{{Tensors: []merkle.Named{{Name: "w", Tensor: tensor}}}}},
 		Read:    func(id merkle.ID, buf []byte) ([]byte, error) { return append(buf[:0], p.chunks[id]...), nil },
-		Sketch:  func(merkle.ID) *sketch.Sketch { return nil },
 	}
 	if err := Predictor().Derive(t.Context(), job); err != nil {
 		t.Fatal(err)

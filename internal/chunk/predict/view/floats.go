@@ -55,3 +55,14 @@ func widen(dst, src []byte, t codec.Type) {
 		dst, src = dst[4*n:], src[2*n:]
 	}
 }
+
+// toNumbers is toFloats for comparing elements of any type. One that is no float gives its lowest byte.
+func toNumbers(dst []float32, src []byte, t codec.Type) {
+	if t.IsFloat() {
+		toFloats(dst, src, t)
+		return
+	}
+	for i := range dst {
+		dst[i] = float32(int8(src[i*t.Width()]))
+	}
+}

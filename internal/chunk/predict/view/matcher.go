@@ -3,9 +3,8 @@ package view
 import (
 	"context"
 	"fmt"
-	"math"
-	"slices"
-	"strings"
+	"sync"
+	"sync/atomic"
 
 	"mstore/internal/chunk/codec"
 	"mstore/internal/chunk/predict"
@@ -13,15 +12,44 @@ import (
 	"mstore/merkle"
 )
 
+const (
+	cacheBytes = 32 << 20
+
+	// A search may read so many bytes of the source whatever its job's Effort, and
+	// earns so many more for each byte that it explains.
+	leastAllowance = 12 << 20
+	earnedPerByte  = 4
+)
+
 // A Matcher finds views of one job's source. It is safe for concurrent use.
 type Matcher struct {
-	job    *predict.Job
-	chunks *cache.Cache[merkle.ID, []byte]
+	job       *predict.Job
+	chunks    *cache.Cache[merkle.ID, []byte]
+	tensors   func() *tensorList
+	allowance atomic.Int64 // bytes that searches may still read, or as much other work
 }
 
-// NewMatcher returns a Matcher, which does no work before its first Match.
+// NewMatcher returns a Matcher for the targets that still want a plan. It reads nothing before its first Match.
 func NewMatcher(job *predict.Job) *Matcher {
-	return &Matcher{job: job, chunks: cache.New[merkle.ID, []byte](48 << 20)}
+	m := &Matcher{job: job, chunks: cache.New[merkle.ID, []byte](cacheBytes)}
+	m.tensors = sync.OnceValue(func() *tensorList { return listTensors(job.Source) })
+	var wanted int64
+	for _, t := range job.Targets {
+		if t.Wanted && t.Plan == nil {
+			wanted += t.Size
+		}
+	}
+	m.allowance.Store(leastAllowance + int64(job.Effort*float64(wanted)))
+	return m
+}
+
+// spend reports whether the allowance covers some work, and takes it off if so.
+func (m *Matcher) spend(bytes int64) bool {
+	if m.allowance.Add(-bytes) >= 0 {
+		return true
+	}
+	m.allowance.Add(bytes)
+	return false
 }
 
 func (m *Matcher) read(c merkle.Chunk) ([]byte, error) {
@@ -40,65 +68,24 @@ func (m *Matcher) read(c merkle.Chunk) ([]byte, error) {
 	return data, nil
 }
 
-// Match returns a view of the source's float tensors that has the sample's values, or nil.
+// Match returns a view of the source's float tensors that has most of the sample's values, or nil.
 func (m *Matcher) Match(ctx context.Context, s Sample) (*Match, error) {
-	n := int64(1)
+	count := int64(1)
 	for _, dim := range s.Shape {
-		n *= int64(dim)
+		count *= int64(dim)
 	}
-	var candidates []merkle.Named
-	for _, set := range m.job.Source.Sets {
-		for _, t := range set.Tensors {
-			typ := codec.TypeOf(t.DType)
-			if n > 0 && typ.IsFloat() && t.Size == n*int64(typ.Width()) {
-				candidates = append(candidates, t)
-			}
-		}
-	}
-	digits := func(name string) string {
-		return strings.Join(strings.FieldsFunc(name, func(r rune) bool { return r < '0' || r > '9' }), ".")
-	}
-	rank := func(name string) int {
-		switch {
-		case name == s.Name:
-			return 0
-		case digits(name) == digits(s.Name):
-			return 1
-		}
-		return 2
-	}
-	slices.SortStableFunc(candidates, func(a, b merkle.Named) int { return rank(a.Name) - rank(b.Name) })
-	want, got := make([]float32, min(n, 1024)), make([]float32, min(n, 1024))
-	if err := s.Read(want, 0); err != nil {
-		return nil, err
-	}
-	for _, t := range candidates[:min(len(candidates), 12)] {
-		typ := codec.TypeOf(t.DType)
-		whole := band{rows: 1, pieces: []piece{{width: n, axes: []axis{{n, 1}}}}}
-		v := newView([]source{{typ, n, int64(t.Chunks[0].Size / typ.Width())}}, []band{whole})
-		match := &Match{View: v, tensors: []*merkle.Tensor{t.Tensor}, read: m.read}
-		if err := match.Floats(got, 0); err != nil {
-			return nil, err
-		}
-		if likeness(want, got, max(s.Group, 32)) > 0.7 {
-			return match, nil
-		}
-	}
-	return nil, ctx.Err()
+	return m.match(ctx, s, codec.F32, count)
 }
 
-// likeness returns the mean absolute correlation of runs of a and b.
-func likeness(a, b []float32, run int) float64 {
-	var sum, runs float64
-	for at := 0; at < len(a); at += run {
-		var n, x, y, xx, yy, xy float64
-		for i := at; i < min(at+run, len(a)); i++ {
-			p, q := float64(a[i]), float64(b[i])
-			n, x, y, xx, yy, xy = n+1, x+p, y+q, xx+p*p, yy+q*q, xy+p*q
-		}
-		if spread := (n*xx - x*x) * (n*yy - y*y); spread > 0 {
-			sum, runs = sum+math.Abs(n*xy-x*y)/math.Sqrt(spread), runs+1
-		}
+// match is Match for a sample of count elements of any type.
+func (m *Matcher) match(ctx context.Context, s Sample, typ codec.Type, count int64) (*Match, error) {
+	if count < minRun || count > maxLen {
+		return nil, nil
 	}
-	return sum / max(runs, 1)
+	t := tracer{search: newSearch(ctx, m, s, typ, count)}
+	t.trace()
+	if t.err != nil || t.explained < count/2 {
+		return nil, t.err
+	}
+	return &Match{View: newView(t.sources, t.bands), tensors: t.tensors, read: m.read}, nil
 }
