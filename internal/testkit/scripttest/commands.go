@@ -31,9 +31,10 @@ func number(ts *testscript.TestScript, s string) float64 {
 
 // model DIR SEED [STEP...] saves a BF16 model of about 2.5 MB. The steps, in
 // order, are tune (a fine-tune), step (a training step), only=NAME (a fine-tune of
-// one tensor), rename, and f32 (the same values, saved wide).
+// one tensor), rename, transpose, f32 (the same values, saved wide), and int8 or q8 (quantised).
 func model(ts *testscript.TestScript, _ bool, args []string) {
 	m, dtype := modeltest.New(uint64(number(ts, args[1])), 2, 600), "BF16"
+	quantisers := map[string]modeltest.Quantiser{"int8": modeltest.Int8, "q8": modeltest.Q8}
 	for i, step := range args[2:] {
 		switch name, only := strings.CutPrefix(step, "only="); {
 		case only:
@@ -44,6 +45,11 @@ func model(ts *testscript.TestScript, _ bool, args []string) {
 			m = m.Tune(uint64(i), 2e-7)
 		case step == "rename":
 			m = m.Renamed("net.")
+		case step == "transpose":
+			m = m.Transposed()
+		case quantisers[step] != nil && step == args[len(args)-1]:
+			ts.Check(m.SaveQuantised(ts.MkAbs(args[0]), quantisers[step]))
+			return
 		case step == "f32":
 			m, dtype = m.Rounded(), "F32"
 		default:
