@@ -11,6 +11,7 @@ import (
 
 // This file has what each request takes from a Server's budget, beyond its own
 // message, before it is answered. Outside a Server there is no budget.
+// The bases of derived chunks are in the store's cache, which the Server sets aside as a whole.
 
 // An answerFunc answers one kind of request.
 type answerFunc[Request, Reply any] = func(peer, context.Context, Request) (Reply, error)
@@ -57,6 +58,15 @@ func holdsInTurn(p peer, ctx context.Context, req holdsRequest) (holdsReply, err
 		return p.holds(ctx, req)
 	}
 	return inTurn(func(l *limits) budget.Turns { return l.readBacks }, peer.holds)(p, ctx, req)
+}
+
+// searchInTurn runs a search for recipes when no other is running.
+func searchInTurn(ctx context.Context, search func() error) error {
+	limits := limitsOf(ctx)
+	if limits == nil {
+		return search()
+	}
+	return budget.From(ctx).InTurn(limits.searches, search)
 }
 
 // waitIfRoom is wait. With too many waiting already it gives any news at once, or else says to ask later.
@@ -137,6 +147,15 @@ func surveyCost(p peer, req surveyRequest) int64 {
 	return cost
 }
 
+// admitCopies takes what a survey needs to name more derived copies, bases, and numbers in runs of bases.
+func admitCopies(ctx context.Context, copies, bases, numbers int) error {
+	const perCopy, perBase, perNumber = 64, 64, 8
+	if copies == 0 {
+		return nil
+	}
+	return budget.From(ctx).Grow(budget.Small, int64(replyCopies*(perCopy*copies+perBase*bases+perNumber*numbers)))
+}
+
 // admitSend takes what coding the wanted chunks needs.
 func admitSend(ctx context.Context, s sender, req sendRequest) error {
 	lease := budget.From(ctx)
@@ -188,7 +207,7 @@ func (r receiver) admitReceive(ctx context.Context, stream chunkStream) (chunkSt
 	err := lease.Grow(budget.Stream, int64(cost))
 	return func(ctx context.Context, emit func(*dataFrame) error) error {
 		return stream(ctx, func(c *dataFrame) error {
-			size := len(c.Payload)
+			size := len(c.Payload) + idSize*len(c.OtherBases)
 			if c.Recipe != nil {
 				size += len(c.Recipe.Payload)
 			}

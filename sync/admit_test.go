@@ -44,7 +44,11 @@ func serveWithin(t *testing.T, s *store.Store, memory int64) (url string, r *Rem
 	}
 	ended := make(chan error)
 	go func() { ended <- server.Serve(t.Context()) }()
-	t.Cleanup(func() { <-ended })
+	t.Cleanup(func() {
+		if err := <-ended; err != nil {
+			t.Error(err)
+		}
+	})
 	url = "http://" + listener.Addr().String()
 	r, _ = Open(url, RemoteOptions{})
 	t.Cleanup(func() { _ = r.Close() })

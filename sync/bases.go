@@ -18,54 +18,83 @@ type lackingTensor struct {
 	tensor *merkle.Tensor
 	baseChoice
 	relatives
+	base *merkle.Tensor // once Base has been loaded
 }
 
 // A tensor smaller than this costs less to send than to find a base for.
 const minDeltaTensor = 512
 
-// chooseBases finds, for each lacking tensor, a relative that both sides hold. It
-// tries the cheap ways first, and exchanges sketches only for what is left.
+// chooseBases finds, for each lacking tensor, a relative or a source that both sides hold.
+// It tries the cheap ways first, and exchanges sketches only for what is left.
 func (t *transfer) chooseBases(ctx context.Context, p *plan) (map[merkle.ID]source.Base, error) {
 	all := p.lackingTensors()
 	if len(all) == 0 || t.from.isBucket() {
 		return nil, nil
 	}
-	req := surveyRequest{Roots: p.Roots}
-	for _, n := range all {
-		req.Tensors = append(req.Tensors, n.tensorRef)
-	}
-	survey, err := opSurvey.ask(ctx, t.from, req)
-	if err := sameLength(len(survey.Tensors), len(all), err); err != nil {
-		return nil, err
-	}
-	for i, n := range all {
-		n.baseChoice = survey.Tensors[i]
-	}
-	poor, err := takeFirstHeld(ctx, t.to, all, func(n *lackingTensor) []merkle.ID { return n.Better })
+	survey, err := t.survey(ctx, p, all)
 	if err != nil {
 		return nil, err
 	}
 	var theirs string
-	if len(poor) > 0 && len(p.Roots) > 0 {
-		if theirs, err = t.compareSketches(ctx, poor); err != nil {
+	if poor := p.poorlyBased(all); len(poor) > 0 && len(p.Roots) > 0 {
+		theirs, err = t.compareSketches(ctx, poor)
+		if err != nil {
 			return nil, err
 		}
-		poor, err = takeFirstHeld(ctx, t.from, poor, func(n *lackingTensor) []merkle.ID { return n.Relatives })
+		_, err = takeFirstHeld(ctx, t.from, poor, func(n *lackingTensor) []merkle.ID { return n.Relatives }, nil)
 		if err != nil {
 			return nil, err
 		}
 	}
-	p.advise(poor, survey.Relative, theirs)
+	bases, err := t.loadBases(all)
+	if err == nil && survey.Derives {
+		err = t.askToDerive(ctx, p, all)
+	}
+	p.advise(p.poorlyBased(all), survey.Relative, theirs)
+	return bases, err
+}
 
+// survey takes the sender's proposals for the tensors, as far as the receiver holds what they need.
+func (t *transfer) survey(ctx context.Context, p *plan, tensors []*lackingTensor) (surveyReply, error) {
+	req := surveyRequest{Roots: p.Roots}
+	if readsDerived(p.Methods) {
+		req.Methods = p.Methods
+	}
+	for _, n := range tensors {
+		req.Tensors = append(req.Tensors, n.tensorRef)
+	}
+	reply, err := opSurvey.ask(ctx, t.from, req)
+	if err := sameLength(len(reply.Tensors), len(tensors), err); err != nil {
+		return reply, err
+	}
+	for i, n := range tensors {
+		n.baseChoice = reply.Tensors[i]
+	}
+	held, err := takeFirstHeld(ctx, t.to, tensors, func(n *lackingTensor) []merkle.ID { return n.Better }, reply.Bases)
+	for _, n := range tensors {
+		p.chooseCopies(n, held)
+	}
+	return reply, err
+}
+
+// poorlyBased returns the tensors that have neither a good base nor a recipe so far.
+func (p *plan) poorlyBased(tensors []*lackingTensor) []*lackingTensor {
+	return slices.DeleteFunc(slices.Clone(tensors), func(n *lackingTensor) bool { return !n.Poor || p.predicts(n) })
+}
+
+// loadBases returns each tensor's base, by the tensor's ID.
+func (t *transfer) loadBases(tensors []*lackingTensor) (map[merkle.ID]source.Base, error) {
 	bases := map[merkle.ID]source.Base{}
-	for _, n := range all {
-		if held, err := t.own().Holds(merkle.KindTensor, n.Base); err != nil {
+	for _, n := range tensors {
+		held, err := t.own().Holds(merkle.KindTensor, n.Base)
+		if err != nil {
 			return nil, err
-		} else if !held {
+		}
+		if !held {
 			continue
 		}
 		if base, err := merkle.LoadTensor(t.own(), n.Base); err == nil { // a damaged base is no base
-			bases[n.ID] = source.Base{Tensor: base}
+			n.base, bases[n.ID] = base, source.Base{Tensor: base}
 		}
 	}
 	return bases, nil
@@ -86,22 +115,25 @@ func (p *plan) lackingTensors() (all []*lackingTensor) {
 	return all
 }
 
-// takeFirstHeld gives each tensor the first of its candidates that e holds, and returns
-// the tensors that still have no good base.
-func takeFirstHeld(ctx context.Context, e endpoint, tensors []*lackingTensor, candidates func(*lackingTensor) []merkle.ID) (poor []*lackingTensor, err error) {
-	lists := make([][]merkle.ID, len(tensors))
-	for i, n := range tensors {
-		lists[i] = candidates(n)
+// takeFirstHeld gives each tensor the first of its candidates that e holds. In the same
+// request it asks about some chunks, and returns which of those e holds.
+func takeFirstHeld(ctx context.Context, e endpoint, tensors []*lackingTensor, candidates func(*lackingTensor) []merkle.ID, chunks []merkle.ID) ([]bool, error) {
+	req := holdsRequest{Chunks: chunks}
+	for _, n := range tensors {
+		req.Nodes = append(req.Nodes, candidates(n)...)
 	}
-	held, err := e.firstHeld(ctx, lists)
-	for i, id := range held {
-		if n := tensors[i]; !id.IsZero() {
-			n.Base, n.Poor = id, false
-		} else if n.Poor {
-			poor = append(poor, n)
+	held, err := e.holds(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	for _, n := range tensors {
+		list := candidates(n)
+		if first := slices.Index(held[:len(list)], true); first >= 0 {
+			n.Base, n.Poor = list[first], false
 		}
+		held = held[len(list):]
 	}
-	return poor, err
+	return held, nil
 }
 
 // compareSketches learns the receiver's relatives of the tensors, and the name of a version that has some.

@@ -8,6 +8,7 @@ import (
 	"mstore/internal/chunk/codec"
 	"mstore/internal/repo"
 	"mstore/internal/source"
+	"mstore/merkle"
 )
 
 // S3 runs no mstore, so the client answers for it, and what counts is the bytes
@@ -23,12 +24,16 @@ type bucketSender struct {
 
 // routes returns the cheapest way to each want, and the wants with those ways' bases.
 func (b bucketSender) routes(wants []want) ([]repo.Route, []want, error) {
-	routes, wants := make([]repo.Route, len(wants)), slices.Clone(wants)
+	ids := make([]merkle.ID, len(wants))
+	for i, w := range wants {
+		ids[i] = w.ID
+	}
+	routes, err := b.view.Routes(ids)
+	if err != nil {
+		return nil, nil, err
+	}
+	wants = slices.Clone(wants)
 	for i := range wants {
-		var err error
-		if routes[i], err = b.view.Route(wants[i].ID); err != nil {
-			return nil, nil, err
-		}
 		wants[i].Base = routes[i].From()
 	}
 	return routes, wants, nil
@@ -45,14 +50,14 @@ func (b bucketSender) send(req sendRequest) chunkStream {
 			if c, err := b.followRoute(wants[i], routes[i], req.methods(), buf); err == nil {
 				return c, nil
 			}
-			return b.encode(wants[i], req.methods(), buf) // it finds another copy, or says why not
+			return b.encodeOrdinary(wants[i], req.methods(), buf) // it finds another copy, or says why not
 		}, emit)
 	}
 }
 
-// followRoute returns a route of one link as it is stored, and a longer one as a single delta.
+// followRoute returns a direct route as it is stored. It decodes any other, and codes the chunk as a single delta or alone.
 func (b bucketSender) followRoute(w want, route repo.Route, methods chunk.Methods, buf []byte) (*dataFrame, error) {
-	if len(route.Links) == 1 && methods.Allow(route.Links[0].Method) {
+	if route.Direct && methods.Allow(route.Links[0].Method) {
 		return b.asStored(w, &route.Links[0], buf)
 	}
 	err := b.pool.With(func(s *chunk.Scratch) (err error) {
@@ -76,9 +81,8 @@ func (b bucketSender) followRoute(w want, route repo.Route, methods chunk.Method
 
 func (b bucketSender) measure(_ context.Context, req sendRequest) (t byteCounts, err error) {
 	routes, wants, err := b.routes(req.Wants)
-	var run recipeRun
 	for i, w := range wants {
-		t.add(float64(w.Size), float64(routes[i].Bytes+b.recipeBytes(&routes[i].Links[0], &run)), !w.Base.IsZero())
+		t.add(float64(w.Size), float64(routes[i].Bytes), routes[i].Direct && routes[i].Links[0].Depth > 0 || !w.Base.IsZero())
 	}
 	return t, err
 }

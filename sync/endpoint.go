@@ -3,7 +3,6 @@ package sync
 import (
 	"cmp"
 	"context"
-	"slices"
 	gosync "sync"
 
 	"golang.org/x/sync/errgroup"
@@ -63,28 +62,14 @@ func (e endpoint) holds(ctx context.Context, req holdsRequest) ([]bool, error) {
 	return reply.Held, sameLength(len(reply.Held), asked, err)
 }
 
-// firstHeld returns, for each list of tensors, the first that the endpoint holds, or the zero ID.
-func (e endpoint) firstHeld(ctx context.Context, lists [][]merkle.ID) ([]merkle.ID, error) {
-	held, err := e.holds(ctx, holdsRequest{Nodes: slices.Concat(lists...)})
-	if err != nil {
-		return nil, err
-	}
-	first := make([]merkle.ID, len(lists))
-	for i, list := range lists {
-		if at := slices.Index(held[:len(list)], true); at >= 0 {
-			first[i] = list[at]
-		}
-		held = held[len(list):]
-	}
-	return first, nil
-}
-
 // streams returns how many connections to use for the wants.
 func (e endpoint) streams(wants []want) int {
 	const worthwhile = 8 << 20
 	size := 0
 	for _, w := range wants {
-		size += w.Size
+		if !w.byRecipe() {
+			size += w.Size
+		}
 	}
 	if e.local != nil || e.isBucket() {
 		return 1

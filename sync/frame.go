@@ -9,6 +9,7 @@ import (
 
 	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk/predict"
 	"mstore/internal/chunk/sketch"
 	"mstore/internal/lib/varbuf"
 	"mstore/internal/net/wire"
@@ -18,8 +19,8 @@ import (
 // A dataFrame is a chunk, as it travels.
 type dataFrame struct {
 	chunk.Encoded
-	first         tensorStart
-	repeatsRecipe bool // the run's last recipe was the same, so the frame only names it
+	first tensorStart
+	after frameRun // what the frames before it have carried, so that it need not
 }
 
 // tensorStart names the tensor that a chunk begins, so that the receiver can sketch
@@ -38,7 +39,32 @@ const (
 	hasFirst
 	namesRecipe
 	hasRecipe
+	hasOtherBases
 )
+
+// A frameRun is what the frames of a run may refer back to.
+type frameRun struct {
+	recipe     *chunk.Encoded // the last
+	otherBases []merkle.ID    // of the last frame that had any
+}
+
+// add makes c the run's next frame.
+func (r *frameRun) add(c *dataFrame) {
+	c.after = *r
+	r.recipe = cmp.Or(c.Recipe, r.recipe)
+	if len(c.OtherBases) > 0 {
+		r.otherBases = c.OtherBases
+	}
+}
+
+// setNeeds makes c a predicted chunk. Nothing may change the arguments afterwards.
+func (c *dataFrame) setNeeds(bases []merkle.ID, recipe *chunk.Encoded) {
+	c.Base, c.OtherBases, c.Recipe = bases[0], bases[1:], recipe
+}
+
+func (c *dataFrame) repeatsRecipe() bool {
+	return c.after.recipe != nil && c.after.recipe.ID == c.Recipe.ID
+}
 
 // appendHead encodes all of the frame but the payload.
 func (c *dataFrame) appendHead(b []byte) []byte {
@@ -56,12 +82,30 @@ func (c *dataFrame) appendHead(b []byte) []byte {
 	if c.Recipe != nil {
 		b = append(b, c.Recipe.ID[:]...)
 		b[flags] |= namesRecipe
-		if !c.repeatsRecipe {
+		if !c.repeatsRecipe() {
 			b = varbuf.AppendString(binary.AppendUvarint(b, uint64(c.Recipe.Size)), c.Recipe.Payload)
 			b[flags] |= hasRecipe
 		}
 	}
+	if len(c.OtherBases) > 0 {
+		b = c.appendOtherBases(b)
+		b[flags] |= hasOtherBases
+	}
 	return binary.AppendUvarint(b, uint64(len(c.Payload)))
+}
+
+// appendOtherBases writes each as its place, from 1, in the run's last list, or else as 0 and its ID.
+// All chunks of a transposed matrix have the same bases.
+func (c *dataFrame) appendOtherBases(b []byte) []byte {
+	b = binary.AppendUvarint(b, uint64(len(c.OtherBases)))
+	for _, id := range c.OtherBases {
+		place := slices.Index(c.after.otherBases, id) + 1
+		b = binary.AppendUvarint(b, uint64(place))
+		if place == 0 {
+			b = append(b, id[:]...)
+		}
+	}
+	return b
 }
 
 // frameSize returns what the chunk takes on the wire.
@@ -70,12 +114,13 @@ func (c *dataFrame) frameSize() int64 {
 	return int64(1 + len(binary.AppendUvarint(nil, uint64(n))) + n)
 }
 
-// parse decodes a frame, given the run's last recipe. The payload refers to the frame.
-func (c *dataFrame) parse(frame []byte, last *chunk.Encoded) bool {
-	const idSize = len(merkle.ID{})
+const idSize = len(merkle.ID{})
+
+// parse decodes the next frame of a run. The payload refers to the frame.
+func (c *dataFrame) parse(frame []byte, run frameRun) bool {
 	r := varbuf.NewReader(frame)
-	flags := r.Uint(hasBase | hasFirst | namesRecipe | hasRecipe)
-	*c = dataFrame{}
+	flags := r.Uint(hasBase | hasFirst | namesRecipe | hasRecipe | hasOtherBases)
+	*c = dataFrame{after: run}
 	c.Type, c.ID, c.Size = codec.Type(r.Byte()), merkle.ID(r.Fixed(idSize)), int(r.Uint(merkle.MaxChunkSize))
 	if flags&hasBase != 0 {
 		c.Base = merkle.ID(r.Fixed(idSize))
@@ -86,15 +131,29 @@ func (c *dataFrame) parse(frame []byte, last *chunk.Encoded) bool {
 	}
 	if flags&namesRecipe != 0 {
 		id := merkle.ID(r.Fixed(idSize))
-		c.repeatsRecipe = flags&hasRecipe == 0
-		if !c.repeatsRecipe {
+		if flags&hasRecipe != 0 {
 			c.Recipe = &chunk.Encoded{Chunk: merkle.Chunk{ID: id, Size: int(r.Uint(merkle.MaxChunkSize))}}
 			c.Recipe.Payload = slices.Clone(r.String(codec.MaxEncodedLen(c.Recipe.Size)))
-		} else if last != nil && last.ID == id {
-			c.Recipe = last
+		} else if run.recipe != nil && run.recipe.ID == id {
+			c.Recipe = run.recipe
+		}
+	}
+	if flags&hasOtherBases != 0 {
+		c.OtherBases = make([]merkle.ID, r.Uint(predict.MaxBases-1))
+	}
+	for i := range c.OtherBases {
+		// A place beyond the list leaves the zero ID, which nobody holds, so the chunk is rejected and sent again.
+		place := int(r.Uint(predict.MaxBases - 1))
+		if place == 0 {
+			c.OtherBases[i] = merkle.ID(r.Fixed(idSize))
+		} else if place <= len(run.otherBases) {
+			c.OtherBases[i] = run.otherBases[place-1]
 		}
 	}
 	c.Payload = r.String(codec.MaxEncodedLen(c.Size))
+	if len(c.OtherBases) > 0 && !chunk.Derived(codec.MethodOf(c.Payload)) {
+		return false
+	}
 	return r.End() == nil && c.Type.Valid() && c.Size > 0 && len(c.Payload) > 0
 }
 
@@ -108,14 +167,14 @@ func (c *dataFrame) write(w *wire.Writer) error { return w.Data(c.appendHead(nil
 func readChunks(r *wire.Reader) chunkStream {
 	return func(_ context.Context, emit func(*dataFrame) error) error {
 		var c dataFrame
-		var recipe *chunk.Encoded
+		var run frameRun
 		for {
 			frame, err := r.Data()
 			if err == io.EOF { //nolint:errorlint // a wrapped EOF is a broken link
 				return nil
 			}
-			if err == nil && c.parse(frame, recipe) {
-				recipe = cmp.Or(c.Recipe, recipe)
+			if err == nil && c.parse(frame, run) {
+				run.add(&c)
 				err = emit(&c)
 			}
 			if err != nil {

@@ -27,12 +27,17 @@ func FuzzChunkFrame(f *testing.F) {
 	f.Add(append(c.appendHead(nil), c.Payload...))
 	c.Base, c.first.tensor, c.Recipe = merkle.ID{2}, merkle.ID{4}, recipe
 	f.Add(append(c.appendHead(nil), c.Payload...))
+	run := frameRun{recipe, []merkle.ID{{5}, {6}}}
+	for _, p := range chunk.Predictors() {
+		c.OtherBases, c.after, c.Payload = []merkle.ID{{6}, {7}}, run, []byte{byte(p.Method), 0}
+		f.Add(append(c.appendHead(nil), c.Payload...))
+	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		var c, again dataFrame
-		if !c.parse(frame, recipe) {
+		if !c.parse(frame, run) {
 			return
 		}
-		if !again.parse(append(c.appendHead(nil), c.Payload...), recipe) || again.Chunk != c.Chunk || again.Base != c.Base || !bytes.Equal(again.Payload, c.Payload) {
+		if !again.parse(append(c.appendHead(nil), c.Payload...), run) || !slices.Equal(again.OtherBases, c.OtherBases) || again.Chunk != c.Chunk || again.Base != c.Base || !bytes.Equal(again.Payload, c.Payload) {
 			t.Fatalf("%+v is written and read as %+v", c, again)
 		}
 	})
@@ -44,13 +49,16 @@ func FuzzRequest(f *testing.F) {
 	v := add(f, s, modeltest.New(1, 1, 4).Dir(f), "m")
 	tree, _ := v.Tree()
 	tensor := tree.Sets[0].Tensors[0]
+	methods := chunk.MethodsOf(chunk.Format)
 	seed := func(op string) func([]byte, error) { return func(message []byte, _ error) { f.Add(op, message) } }
 	seed(opResolve.name)(cbor.Marshal(resolveRequest{"m"}))
 	seed(opGreet.name)(cbor.Marshal(greetRequest{Root: v.Root, Name: "m"}))
 	seed(opNodes.name)(cbor.Marshal(idList{[]merkle.ID{v.Root}}))
-	seed(opSurvey.name)(cbor.Marshal(surveyRequest{[]merkle.ID{v.Root}, []tensorRef{{tensor.ID, "model", tensor.Name}}}))
+	seed(opSurvey.name)(cbor.Marshal(surveyRequest{[]merkle.ID{v.Root}, []tensorRef{{tensor.ID, "model", tensor.Name}}, methods}))
+	seed(opDerive.name)(cbor.Marshal(deriveRequest{v.Root, []merkle.ID{v.Root}, methods, []basedTensor{{tensor.ID, v.Root}}}))
+	seed(opSend)(cbor.Marshal(sendRequest{Wants: []want{{tensor.Chunks[0].ID, 1, 1, v.Root, 7, true}}, Methods: methods, Root: v.Root, Source: tensor.ID}))
 	seed(opMatch.name)(cbor.Marshal(matchRequest{Sketches: [][]byte{{1}}}))
-	seed(opSend)(cbor.Marshal(sendRequest{Wants: []want{{tensor.Chunks[0].ID, tensor.Chunks[0].Size, 1, tensor.Chunks[0].ID}}}))
+	seed(opSend)(cbor.Marshal(sendRequest{Wants: []want{{tensor.Chunks[0].ID, tensor.Chunks[0].Size, 1, tensor.Chunks[0].ID, 0, false}}}))
 	seed(opMeasure.name)(cbor.Marshal(sendRequest{Wants: []want{{ID: tensor.Chunks[0].ID, Size: 3, Type: 3}}}))
 	answer := handler(func(ctx context.Context) (peer, error) { return peerOf(ctx, s), nil })
 	f.Fuzz(func(t *testing.T, op string, message []byte) {

@@ -18,6 +18,8 @@ type history interface {
 	firstCopy(*merkle.Tensor) *index.Copy
 	// nameOf returns a ref to a version that has a tensor of this name and starts it with this chunk, or "".
 	nameOf(ctx context.Context, set, name string, first merkle.ID) string
+	// nameOfHolder returns a ref to the version whose tensors have most of these chunks, or "".
+	nameOfHolder(ctx context.Context, chunks map[merkle.ID]bool) string
 	// choseBases reports whether each tensor is kept against its best relative, so that a search would find no better.
 	choseBases() bool
 }
@@ -28,6 +30,7 @@ type noHistory struct{}
 func (noHistory) catchUp(context.Context) error                            { return nil }
 func (noHistory) firstCopy(*merkle.Tensor) *index.Copy                     { return &index.Copy{} }
 func (noHistory) nameOf(context.Context, string, string, merkle.ID) string { return "" }
+func (noHistory) nameOfHolder(context.Context, map[merkle.ID]bool) string  { return "" }
 func (noHistory) choseBases() bool                                         { return false }
 
 type storeHistory struct{ view *repo.View }
@@ -74,4 +77,40 @@ func (h storeHistory) startsTensorWith(root merkle.ID, set, name string, first m
 	}
 	tensor, err := merkle.LoadTensor(h.view, id)
 	return err == nil && source.Base{Tensor: tensor}.Chunk(0) == first
+}
+
+func (h storeHistory) nameOfHolder(ctx context.Context, chunks map[merkle.ID]bool) (best string) {
+	const maxModels, maxNodes = 256, 1 << 15 // it is for advice, so it looks no further than is cheap
+	models, _ := h.view.Repo().Catalog().Sample(ctx, "", maxModels)
+	nodesLeft, most := maxNodes, 0
+	for _, m := range slices.Backward(models) {
+		for _, v := range m.Versions {
+			found := map[merkle.ID]bool{}
+			h.findChunks(v.Root, chunks, found, &nodesLeft)
+			if len(found) > most {
+				best, most = m.RefTo(v.Root).String(), len(found)
+			}
+			if most == len(chunks) || nodesLeft <= 0 {
+				return best
+			}
+		}
+	}
+	return best
+}
+
+// findChunks adds those of the chunks that are in the tensors under a node to found.
+func (h storeHistory) findChunks(id merkle.ID, chunks, found map[merkle.ID]bool, nodesLeft *int) {
+	*nodesLeft--
+	if held, _ := h.view.Holds(merkle.KindVersion, id); !held {
+		return
+	}
+	n, err := h.view.Node(id)
+	for i := 0; err == nil && i < len(n.Entries) && *nodesLeft > 0; i++ {
+		e := n.Entries[i]
+		if chunks[e.ID] {
+			found[e.ID] = true
+		} else if e.Kind != merkle.KindChunk && e.Kind != merkle.KindFiles {
+			h.findChunks(e.ID, chunks, found, nodesLeft)
+		}
+	}
 }

@@ -82,8 +82,10 @@ type loader struct {
 // A loadPlan is what checking has learned about one version.
 type loadPlan struct {
 	seeded []want // to be stored from the seeds first
-	nodes  merkle.NodeMap
-	counts byteCounts
+	// recoded are derived chunks whose source is among the seeds. They are stored alone, and it stays out of the store.
+	recoded map[merkle.ID]bool
+	nodes   merkle.NodeMap
+	counts  byteCounts
 }
 
 // read goes through the bundle once. each takes a version's chunks, and then its commit.
@@ -123,11 +125,14 @@ func (l *loader) read(ctx context.Context, meter *work.Meter, each func(context.
 }
 
 func (l *loader) check(ctx context.Context, i int, chunks chunkStream, commit func() (commitRequest, error)) error {
-	var p loadPlan
+	p := loadPlan{recoded: map[merkle.ID]bool{}}
 	var arriving []merkle.ID
 	err := chunks(ctx, func(c *dataFrame) error {
 		p.counts.add(float64(c.Size), float64(c.frameSize()), !c.Base.IsZero())
 		arriving = append(arriving, c.ID)
+		if chunk.Derived(codec.MethodOf(c.Payload)) {
+			return l.needSource(i, &p, c)
+		}
 		if c.Base.IsZero() {
 			return nil
 		}
@@ -202,6 +207,49 @@ func (l *loader) need(i int, p *loadPlan, id merkle.ID) error {
 	return err
 }
 
+// needSource makes sure that the store or the seeds will have each base of a derived chunk.
+func (l *loader) needSource(i int, p *loadPlan, c *dataFrame) error {
+	for _, id := range c.Bases() {
+		if l.coming[id] {
+			continue
+		}
+		held, err := l.to.source().Holds(merkle.KindChunk, id)
+		if err != nil {
+			return err
+		}
+		if held {
+			l.coming[id] = true
+			continue
+		}
+		if seeded, _ := l.seeds.Holds(merkle.KindChunk, id); !seeded {
+			return l.noBase(i)
+		}
+		p.recoded[c.ID] = true
+	}
+	return nil
+}
+
+// recoding returns the stream, with the given chunks decoded and then coded alone.
+func (l *loader) recoding(chunks chunkStream, recoded map[merkle.ID]bool) chunkStream {
+	bases := source.NewBases(source.Union{l.seeds, l.to.source()})
+	return func(ctx context.Context, emit func(*dataFrame) error) error {
+		var s chunk.Scratch
+		return chunks(ctx, func(c *dataFrame) error {
+			if !recoded[c.ID] {
+				return emit(c)
+			}
+			plain, err := bases.Decode(&s, &c.Encoded)
+			if err != nil {
+				return err
+			}
+			s.Encoded = s.EncodeFor(chunk.MethodsOf(firstFormat), s.Encoded[:0], plain, codec.Chunk{})
+			alone := want{ID: c.ID, Size: c.Size, Type: c.Type}.frame(s.Encoded)
+			alone.first = c.first
+			return emit(alone)
+		})
+	}
+}
+
 func (l *loader) noBase(i int) error {
 	var names []string
 	for _, v := range l.Since {
@@ -220,6 +268,7 @@ func (l *loader) named(i int) bool {
 
 func (l *loader) load(ctx context.Context, i int, chunks chunkStream, commit func() (commitRequest, error)) error {
 	p, v := l.plans[i], l.Versions[i]
+	chunks = l.recoding(chunks, p.recoded)
 	streams := []chunkStream{chunks}
 	if len(p.seeded) > 0 {
 		seeds := newEncoder(l.seeds, noCopies{}, l.pool)

@@ -3,12 +3,15 @@ package sync
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math"
 	"math/bits"
 	"slices"
 
+	"mstore/internal/chunk"
+	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
-	"mstore/internal/repo/index"
+	"mstore/merkle"
 )
 
 // An estimate encodes chunks in rounds, until it is sure enough.
@@ -36,45 +39,107 @@ type measuredWant struct {
 
 // measure returns what send would emit. Chunks that would travel as they are
 // stored count exactly; of the others it encodes a sample, unless told to be exact.
-func (e *encoder) measure(ctx context.Context, req sendRequest) (t byteCounts, err error) {
+func (e *encoder) measure(ctx context.Context, req sendRequest) (byteCounts, error) {
 	if err := req.check(); err != nil {
-		return t, err
+		return byteCounts{}, err
 	}
-	var rest []*measuredWant
-	var run recipeRun
+	plans, err := e.plansFor(ctx, req)
+	if err != nil {
+		return byteCounts{}, err
+	}
+	m := &measurement{encoder: e, methods: req.methods(), plans: plans}
+	// Derived chunks shrink so much further that one sample of both kinds would miss what matters.
+	var derived, ordinary []*measuredWant
 	for _, w := range req.Wants {
-		c, err := e.stored(w, req.methods())
+		counted, err := m.countKnown(w)
+		switch {
+		case err != nil:
+			return byteCounts{}, err
+		case counted:
+		case w.byRecipe():
+			derived = append(derived, &measuredWant{want: w, likeness: e.likeness(w)})
+		default:
+			ordinary = append(ordinary, &measuredWant{want: w, likeness: e.likeness(w)})
+		}
+	}
+	for _, chunks := range [][]*measuredWant{ordinary, derived} {
+		if req.Exact || len(chunks) <= 2*firstSample {
+			err = m.countAll(ctx, chunks)
+		} else {
+			err = m.countSample(ctx, chunks)
+		}
 		if err != nil {
-			return t, err
+			return byteCounts{}, err
 		}
-		if c == nil {
-			rest = append(rest, &measuredWant{want: w, likeness: e.likeness(w)})
-			continue
-		}
-		frame := w.frame([]byte{byte(c.Method)})
-		t.add(float64(w.Size), float64(frame.frameSize()+int64(c.Stored)+3+e.recipeBytes(c, &run)), !frame.Base.IsZero())
 	}
-	if req.Exact || len(rest) <= 2*firstSample {
-		err := e.size(ctx, req, rest)
-		for _, s := range rest {
-			t.add(float64(s.Size), s.sent, s.delta)
-		}
-		return t, err
-	}
-	return e.sample(ctx, req, rest, t)
+	return m.counts, nil
 }
 
-// recipeBytes returns what the recipe of a stored copy adds to its frame.
-func (e *encoder) recipeBytes(c *index.Copy, run *recipeRun) int64 {
-	others, _ := e.copies.OtherNeeds(&c.Entry)
-	if len(others) == 0 {
-		return 0
+// A measurement adds up the frames of one request.
+type measurement struct {
+	*encoder
+	methods chunk.Methods
+	plans   map[merkle.ID]plannedChunk
+	run     frameRun
+	counts  byteCounts
+}
+
+// countKnown counts what is known of a chunk's frame without encoding, and reports whether that is all of it.
+func (m *measurement) countKnown(w want) (all bool, err error) {
+	if planned, ok := m.plans[w.ID]; ok && w.Derive {
+		m.countNeeds(planned.tensor.Plan.Bases(planned.index), planned.recipe)
+		return false, nil
 	}
-	recipe := others[0]
-	if run.repeats(recipe.ID) {
-		return int64(len(recipe.ID))
+	stored, err := m.chosenCopy(w, m.methods)
+	all = stored == nil || w.needsNoTrial(stored.Stored)
+	if stored == nil && err == nil {
+		stored, err = m.stored(w, m.methods)
 	}
-	return int64(len(recipe.ID) + 6 + recipe.Stored)
+	if stored == nil {
+		return false, err
+	}
+	frame := w.frame([]byte{byte(stored.Method)})
+	if id := stored.Recipe(); !id.IsZero() {
+		recipe, err := m.recipe(id)
+		if errors.Is(err, fault.ErrCorrupt) {
+			return false, nil
+		} else if err != nil {
+			return false, err
+		}
+		frame.Base = stored.Base()
+		m.countNeeds(stored.Bases(), recipe)
+	}
+	if all {
+		const longerLengths = 3 // than those in a frame with a payload of one byte
+		m.counts.add(float64(w.Size), float64(frame.frameSize()+int64(stored.Stored)+longerLengths), !frame.Base.IsZero())
+	}
+	return all, nil
+}
+
+// countNeeds counts what a recipe and the bases after the first add to the next frame.
+func (m *measurement) countNeeds(bases []merkle.ID, recipe *chunk.Encoded) {
+	if len(bases) == 0 {
+		return
+	}
+	var c dataFrame
+	c.setNeeds(bases, recipe)
+	m.run.add(&c)
+	m.counts.DeltaSent += c.frameSize() - c.sizeWithoutNeeds()
+}
+
+// sizeWithoutNeeds is frameSize apart from what countNeeds counts, which depends on the frames before.
+func (c *dataFrame) sizeWithoutNeeds() int64 {
+	bare := *c
+	bare.Recipe, bare.OtherBases = nil, nil
+	return bare.frameSize()
+}
+
+func (m *measurement) countAll(ctx context.Context, chunks []*measuredWant) error {
+	err := m.size(ctx, chunks)
+	for _, c := range chunks {
+		m.counts.add(float64(c.Size), c.sent, c.delta)
+	}
+	return err
 }
 
 func (e *encoder) likeness(w want) float64 {
@@ -89,22 +154,22 @@ func (e *encoder) likeness(w want) float64 {
 }
 
 // size encodes those of the chunks that have not been yet.
-func (e *encoder) size(ctx context.Context, req sendRequest, chunks []*measuredWant) error {
+func (m *measurement) size(ctx context.Context, chunks []*measuredWant) error {
 	chunks = slices.DeleteFunc(slices.Clone(chunks), func(s *measuredWant) bool { return s.sent > 0 })
 	return work.Each(ctx, len(chunks), func(buf *[]byte, i int) error {
 		s := chunks[i]
-		c, err := e.encode(s.want, req.methods(), *buf)
+		c, err := m.encode(s.want, m.methods, m.plans, *buf)
 		if err == nil {
-			*buf, s.sent, s.delta = c.Payload, float64(c.frameSize()), !c.Base.IsZero()
+			*buf, s.sent, s.delta = c.Payload, float64(c.sizeWithoutNeeds()), !c.Base.IsZero()
 		}
 		return err
 	})
 }
 
-// sample lines the chunks up so that like is beside like, and encodes those at
+// countSample lines the chunks up so that like is beside like, and encodes those at
 // evenly spaced bytes. Each stands for the bytes around it, and the differences
 // between neighbours tell how far the sum can be trusted.
-func (e *encoder) sample(ctx context.Context, req sendRequest, chunks []*measuredWant, known byteCounts) (byteCounts, error) {
+func (m *measurement) countSample(ctx context.Context, chunks []*measuredWant) error {
 	slices.SortStableFunc(chunks, func(a, b *measuredWant) int { return cmp.Or(cmp.Compare(a.likeness, b.likeness), a.Size-b.Size) })
 	ends := make([]float64, len(chunks))
 	total := 0.0
@@ -120,10 +185,10 @@ func (e *encoder) sample(ctx context.Context, req sendRequest, chunks []*measure
 			at, _ := slices.BinarySearch(ends, (float64(i)+offset)*total/float64(n))
 			picks[i] = chunks[min(at, len(chunks)-1)]
 		}
-		if err := e.size(ctx, req, slices.Compact(slices.Clone(picks))); err != nil {
-			return known, err
+		if err := m.size(ctx, slices.Compact(slices.Clone(picks))); err != nil {
+			return err
 		}
-		t, stretch, squares := known, total/float64(n), 0.0
+		t, stretch, squares := m.counts, total/float64(n), 0.0
 		t.Sampled = true
 		for i, s := range picks {
 			t.add(stretch, stretch*s.ratio(), s.delta)
@@ -132,7 +197,8 @@ func (e *encoder) sample(ctx context.Context, req sendRequest, chunks []*measure
 			}
 		}
 		if n == maxSample || math.Sqrt(squares) <= targetError*float64(t.DeltaSent+t.AloneSent) {
-			return t, nil
+			m.counts = t
+			return nil
 		}
 	}
 }

@@ -71,8 +71,9 @@ type holdsReply struct {
 }
 
 type surveyRequest struct {
-	Roots   []merkle.ID `cbor:"1,keyasint,omitempty"` // the receiver's
-	Tensors []tensorRef `cbor:"2,keyasint,omitempty"`
+	Roots   []merkle.ID    `cbor:"1,keyasint,omitempty"` // the receiver's
+	Tensors []tensorRef    `cbor:"2,keyasint,omitempty"`
+	Methods []codec.Method `cbor:"3,keyasint,omitempty"` // the receiver's, if it takes derived copies
 }
 
 type tensorRef struct {
@@ -84,13 +85,41 @@ type tensorRef struct {
 type surveyReply struct {
 	Tensors  []baseChoice `cbor:"1,keyasint,omitempty"`
 	Relative string       `cbor:"2,keyasint,omitempty"` // the version that Saving mostly rests on, if known
+	Bases    []merkle.ID  `cbor:"3,keyasint,omitempty"` // of all the derived copies, each once
+	Derives  bool         `cbor:"4,keyasint,omitempty"` // it holds one of the receiver's roots, and answers derive
 }
 
 type baseChoice struct {
-	Base   merkle.ID   `cbor:"1,keyasint,omitzero"`  // a tensor in one of the receiver's roots
-	Better []merkle.ID `cbor:"2,keyasint,omitempty"` // closer tensors, should the receiver hold one
-	Saving int64       `cbor:"3,keyasint,omitempty"` // with no Base: the bytes that the sender's own base saves
-	Poor   bool        `cbor:"4,keyasint,omitempty"` // Base is absent or no close relative
+	Base   merkle.ID     `cbor:"1,keyasint,omitzero"`  // a tensor in one of the receiver's roots
+	Better []merkle.ID   `cbor:"2,keyasint,omitempty"` // closer tensors, should the receiver hold one
+	Saving int64         `cbor:"3,keyasint,omitempty"` // with no Base: the bytes that the sender's own base saves
+	Poor   bool          `cbor:"4,keyasint,omitempty"` // Base is absent or no close relative
+	Copies []derivedCopy `cbor:"5,keyasint,omitempty"` // of its chunks, each chunk's smallest first
+}
+
+// A derivedCopy is one way in which the sender has stored a chunk.
+type derivedCopy struct {
+	Chunk int    `cbor:"1,keyasint,omitempty"` // its index in the tensor
+	Key   uint32 `cbor:"2,keyasint"`
+	Bases []int  `cbor:"3,keyasint"` // runs of the reply's Bases, each a start and a count
+}
+
+type deriveRequest struct {
+	Root    merkle.ID      `cbor:"1,keyasint"`
+	Roots   []merkle.ID    `cbor:"2,keyasint,omitempty"` // the receiver's
+	Methods []codec.Method `cbor:"3,keyasint,omitempty"`
+	Tensors []basedTensor  `cbor:"4,keyasint,omitempty"`
+}
+
+// A basedTensor is a tensor, with the base that it has so far.
+type basedTensor struct {
+	ID   merkle.ID `cbor:"1,keyasint"`
+	Base merkle.ID `cbor:"2,keyasint,omitzero"`
+}
+
+type deriveReply struct {
+	Source  merkle.ID `cbor:"1,keyasint,omitzero"`  // one of the receiver's roots
+	Follows []bool    `cbor:"2,keyasint,omitempty"` // with a Source: whether each tensor follows from it
 }
 
 type matchRequest struct {
@@ -113,15 +142,23 @@ type sendRequest struct {
 	Wants   []want         `cbor:"1,keyasint,omitempty"`
 	Methods []codec.Method `cbor:"2,keyasint,omitempty"` // that the receiver decodes
 	Exact   bool           `cbor:"3,keyasint,omitempty"` // for measure: encode them all
+	// For the wants that are to be derived: their version, and the receiver's that they follow from.
+	Root   merkle.ID `cbor:"4,keyasint,omitzero"`
+	Source merkle.ID `cbor:"5,keyasint,omitzero"`
 }
 
 // A want is one chunk to send, and a chunk of the receiver's to code it against.
 type want struct {
-	ID   merkle.ID  `cbor:"1,keyasint"`
-	Size int        `cbor:"2,keyasint"`
-	Type codec.Type `cbor:"3,keyasint,omitempty"`
-	Base merkle.ID  `cbor:"4,keyasint,omitzero"`
+	ID     merkle.ID  `cbor:"1,keyasint"`
+	Size   int        `cbor:"2,keyasint"`
+	Type   codec.Type `cbor:"3,keyasint,omitempty"`
+	Base   merkle.ID  `cbor:"4,keyasint,omitzero"`
+	Copy   uint32     `cbor:"5,keyasint,omitempty"` // the key of a derived copy whose bases the receiver holds
+	Derive bool       `cbor:"6,keyasint,omitempty"` // it follows from the request's Source
 }
+
+// byRecipe reports whether the chunk is expected to travel as a derived copy.
+func (w want) byRecipe() bool { return w.Copy != 0 || w.Derive }
 
 // byteCounts adds up chunks by how they travel.
 type byteCounts struct {

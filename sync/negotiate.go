@@ -3,6 +3,7 @@ package sync
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"mstore/internal/chunk/codec"
 	"mstore/internal/chunk/sketch"
@@ -20,6 +21,10 @@ type plan struct {
 	wants   []want
 	firsts  map[merkle.ID]tensorStart
 	notes   []string
+
+	copyKeys  map[merkle.ID]uint32 // of the derived copy that each chunk can travel as
+	source    merkle.ID            // the receiver's version that the derivable chunks follow from
+	derivable map[merkle.ID]bool
 }
 
 // negotiate finds what the receiver lacks. Unless thorough, it takes a node that
@@ -35,6 +40,7 @@ func (t *transfer) negotiate(ctx context.Context, thorough bool) (*plan, error) 
 		return nil, err
 	}
 	p := &plan{greetReply: greeting, nodes: merkle.NodeMap{}, lacking: map[merkle.ID]bool{}, firsts: map[merkle.ID]tensorStart{}}
+	p.copyKeys, p.derivable = map[merkle.ID]uint32{}, map[merkle.ID]bool{}
 	if p.HasRoot && !thorough {
 		return p, nil
 	}
@@ -181,7 +187,8 @@ func (p *plan) listWants(bases map[merkle.ID]source.Base) {
 	listed := map[merkle.ID]bool{}
 	add := func(c merkle.Chunk, dtype codec.Type, base merkle.ID) {
 		if p.lacking[c.ID] && !listed[c.ID] {
-			listed[c.ID], p.wants = true, append(p.wants, want{c.ID, c.Size, dtype, base})
+			listed[c.ID] = true
+			p.wants = append(p.wants, want{c.ID, c.Size, dtype, base, p.copyKeys[c.ID], p.derivable[c.ID]})
 		}
 	}
 	addTensor := func(t *merkle.Tensor) {
@@ -206,4 +213,13 @@ func (p *plan) listWants(bases map[merkle.ID]source.Base) {
 			}
 		}
 	}
+}
+
+// request asks for some of the plan's wants.
+func (p *plan) request(wants []want) sendRequest {
+	req := sendRequest{Wants: wants, Methods: p.Methods}
+	if slices.ContainsFunc(wants, func(w want) bool { return w.Derive }) {
+		req.Root, req.Source = p.tree.Root, p.source
+	}
+	return req
 }

@@ -26,6 +26,7 @@ var (
 	opSurvey   = op[surveyRequest, surveyReply]{"survey", mayRead, costing(surveyCacheCost, costing(surveyCost, peer.survey))}
 	opSketches = op[idList, blobList]{"sketches", mayRead, costing(sketchesCost, peer.sketches)}
 	opMatch    = op[matchRequest, matchReply]{"match", mayRead, costing(matchCost, peer.match)}
+	opDerive   = op[deriveRequest, deriveReply]{"derive", mayRead, peer.derive}
 	opMeasure  = op[sendRequest, byteCounts]{"measure", mayRead, measureAdmitted}
 	opCommit   = op[commitRequest, commitReply]{"commit", mayWrite, ofStore((*storePeer).commit)}
 	opModels   = op[none, []store.Model]{"models", mayRead, overNames(ofStore((*storePeer).models))}
@@ -57,7 +58,7 @@ type routable interface{ route() (string, route) }
 func routes() map[string]route {
 	all := map[string]route{opSend: {mayRead, serveSend}, opReceive: {mayWrite, serveReceive}}
 	for _, o := range []routable{
-		opResolve, opGreet, opOffer, opWait, opNodes, opHolds, opSurvey, opSketches, opMatch, opMeasure, opCommit, opModels, opVersions,
+		opResolve, opGreet, opOffer, opWait, opNodes, opHolds, opSurvey, opSketches, opMatch, opDerive, opMeasure, opCommit, opModels, opVersions,
 		opVerify, opScrub, opRemove, opPrune, opGC, opUsage,
 	} {
 		name, r := o.route()

@@ -30,7 +30,7 @@ type filePeer struct {
 func newFilePeer(src source.Source, roots []merkle.ID, pool chunk.Pool) *filePeer {
 	return &filePeer{
 		fileInventory: &fileInventory{src: src, roots: roots, format: chunk.Format},
-		baseFinder:    baseFinder{src: src, history: noHistory{}},
+		baseFinder:    baseFinder{src: src, copies: noCopies{}, history: noHistory{}},
 		encoder:       newEncoder(src, noCopies{}, pool),
 	}
 }
@@ -68,7 +68,7 @@ func viewPeer(view *repo.View, src source.Source, access storeAccess) *storePeer
 	hide := concealer{location: r.Location(), active: access.served}
 	p := &storePeer{
 		storeInventory: storeInventory{src: src, view: view, pool: access.pool},
-		baseFinder:     baseFinder{src: src, history: storeHistory{view}},
+		baseFinder:     baseFinder{src: src, copies: view, history: storeHistory{view}},
 		sender:         encoder,
 		names:          names{repo: r, served: access.served},
 		receiver:       receiver{repo: r, access: access, hide: hide},

@@ -146,12 +146,9 @@ func (s *folderSink) prepare(ctx context.Context, tree *merkle.Version) (func(me
 }
 
 func (s *folderSink) receive(ctx context.Context, _ merkle.ID, streams []chunkStream) ([]merkle.ID, error) {
+	bases := source.NewBases(s.src)
 	rejected, err := keepEach(ctx, s.pool, merge(streams), func(scratch *chunk.Scratch, c *dataFrame) error {
-		base, err := readBase(s.src, scratch, c.Base)
-		if err != nil {
-			return err
-		}
-		plain, err := scratch.Decode(&c.Encoded, base.Data)
+		plain, err := bases.Decode(scratch, &c.Encoded)
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package sync
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -11,7 +12,6 @@ import (
 	"mstore/internal/lib/work"
 	"mstore/internal/net/wire"
 	"mstore/internal/repo/index"
-	"mstore/internal/repo/pack"
 	"mstore/internal/source"
 	"mstore/merkle"
 )
@@ -22,7 +22,8 @@ type sender interface {
 	send(sendRequest) chunkStream
 	// measure returns what send would emit.
 	measure(context.Context, sendRequest) (byteCounts, error)
-	// sendCost returns the memory that either of them takes.
+	derive(context.Context, deriveRequest) (deriveReply, error)
+	// sendCost returns the memory that send or measure takes.
 	sendCost(sendRequest) int64
 }
 
@@ -30,28 +31,28 @@ type sender interface {
 type storedCopies interface {
 	Stored(id, base merkle.ID) (*index.Copy, error)
 	Shallowest(id merkle.ID) (*index.Copy, error)
-	OtherNeeds(e *pack.Entry) ([]index.Copy, error)
+	Predicted(id merkle.ID) ([]index.Copy, error)
 	Payload(c *index.Copy, buf []byte) ([]byte, error)
 }
 
 // noCopies are those of plain files.
 type noCopies struct{}
 
-func (noCopies) Stored(_, _ merkle.ID) (*index.Copy, error)   { return nil, nil }
-func (noCopies) Shallowest(merkle.ID) (*index.Copy, error)    { return nil, errNoStore }
-func (noCopies) OtherNeeds(*pack.Entry) ([]index.Copy, error) { return nil, errNoStore }
-func (noCopies) Payload(*index.Copy, []byte) ([]byte, error)  { return nil, errNoStore }
+func (noCopies) Stored(_, _ merkle.ID) (*index.Copy, error)  { return nil, nil }
+func (noCopies) Shallowest(merkle.ID) (*index.Copy, error)   { return nil, errNoStore }
+func (noCopies) Predicted(merkle.ID) ([]index.Copy, error)   { return nil, nil }
+func (noCopies) Payload(*index.Copy, []byte) ([]byte, error) { return nil, errNoStore }
 
 // An encoder is the sender that forwards a stored copy where one suits, and otherwise codes the chunk anew.
 type encoder struct {
-	src        source.Source
+	deriver
 	copies     storedCopies
 	pool       chunk.Pool
 	lastRecipe atomic.Pointer[chunk.Encoded] // the chunks of a tensor are sent in a row
 }
 
 func newEncoder(src source.Source, copies storedCopies, pool chunk.Pool) *encoder {
-	return &encoder{src: src, copies: copies, pool: pool}
+	return &encoder{deriver: deriver{src: src}, copies: copies, pool: pool}
 }
 
 func (req *sendRequest) methods() chunk.Methods { return listedMethods(req.Methods) }
@@ -70,33 +71,28 @@ func (e *encoder) send(req sendRequest) chunkStream {
 		if err := req.check(); err != nil {
 			return err
 		}
-		encode := func(i int, buf []byte) (*dataFrame, error) { return e.encode(req.Wants[i], req.methods(), buf) }
+		plans, err := e.plansFor(ctx, req)
+		if err != nil {
+			return err
+		}
+		methods := req.methods()
+		encode := func(i int, buf []byte) (*dataFrame, error) { return e.encode(req.Wants[i], methods, plans, buf) }
 		return emitInOrder(ctx, len(req.Wants), encode, emit)
 	}
 }
 
 // emitInOrder encodes n chunks on every core. encode may put its payload in buf.
 func emitInOrder(ctx context.Context, n int, encode func(i int, buf []byte) (*dataFrame, error), emit func(*dataFrame) error) error {
-	var run recipeRun
+	var run frameRun
 	return work.Ordered(ctx, n, func(_ *none, i int, spent *dataFrame) (*dataFrame, error) {
 		if spent == nil {
 			return encode(i, nil)
 		}
 		return encode(i, spent.Payload[:0])
 	}, func(_ int, c *dataFrame) error {
-		c.repeatsRecipe = c.Recipe != nil && run.repeats(c.Recipe.ID)
+		run.add(c)
 		return emit(c)
 	})
-}
-
-// A recipeRun is the last recipe in a run of frames.
-type recipeRun merkle.ID
-
-// repeats takes the recipe of the next chunk, and reports whether it need not travel with it.
-func (r *recipeRun) repeats(id merkle.ID) bool {
-	last := merkle.ID(*r)
-	*r = recipeRun(id)
-	return id == last
 }
 
 func (w want) frame(payload []byte) *dataFrame {
@@ -114,25 +110,33 @@ func (e *encoder) asStored(w want, stored *index.Copy, buf []byte) (*dataFrame, 
 		return nil, err
 	}
 	c := w.frame(payload)
-	id := stored.Recipe()
-	if id.IsZero() {
+	if stored.Recipe().IsZero() {
 		return c, nil
 	}
-	c.Recipe = e.lastRecipe.Load()
-	if c.Recipe != nil && c.Recipe.ID == id {
-		return c, nil
-	}
-	others, err := e.copies.OtherNeeds(&stored.Entry)
+	recipe, err := e.recipe(stored.Recipe())
 	if err != nil {
 		return nil, err
 	}
-	stored = &others[0]
-	c.Recipe = &chunk.Encoded{Chunk: merkle.Chunk{ID: stored.ID, Size: stored.Size}}
-	if c.Recipe.Payload, err = e.copies.Payload(stored, nil); err != nil {
+	c.setNeeds(stored.Bases(), recipe)
+	return c, nil
+}
+
+// recipe returns a stored recipe as it travels. Whoever reads a predictor's method reads all of the codec's.
+func (e *encoder) recipe(id merkle.ID) (*chunk.Encoded, error) {
+	if last := e.lastRecipe.Load(); last != nil && last.ID == id {
+		return last, nil
+	}
+	stored, err := e.copies.Stored(id, merkle.ID{})
+	if stored == nil {
+		return nil, cmp.Or(err, fault.Errorf(fault.ErrCorrupt, "the recipe %s is in no readable pack", id.Short()))
+	}
+	payload, err := e.copies.Payload(stored, nil)
+	if err != nil {
 		return nil, err
 	}
-	e.lastRecipe.Store(c.Recipe)
-	return c, nil
+	recipe := &chunk.Encoded{Chunk: merkle.Chunk{ID: id, Size: stored.Size}, Payload: payload}
+	e.lastRecipe.Store(recipe)
+	return recipe, nil
 }
 
 // stored returns a copy that can travel as it is, or nil.
@@ -144,9 +148,54 @@ func (e *encoder) stored(w want, methods chunk.Methods) (*index.Copy, error) {
 	return c, nil
 }
 
-// encode returns w with its payload in buf: the stored bytes if they have the
-// wanted base, or else a new delta, or else the chunk alone.
-func (e *encoder) encode(w want, methods chunk.Methods, buf []byte) (*dataFrame, error) {
+// encode returns w with its payload in buf. It goes by a recipe if the want has one that pays.
+func (e *encoder) encode(w want, methods chunk.Methods, plans map[merkle.ID]plannedChunk, buf []byte) (*dataFrame, error) {
+	derived, err := e.encodeDerived(w, methods, plans, buf)
+	if err != nil {
+		return nil, err
+	}
+	if derived == nil {
+		return e.encodeOrdinary(w, methods, buf)
+	}
+	if w.needsNoTrial(len(derived.Payload)) {
+		return derived, nil
+	}
+	ordinary, err := e.encodeOrdinary(w, methods, nil)
+	if err != nil || chunk.WorthARecipe(int64(len(derived.Payload)), int64(len(ordinary.Payload))) {
+		return derived, nil //nolint:nilerr // the derived copy is all that is needed
+	}
+	return ordinary, nil
+}
+
+// needsNoTrial reports whether a derived payload of this size is taken without coding the chunk in the ordinary way too.
+func (w want) needsNoTrial(payload int) bool {
+	switch {
+	case !w.Base.IsZero(): // the receiver may hold a closer relative than the sender's store chose
+		return payload <= w.Size/64
+	case w.Copy != 0: // the store has made that trial
+		return true
+	}
+	return payload <= w.Size/8
+}
+
+// encodeDerived returns nil if the want has no derived copy or plan that is of use.
+func (e *encoder) encodeDerived(w want, methods chunk.Methods, plans map[merkle.ID]plannedChunk, buf []byte) (*dataFrame, error) {
+	if planned, ok := plans[w.ID]; ok && w.Derive {
+		return e.predict(w, planned, buf)
+	}
+	stored, err := e.chosenCopy(w, methods)
+	if stored == nil {
+		return nil, err
+	}
+	c, err := e.asStored(w, stored, buf)
+	if errors.Is(err, fault.ErrCorrupt) {
+		return nil, nil
+	}
+	return c, err
+}
+
+// encodeOrdinary returns the stored bytes if they have the wanted base, or else a new delta, or else the chunk alone.
+func (e *encoder) encodeOrdinary(w want, methods chunk.Methods, buf []byte) (*dataFrame, error) {
 	if stored, err := e.stored(w, methods); err != nil {
 		return nil, err
 	} else if stored != nil {

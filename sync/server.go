@@ -71,13 +71,17 @@ type limits struct {
 	wholeStore budget.Turns // their memory grows with the store
 	names      budget.Turns // theirs grows with its lists of names
 	readBacks  budget.Turns // theirs grows with the trees that they search for a file
+	searches   budget.Turns // theirs grows with the versions in which they seek a source
 	waits      chan none
 }
 
 type limitsKey struct{}
 
 func newLimits(maxWaits int) *limits {
-	return &limits{wholeStore: budget.NewTurns(1), names: budget.NewTurns(4), readBacks: budget.NewTurns(4), waits: make(chan none, maxWaits)}
+	return &limits{
+		wholeStore: budget.NewTurns(1), names: budget.NewTurns(4), readBacks: budget.NewTurns(4), searches: budget.NewTurns(1),
+		waits: make(chan none, maxWaits),
+	}
 }
 
 // limitsOf returns nil outside a Server.

@@ -23,6 +23,7 @@ type baseAdviser interface {
 // A baseFinder is the baseAdviser of a source.
 type baseFinder struct {
 	src     source.Source
+	copies  storedCopies
 	history history
 }
 
@@ -58,24 +59,63 @@ func (f baseFinder) survey(ctx context.Context, req surveyRequest) (reply survey
 	if err != nil {
 		return reply, err
 	}
+	methods := listedMethods(req.Methods)
 	reply.Tensors = make([]baseChoice, len(wanted))
 	err = work.Each(ctx, len(wanted), func(_ *none, i int) (err error) {
 		reply.Tensors[i], err = f.surveyTensor(tensors[i], wanted[i], common, len(req.Roots) > 0)
+		f.weighSource(&reply.Tensors[i], tensors[i], wanted[i].Query, methods)
 		return err
 	})
 	if err != nil || len(wanted) == 0 {
 		return reply, err
 	}
+	reply.Relative = f.nameRelative(ctx, reply.Tensors, wanted, tensors)
+	if len(req.Roots) == 0 || !readsDerived(methods) {
+		return reply, nil
+	}
+	reply.Derives = len(common) > 0
+	err = f.nameCopies(ctx, &reply, tensors, methods)
+	return reply, err
+}
+
+// nameRelative returns the version that the greatest of the savings rests on, or "".
+func (f baseFinder) nameRelative(ctx context.Context, choices []baseChoice, wanted []source.Wanted, tensors []*merkle.Tensor) string {
 	most := 0
-	for i, s := range reply.Tensors {
-		if s.Saving > reply.Tensors[most].Saving {
+	for i, c := range choices {
+		if c.Saving > choices[most].Saving {
 			most = i
 		}
 	}
-	if reply.Tensors[most].Saving > 0 {
-		reply.Relative = f.history.nameOf(ctx, wanted[most].Set, wanted[most].Name, f.history.firstCopy(tensors[most]).Base())
+	if choices[most].Saving == 0 {
+		return ""
 	}
-	return reply, nil
+	first := f.history.firstCopy(tensors[most])
+	if !chunk.Derived(first.Method) {
+		return f.history.nameOf(ctx, wanted[most].Set, wanted[most].Name, first.Base())
+	}
+	// A source's tensors have other names, and its other copies share some of them.
+	const samples = 16
+	bases := map[merkle.ID]bool{first.Base(): true}
+	for i := 0; i < len(tensors); i += len(tensors)/samples + 1 {
+		if c := f.history.firstCopy(tensors[i]); chunk.Derived(c.Method) {
+			bases[c.Base()] = true
+		}
+	}
+	return f.history.nameOfHolder(ctx, bases)
+}
+
+// heldRoots returns those of the receiver's roots that src holds too.
+func heldRoots(src source.Source, roots []merkle.ID) (common []merkle.ID, err error) {
+	for _, root := range roots[:min(len(roots), maxRoots)] {
+		held, err := src.Holds(merkle.KindVersion, root)
+		if err != nil {
+			return nil, err
+		}
+		if held {
+			common = append(common, root)
+		}
+	}
+	return common, nil
 }
 
 // closestRoots returns the few of the receiver's roots that the sender holds too
@@ -83,13 +123,11 @@ func (f baseFinder) survey(ctx context.Context, req surveyRequest) (reply survey
 func (f baseFinder) closestRoots(roots []merkle.ID, wanted []source.Wanted) (common []merkle.ID, err error) {
 	const samples, kept = 48, 4
 	total := map[merkle.ID]float64{}
-	for _, root := range roots[:min(len(roots), maxRoots)] {
-		if held, err := f.src.Holds(merkle.KindVersion, root); err != nil {
-			return nil, err
-		} else if !held {
-			continue
-		}
-		common = append(common, root)
+	common, err = heldRoots(f.src, roots)
+	if err != nil {
+		return nil, err
+	}
+	for _, root := range common {
 		for i := 0; i < len(wanted); i += len(wanted)/samples + 1 {
 			base, err := source.Named(f.src, []merkle.ID{root}, wanted[i])
 			if err != nil {
@@ -140,12 +178,32 @@ func (f baseFinder) surveyTensor(t *merkle.Tensor, w source.Wanted, common []mer
 	return s, err
 }
 
+// weighSource says what the source of a tensor that is stored as a derived copy would save, if it has no good base.
+func (f baseFinder) weighSource(choice *baseChoice, t *merkle.Tensor, q *sketch.Query, methods chunk.Methods) {
+	if !choice.Poor && !choice.Base.IsZero() {
+		return
+	}
+	c := f.history.firstCopy(t)
+	if !chunk.Derived(c.Method) {
+		return
+	}
+	choice.Poor, choice.Saving = true, 0
+	if !methods.Allow(c.Method) {
+		return
+	}
+	alone := t.Size * 9 / 10 // quantised values hardly shrink
+	if q != nil && c.Type.IsFloat() {
+		alone = saving(t, q.Alone())
+	}
+	choice.Saving = max(0, alone-int64(float64(t.Size)*float64(c.Stored)/float64(c.Size)))
+}
+
 // recipeBase returns the tensor that t is stored against, if that is by a
 // recipe and it is not the chosen base already. No other base comes close to it.
 func (f baseFinder) recipeBase(t *merkle.Tensor, w source.Wanted, chosen source.Base) []merkle.ID {
 	const searched = 64
 	c := f.history.firstCopy(t)
-	if !chunk.HasRecipe(c.Method) || c.Base() == chosen.Chunk(0) {
+	if !chunk.HasRecipe(c.Method) || chunk.Derived(c.Method) || c.Base() == chosen.Chunk(0) {
 		return nil
 	}
 	matches, _ := f.src.Similar(w.Query, searched)

@@ -95,12 +95,13 @@ func (t *transfer) round(ctx context.Context, thorough bool) (done bool, err err
 		if try == 3 {
 			return false, fault.Errorf(fault.ErrCorrupt, "chunk %s of %s arrived damaged three times", wants[0].ID.Short(), t.offer.Name)
 		}
-		if wants, err = t.move(ctx, p, wants, meter); err != nil {
+		wants, err = t.move(ctx, p, wants, meter)
+		if err != nil {
 			return false, err
 		}
-		for i := range wants {
+		for i, w := range wants {
 			if try > 0 {
-				wants[i].Base, t.from.clientChunks = merkle.ID{}, nil
+				wants[i], t.from.clientChunks = want{ID: w.ID, Size: w.Size, Type: w.Type}, nil
 			}
 		}
 	}
@@ -120,7 +121,7 @@ func (t *transfer) commitRequest(p *plan) commitRequest {
 func (t *transfer) move(ctx context.Context, p *plan, wants []want, meter *work.Meter) ([]want, error) {
 	var streams []chunkStream
 	for _, share := range p.splitAmongStreams(wants, max(t.from.streams(wants), t.to.streams(wants))) {
-		streams = append(streams, t.checkedStream(p, sendRequest{Wants: share, Methods: p.Methods}, meter))
+		streams = append(streams, t.checkedStream(p, p.request(share), meter))
 	}
 	for _, e := range []endpoint{t.from, t.to} {
 		if e.remote != nil {
@@ -136,12 +137,17 @@ func (t *transfer) move(ctx context.Context, p *plan, wants []want, meter *work.
 }
 
 // splitAmongStreams shares the wants out among at most n streams. It keeps a tensor's chunks
-// together, unless they are very many, so that its recipe travels once.
+// together, unless they are very many, so that its recipe travels once. Derived chunks
+// all take the first stream, in order, so that each side decodes one tensor's bases at a time.
 func (p *plan) splitAmongStreams(wants []want, n int) [][]want {
 	const longestRun = 64 << 20
 	shares, sizes := make([][]want, n), make([]int, n)
 	to, run := 0, 0
 	for _, w := range wants {
+		if w.byRecipe() {
+			shares[0] = append(shares[0], w)
+			continue
+		}
 		_, beginsTensor := p.firsts[w.ID]
 		if beginsTensor || w.Base.IsZero() || run > longestRun {
 			to, run = slices.Index(sizes, slices.Min(sizes)), 0
@@ -188,7 +194,9 @@ func (t *transfer) estimate(ctx context.Context, exact bool) (sum byteCounts, me
 	err = retry(ctx, func() int { return 0 }, func() (err error) {
 		p, err = t.negotiate(ctx, t.to.local != nil)
 		if err == nil && len(p.wants) > 0 {
-			sum, err = opMeasure.ask(ctx, t.from, sendRequest{p.wants, p.Methods, exact})
+			req := p.request(p.wants)
+			req.Exact = exact
+			sum, err = opMeasure.ask(ctx, t.from, req)
 		}
 		return err
 	})

@@ -1,6 +1,8 @@
 package repo
 
 import (
+	"slices"
+
 	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
 	"mstore/internal/repo/index"
@@ -19,7 +21,7 @@ func (v *View) ReadFirstFrom(src source.Source) { v.nearby = src }
 // its bytes, or len(chain). It takes buf over.
 func (v *View) fromNearby(s *chunk.Scratch, chain []index.Copy, buf []byte) (int, codec.Chunk) {
 	for i := 0; v.nearby != nil && i < len(chain); i++ {
-		if held, _ := v.nearby.Holds(merkle.KindChunk, chain[i].ID); held {
+		if v.isNearby(chain[i].ID) {
 			c, err := v.nearby.Read(s, chain[i].ID, buf)
 			buf = c.Data
 			if err == nil {
@@ -37,24 +39,86 @@ func (v *View) decodeFromNearby(s *chunk.Scratch, chain []index.Copy, buf []byte
 }
 
 // A Route is the copies that lead to a chunk, its own first, from one that is
-// held nearby, or from nothing.
+// held nearby, from a derived copy, or from nothing.
 type Route struct {
-	Links []index.Copy
-	Bytes int64 // that the links take
+	Links  []index.Copy
+	Direct bool  // it has one link, all of whose bases are held nearby
+	Bytes  int64 // that following it reads, apart from the needs that it shares with earlier routes
 
-	others []index.Copy // that its links need beside their first bases
+	others []index.Copy // the needs that Bytes counts
 }
 
-// From returns the nearby chunk that the route starts from, or the zero ID.
-func (r Route) From() merkle.ID { return r.Links[len(r.Links)-1].Base() }
+// From returns the nearby relative that the route starts from, or the zero ID.
+func (r Route) From() merkle.ID {
+	last := &r.Links[len(r.Links)-1]
+	if chunk.Derived(last.Method) {
+		return merkle.ID{}
+	}
+	return last.Base()
+}
 
-// Route returns the way to a chunk that reads the fewest bytes from the store.
-func (v *View) Route(id merkle.ID) (r Route, err error) {
-	err = v.retryAfterReload(func() (err error) {
-		r, err = v.routeBelow(id, chunk.AnyDepth, map[pack.Place]Route{})
-		return err
-	})
-	return r, err
+// Routes returns the way to each chunk that reads the fewest bytes from the store.
+func (v *View) Routes(ids []merkle.ID) ([]Route, error) {
+	routes, counted := make([]Route, len(ids)), map[merkle.ID]bool{}
+	for i, id := range ids {
+		err := v.retryAfterReload(func() (err error) {
+			routes[i], err = v.routeBelow(id, chunk.AnyDepth, map[pack.Place]Route{})
+			if err != nil {
+				return err
+			}
+			return v.countReads(&routes[i], counted)
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return routes, nil
+}
+
+// countReads replaces the guess at a route's bytes with what it reads.
+func (v *View) countReads(r *Route, counted map[merkle.ID]bool) (err error) {
+	for i := range r.Links {
+		r.others, err = v.appendOtherReads(r.others, &r.Links[i], counted)
+		if err != nil {
+			return err
+		}
+	}
+	r.Bytes = 0
+	for _, c := range slices.Concat(r.Links, r.others) {
+		r.Bytes += int64(c.Stored)
+	}
+	return nil
+}
+
+// appendOtherReads appends what is read for a link beside its chain: its recipe, and if it is
+// derived, those of its bases that are not nearby. It passes over the chunks in counted, and adds to them.
+func (v *View) appendOtherReads(reads []index.Copy, link *index.Copy, counted map[merkle.ID]bool) ([]index.Copy, error) {
+	for i, id := range link.Needs {
+		isRecipe := i == len(link.Bases())
+		if counted[id] || !isRecipe && (!chunk.Derived(link.Method) || v.isNearby(id)) {
+			continue
+		}
+		counted[id] = true
+		chain, err := v.chainBelow(id, link.NeedBelow(i), nil)
+		if err != nil {
+			return nil, err
+		}
+		for j := range chain {
+			if j > 0 && (chunk.Derived(chain[j-1].Method) || v.isNearby(chain[j].ID)) {
+				break
+			}
+			reads, err = v.appendOtherReads(append(reads, chain[j]), &chain[j], counted)
+			if err != nil {
+				return nil, err
+			}
+		}
+	}
+	return reads, nil
+}
+
+func (v *View) isNearby(id merkle.ID) bool {
+	held, _ := v.nearby.Holds(merkle.KindChunk, id) // if that is not known, the store's copy is read
+	return held
 }
 
 // routeBelow notes in known the rest of the way from each copy that it has tried.
@@ -70,7 +134,9 @@ func (v *View) routeBelow(id merkle.ID, depth int, known map[pack.Place]Route) (
 		r, tried := known[c.Place()]
 		if !tried {
 			r, err = v.routeThrough(c, known)
-			if err != nil && !isUnusable(err) {
+			if isUnusable(err) {
+				r = Route{}
+			} else if err != nil {
 				return best, err
 			}
 			known[c.Place()] = r
@@ -86,22 +152,24 @@ func (v *View) routeBelow(id merkle.ID, depth int, known map[pack.Place]Route) (
 }
 
 func (v *View) routeThrough(c index.Copy, known map[pack.Place]Route) (Route, error) {
-	others, err := v.OtherNeeds(&c.Entry)
-	if err != nil {
+	if _, err := v.OtherNeeds(&c.Entry); err != nil {
 		return Route{}, err
 	}
-	own := Route{Links: []index.Copy{c}, Bytes: int64(c.Stored), others: others}
-	if c.Depth == 0 {
+	own := Route{Links: []index.Copy{c}, Bytes: int64(c.Stored)}
+	own.Direct = !slices.ContainsFunc(c.Bases(), func(id merkle.ID) bool { return !v.isNearby(id) })
+	if own.Direct {
 		return own, nil
 	}
-	if held, err := v.nearby.Holds(merkle.KindChunk, c.Base()); held || err != nil {
+	if chunk.Derived(c.Method) {
+		own.Bytes += int64(c.Size) // a guess at its share of the bases, which its neighbours need too
+		_, err := v.chainBelow(c.Base(), c.NeedBelow(0), nil)
 		return own, err
 	}
 	rest, err := v.routeBelow(c.Base(), int(c.Depth), known)
 	if err != nil {
 		return Route{}, err
 	}
-	return Route{append(own.Links, rest.Links...), own.Bytes + rest.Bytes, append(own.others, rest.others...)}, nil
+	return Route{Links: append(own.Links, rest.Links...), Bytes: own.Bytes + rest.Bytes}, nil
 }
 
 // Expect lets a distant store merge the reads of these routes, and read nothing else.

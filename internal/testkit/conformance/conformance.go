@@ -31,6 +31,9 @@ func Run(t *testing.T, open func(t *testing.T) Far) {
 	}{
 		{"Relatives", (*rig).relatives, false},
 		{"Steps", (*rig).steps, false},
+		{"Derived", (*rig).derived, false},
+		{"DerivedFromFiles", (*rig).derivedFromFiles, false},
+		{"DerivedWithoutSource", (*rig).derivedWithoutSource, false},
 		{"Names", (*rig).names, false},
 		{"Estimate", (*rig).estimate, false},
 		{"RaceForTag", (*rig).raceForTag, false},
@@ -93,7 +96,11 @@ type saved struct {
 
 func (r *rig) add(s *store.Store, m modeltest.Model, ref string) saved {
 	r.Helper()
-	dir := m.Dir(r)
+	return r.addFiles(s, m.Dir(r), ref)
+}
+
+func (r *rig) addFiles(s *store.Store, dir, ref string) saved {
+	r.Helper()
 	must(s.Add(r.Context(), dir, ref, store.AddOptions{}))(r)
 	return saved{dir, must(s.Version(r.Context(), ref))(r)}
 }
