@@ -24,9 +24,10 @@ type blockCoder struct {
 	streams streams
 
 	// Unless the variant is dense:
-	done    int // how many codes came before this block
-	miss    int // when writing, one past the last missed code; when reading, one past the next
-	missed  int // how many have been written
+	done   int // how many codes came before this block
+	miss   int // when writing, one past the last missed code; when reading, one past the next
+	missed int // how many have been written
+
 	block   fields
 	guesses [maxBlock]byte
 	spreads [maxGroups]spread
@@ -119,6 +120,8 @@ const distanceClasses = 16
 func (c *blockCoder) codeDense(codes, guesses []byte, values []float32, g grid) {
 	level := &c.format.level
 	codes, guesses = codes[:len(values)], guesses[:len(values)]
+	// In one loop, each stream's loads would wait for the arithmetic that picks the streams before.
+	var directions, classes [maxGroup]byte
 	for i, x := range values {
 		guess := guesses[i]
 		x -= g.offset
@@ -126,7 +129,10 @@ func (c *blockCoder) codeDense(codes, guesses []byte, values []float32, g grid) 
 		beyond := x - float32(g.step*level[guess])
 		direction := 1 - 2*byte((math.Float32bits(rise)^math.Float32bits(beyond))>>31)
 		border := float32(g.step * float32((level[guess]+level[guess+direction])*0.5))
-		stream := denseStreams + int(math.Float32bits(x-border)>>23%distanceClasses)
+		directions[i%maxGroup], classes[i%maxGroup] = direction, byte(math.Float32bits(x-border)>>23)
+	}
+	for i, guess := range guesses {
+		direction, stream := directions[i%maxGroup], denseStreams+int(classes[i%maxGroup]%distanceClasses)
 		codes[i] = guess + direction*c.streams.symbol(stream, direction*(codes[i]-guess))
 	}
 }

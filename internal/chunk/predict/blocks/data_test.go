@@ -111,8 +111,12 @@ func quantiseQ4(values []float32, v variant) (data []byte) {
 		if v&storedScale != 0 {
 			step = fromHalf(toHalf(step))
 		}
+		inverse := 1 / step
+		if step == 0 {
+			inverse = 0
+		}
 		code := func(x float32) byte {
-			product := float64(x) * float64(1/step)
+			product := float64(x) * float64(inverse)
 			if v&fused == 0 {
 				product = float64(float32(product))
 			}

@@ -14,6 +14,7 @@ import (
 
 const (
 	trialValues = 1 << 13 // choose a variant
+	trialRuns   = 4
 	// The dense variant is slower, and pays once more than one code in so many is missed.
 	denseFrom = 100
 )
@@ -55,17 +56,24 @@ func (p *planner) plan(ctx context.Context, matcher *view.Matcher, t *predict.Ta
 		return err
 	}
 
-	// The matcher has just read the source's start, so that is the cheapest place for a trial.
-	source := p.source[:min(total, trialValues)]
-	if err := match.Floats(source, 0); err != nil {
-		return err
-	}
-	data, err := f.readBlocks(t, 0, len(source)/f.Elements)
-	if err != nil {
-		return err
+	// The trial keeps to the first chunk, which the matcher has read. It takes a few
+	// runs that lie apart, because the first rows of an embedding are often blank.
+	chunkValues := int64(merkle.ChunkSize(t.Shape, t.Size)/f.Bytes) * int64(f.Elements)
+	stride := max(min(chunkValues, total)/trialRuns/maxBlock*maxBlock, trialValues/trialRuns)
+	var data []byte
+	source := p.source[:0]
+	for start := int64(0); start < total && len(source) < trialValues; start += stride {
+		values := p.source[len(source):][:min(total-start, trialValues/trialRuns)]
+		if err := match.Floats(values, start); err != nil {
+			return err
+		}
+		blocks, err := f.readBlocks(t, start/int64(f.Elements), len(values)/f.Elements)
+		if err != nil {
+			return err
+		}
+		data, source = append(data, blocks...), source[:len(source)+len(values)]
 	}
 	r := recipe{f, p.choose(f, match.View.SourceType(), data, source), match.View}
-	chunkValues := int64(merkle.ChunkSize(t.Shape, t.Size)/f.Bytes) * int64(f.Elements)
 	t.Plan = &predict.Plan{Method: Method, Recipe: r.bytes(), Bases: func(i int) []merkle.ID {
 		start := int64(i) * chunkValues
 		return match.Bases(start, min(start+chunkValues, total))

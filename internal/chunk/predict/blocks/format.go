@@ -8,6 +8,7 @@ import (
 
 const (
 	maxBlock  = 256 // the most values in a block
+	maxGroup  = 32  // the most values in a group
 	maxGroups = 16  // the most groups in a block
 )
 

@@ -1,10 +1,15 @@
 package scaled
 
-import "math"
+import (
+	"math"
+	"unsafe"
+)
 
 // A group is what a rule makes of the values that share a scale. Every field is finite.
 // Each product below is converted explicitly, so that no processor fuses it with a sum.
 type group struct {
+	size                    int32 // of a derived group
+	low, high               float32
 	peak, scale, bias, zero float32
 	factor                  float32 // what the operation divides or multiplies by
 }
@@ -22,64 +27,109 @@ func (r *recipe) given(i int64) group {
 	return g
 }
 
-// derived returns the group that has the values x.
-func (r *recipe) derived(x []float32) (g group) {
-	round := r.working.round
-	switch r.rule {
-	case rulePeak:
+// measure starts g with what the rule needs to know about its values x.
+func (r *recipe) measure(g *group, x []float32) {
+	if r.rule == rulePeak {
 		g.peak = f32.round(peakOf(x))
-		g.scale = r.overDivisor(g.peak)
+	} else {
+		g.low, g.high = extremes(x)
+	}
+}
+
+// derive completes measured groups. Each step is a loop of its own, in which one
+// group's division need not wait for another's.
+func (r *recipe) derive(groups []group) {
+	p := r.working
+	for i := range groups {
+		g := &groups[i]
+		if r.rule == ruleRange {
+			g.low, g.high = min(g.low, 0), max(g.high, 0)
+		}
+		if r.rule != rulePeak {
+			g.peak = p.round(g.high - g.low)
+		}
+		g.scale, g.bias, g.zero = p.round(r.overDivisor(g.peak)), 0, 0
+	}
+	switch r.rule {
 	case ruleRange:
-		low, high := extremes(x)
-		low, high = min(low, 0), max(high, 0)
-		g.peak = round(high - low)
-		g.scale = r.overDivisor(g.peak)
-		zero := roundToInteger(round(float32(r.book.low)-round(low/g.scale)), false)
-		g.zero = min(max(zero, float32(r.book.low)), float32(r.book.high))
+		least, most := float32(r.book.low), float32(r.book.high)
+		for i := range groups {
+			g := &groups[i]
+			g.zero = min(max(roundToInteger(p.round(least-p.round(g.low/g.scale)), false), least), most)
+		}
 	case ruleEdge:
-		low, high := extremes(x)
-		g.peak = round(high - low)
-		g.scale = max(r.overDivisor(g.peak), round(1e-7))
-		edge := low
-		if abs(low) <= abs(high) {
-			edge, g.scale = high, -g.scale
-		}
-		steps := roundToInteger(round(edge/g.scale), r.book.tiesAway)
-		if steps != 0 {
-			g.scale, g.bias = round(edge/steps), edge
+		r.alignEdges(groups)
+	}
+	if r.role != roleCodes {
+		return
+	}
+	for i := range groups {
+		switch g := &groups[i]; r.operation {
+		case divide:
+			g.factor = g.scale
+		case reciprocal:
+			g.factor = p.round(1 / g.scale)
+		case ratio:
+			g.factor = p.round(r.divisor / g.peak)
+		case inverseRatio:
+			g.factor = p.round(float32(p.round(1/g.peak) * r.divisor))
 		}
 	}
-	switch r.operation {
-	case divide:
-		g.factor = g.scale
-	case reciprocal:
-		g.factor = round(1 / g.scale)
-	case ratio:
-		g.factor = round(r.divisor / g.peak)
-	case inverseRatio:
-		g.factor = round(float32(round(1/g.peak) * r.divisor))
+}
+
+// alignEdges makes the further extreme of each group its bias, a whole number of steps from 0.
+func (r *recipe) alignEdges(groups []group) {
+	p := r.working
+	least := p.round(1e-7)
+	for i := range groups {
+		g := &groups[i]
+		// Either extreme is as likely, so the choice is made on bits, without a branch.
+		edge, high, sign := math.Float32bits(g.low), math.Float32bits(g.high), uint32(0)
+		if edge<<1 <= high<<1 {
+			edge, sign = high, signBit
+		}
+		if g.scale < least {
+			g.scale = least
+		}
+		g.bias, g.scale = math.Float32frombits(edge), math.Float32frombits(math.Float32bits(g.scale)^sign)
 	}
-	return g
+	for i := range groups {
+		g := &groups[i]
+		steps := roundToInteger(p.round(g.bias/g.scale), r.book.tiesAway)
+		if steps == 0 {
+			g.bias = 0
+		} else {
+			g.scale = p.round(g.bias / steps)
+		}
+	}
 }
 
 func (v *variant) overDivisor(x float32) float32 {
 	if v.byReciprocal {
-		return v.working.round(float32(x * (1 / v.divisor)))
+		return float32(x * (1 / v.divisor))
 	}
-	return v.working.round(x / v.divisor)
+	return x / v.divisor
 }
 
 // peakOf returns the greatest magnitude. It compares bits, which takes no branch, and puts NaN above all else.
 func peakOf(x []float32) float32 {
 	var a, b uint32
-	for ; len(x) >= 4; x = x[4:] {
-		a = max(a, max(math.Float32bits(x[0])<<1, math.Float32bits(x[1])<<1))
-		b = max(b, max(math.Float32bits(x[2])<<1, math.Float32bits(x[3])<<1))
+	rest := bitsOf(x)
+	for ; len(rest) > 8; rest = rest[8:] {
+		a, b = max(a, rest[0]<<1), max(b, rest[1]<<1)
+		a, b = max(a, rest[2]<<1), max(b, rest[3]<<1)
+		a, b = max(a, rest[4]<<1), max(b, rest[5]<<1)
+		a, b = max(a, rest[6]<<1), max(b, rest[7]<<1)
 	}
-	for _, v := range x {
-		a = max(a, math.Float32bits(v)<<1)
+	for _, v := range rest {
+		a = max(a, v<<1)
 	}
 	return math.Float32frombits(max(a, b) >> 1)
+}
+
+// bitsOf spares each value the trip through a float register that [math.Float32bits] makes.
+func bitsOf(x []float32) []uint32 {
+	return unsafe.Slice((*uint32)(unsafe.Pointer(unsafe.SliceData(x))), len(x))
 }
 
 // extremes returns the least and the greatest value, with -0 below 0 and NaNs beyond the
@@ -87,14 +137,19 @@ func peakOf(x []float32) float32 {
 func extremes(x []float32) (low, high float32) {
 	// Where both signs occur, the greatest bits are the least value if read as unsigned, and the greatest if read as signed.
 	unsigned, signed := uint32(0), int32(math.MinInt32)
-	rest := x
-	for ; len(rest) >= 4; rest = rest[4:] {
-		a, b, c, d := math.Float32bits(rest[0]), math.Float32bits(rest[1]), math.Float32bits(rest[2]), math.Float32bits(rest[3])
-		unsigned = max(unsigned, max(max(a, b), max(c, d)))
-		signed = max(signed, max(max(int32(a), int32(b)), max(int32(c), int32(d))))
+	rest := bitsOf(x)
+	for ; len(rest) > 8; rest = rest[8:] {
+		unsigned, signed = max(unsigned, rest[0]), max(signed, int32(rest[0]))
+		unsigned, signed = max(unsigned, rest[1]), max(signed, int32(rest[1]))
+		unsigned, signed = max(unsigned, rest[2]), max(signed, int32(rest[2]))
+		unsigned, signed = max(unsigned, rest[3]), max(signed, int32(rest[3]))
+		unsigned, signed = max(unsigned, rest[4]), max(signed, int32(rest[4]))
+		unsigned, signed = max(unsigned, rest[5]), max(signed, int32(rest[5]))
+		unsigned, signed = max(unsigned, rest[6]), max(signed, int32(rest[6]))
+		unsigned, signed = max(unsigned, rest[7]), max(signed, int32(rest[7]))
 	}
 	for _, v := range rest {
-		unsigned, signed = max(unsigned, math.Float32bits(v)), max(signed, int32(math.Float32bits(v)))
+		unsigned, signed = max(unsigned, v), max(signed, int32(v))
 	}
 	lowBits, highBits := unsigned, uint32(signed)
 	if lowBits == highBits {

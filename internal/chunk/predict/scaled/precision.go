@@ -47,6 +47,13 @@ func (p precision) width() int {
 // round returns the value of type p that is nearest to x, with ties to even. It returns 0 where
 // that would not be finite, because processors disagree about the bits of a computed NaN.
 func (p precision) round(x float32) float32 {
+	if p == f32 && x*0 == 0 {
+		return x
+	}
+	return p.roundSlowly(x)
+}
+
+func (p precision) roundSlowly(x float32) float32 {
 	bits := math.Float32bits(x)
 	sign, size := bits&signBit, bits&^signBit
 	switch {

@@ -17,6 +17,7 @@ type quantiser struct {
 	factors []float32
 	peaks   []float32
 	columns []group
+	groups  []group
 }
 
 func (q *quantiser) lookup(b book) *lookup {
@@ -56,8 +57,8 @@ func (q *quantiser) predict(dst []byte, r *recipe, offset int64, read source) er
 func (q *quantiser) quantise(codes []byte, r *recipe, start int64, read source) error {
 	l, end := q.lookup(r.book), start+int64(len(codes))
 	if r.rule != ruleGiven {
-		return q.eachGroup(r, start, end, read, func(x []float32) {
-			r.code(codes, x, r.derived(x), l)
+		return q.eachGroup(r, start, end, read, func(x []float32, g *group) {
+			r.code(codes, x, g, l)
 			codes = codes[len(x):]
 		})
 	}
@@ -79,7 +80,8 @@ func (q *quantiser) quantise(codes []byte, r *recipe, start int64, read source) 
 				r.codeColumns(codes[at-start:], x[:n], q.columns[col:], l)
 			} else {
 				n = min(n, r.width-col%r.width)
-				r.code(codes[at-start:], x[:n], r.given(i), l)
+				g := r.given(i)
+				r.code(codes[at-start:], x[:n], &g, l)
 			}
 			x, at = x[n:], at+n
 		}
@@ -95,21 +97,30 @@ func (q *quantiser) readColumns(r *recipe, first int64) {
 }
 
 // eachGroup visits the groups, each one row high, that fill the positions from start to end.
-func (q *quantiser) eachGroup(r *recipe, start, end int64, read source, visit func(x []float32)) error {
+func (q *quantiser) eachGroup(r *recipe, start, end int64, read source, visit func(x []float32, g *group)) error {
 	for start < end {
-		limit := min(end, r.start(r.index(start)+max(1, blockLen/r.width)))
-		q.floats = resize(q.floats, int(limit-start))
+		first := r.index(start)
+		limit := min(end, r.start(first+max(1, blockLen/r.width)))
+		q.floats, q.groups = resize(q.floats, int(limit-start)), resize(q.groups, int(r.index(limit-1)+1-first))
 		if err := read(q.floats, start); err != nil {
 			return err
 		}
-		left := r.cols - start%r.cols // in this row
-		for x := q.floats; len(x) > 0; {
+		x, left := q.floats, r.cols-start%r.cols // in this row
+		for i := range q.groups {
 			n := min(r.width, left)
-			visit(x[:n])
+			q.groups[i].size = int32(n)
+			r.measure(&q.groups[i], x[:n])
 			x, left = x[n:], left-n
 			if left == 0 {
 				left = r.cols
 			}
+		}
+		r.derive(q.groups)
+		x = q.floats
+		for i := range q.groups {
+			g := &q.groups[i]
+			visit(x[:g.size], g)
+			x = x[g.size:]
 		}
 		start = limit
 	}
@@ -120,8 +131,8 @@ func (q *quantiser) eachGroup(r *recipe, start, end int64, read source, visit fu
 func (q *quantiser) predictGroups(dst []byte, r *recipe, start, end int64, read source) error {
 	i := 0
 	q.peaks = q.peaks[:0]
-	err := q.eachGroup(r, start, end, read, func(x []float32) {
-		switch g := r.derived(x); r.role {
+	err := q.eachGroup(r, start, end, read, func(_ []float32, g *group) {
+		switch r.role {
 		case roleScales:
 			r.stored.put(dst, i, g.scale)
 		case rolePeaks:
@@ -143,11 +154,11 @@ func (q *quantiser) predictGroups(dst []byte, r *recipe, start, end int64, read 
 }
 
 // code quantises values of one group.
-func (r *recipe) code(codes []byte, x []float32, g group, l *lookup) {
+func (r *recipe) code(codes []byte, x []float32, g *group, l *lookup) {
 	switch {
 	case g.zero != 0, g.bias != 0 && r.working != f32:
 		for i, v := range x {
-			codes[i] = l.code(r.quotient(v, &g))
+			codes[i] = l.code(r.quotient(v, g))
 		}
 	case r.operation == divide:
 		l.divide(codes, x, g.bias, g.factor)

@@ -1,6 +1,6 @@
 """Write the frozen inputs: one seeded matrix, and what real quantisers make of it.
 
-Needs torch, safetensors, bitsandbytes, mlx and onnxruntime. Run it in this folder.
+Needs torch, safetensors, bitsandbytes, mlx and onnxruntime. Run it in this folder, with ORT_DISABLE_TELEMETRY=1.
 """
 import sys
 
