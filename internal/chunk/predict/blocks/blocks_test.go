@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"mstore/internal/chunk/codec"
+	"mstore/internal/lib/floats"
 )
 
 func TestPredictsWhatGGMLMakes(t *testing.T) {
@@ -87,10 +88,10 @@ func TestFindsTheProducersVariant(t *testing.T) {
 		clear(source[512:][:1024*int(v)]) // blank rows must not mislead the trial
 		rounded := slices.Clone(source)
 		if v&viaF16 != 0 {
-			roundToF16(rounded)
+			floats.RoundToF16(rounded)
 		}
 		if v&viaBF16 != 0 {
-			roundToBF16(rounded)
+			floats.RoundToBF16(rounded)
 		}
 		p := derivePair(t, "Q4_0", quantiseQ4(rounded, v), source)
 		if got, size := p.recipe(t).variant, p.storedSize(t); got != v || size > 6 {
@@ -182,7 +183,7 @@ func TestHalves(t *testing.T) {
 		values := []float32{math.Nextafter32(middle, 0), middle, math.Nextafter32(middle, next)}
 		want := []float32{x, fromHalf(h + h%2), next}
 		narrowed := []float32{fromHalf(toHalf(values[0])), fromHalf(toHalf(values[1])), fromHalf(toHalf(values[2]))}
-		if roundToF16(values); !slices.Equal(values, want) || !slices.Equal(narrowed, want) {
+		if floats.RoundToF16(values); !slices.Equal(values, want) || !slices.Equal(narrowed, want) {
 			t.Fatalf("values above %#x round to %v and %v, want %v", h, values, narrowed, want)
 		}
 	}

@@ -3,6 +3,8 @@ package blocks
 import (
 	"bytes"
 	"math"
+
+	"mstore/internal/lib/floats"
 )
 
 // A variant is a set of details in which producers differ.
@@ -47,10 +49,10 @@ func (c *blockCoder) start(f *format, v variant) {
 func (c *blockCoder) code(data []byte, values []float32) {
 	f, writing := c.format, c.streams.writing
 	if c.variant&viaBF16 != 0 {
-		roundToBF16(values)
+		floats.RoundToBF16(values)
 	}
 	if c.variant&viaF16 != 0 {
-		roundToF16(values)
+		floats.RoundToF16(values)
 	}
 	guesses := c.guesses[:f.Elements]
 	if !writing {

@@ -133,11 +133,9 @@ func (p *planner) choose(f *format, sourceType codec.Type, data []byte, source [
 		roundings = []variant{0, viaBF16}
 	}
 	try(0, roundings...)
-	if rounding := best; f.topFactor == 0 && !f.exponent {
-		try(rounding, fused, storedScale)
-		if best != rounding { // the wrong arithmetic may have hidden the right rounding
-			try(best&^rounding, roundings...)
-		}
+	if f.topFactor == 0 && !f.exponent { // the wrong arithmetic may have hidden the right rounding
+		try(fused, roundings...)
+		try(storedScale, roundings...)
 	}
 	if fewest > len(source)/denseFrom {
 		best |= dense

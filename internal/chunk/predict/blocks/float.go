@@ -34,22 +34,3 @@ func fromHalf(h uint16) float32 {
 
 // powerOfTwo returns the step of an MXFP4 block, 2^(e-128), or 0 where that is subnormal.
 func powerOfTwo(e byte) float32 { return math.Float32frombits(uint32(max(e, 1)-1) << 23) }
-
-// roundToF16 gives each value the precision of an F16. One that is too large for an F16 stays large.
-func roundToF16(values []float32) {
-	for i := range values {
-		bits := math.Float32bits(values[i])
-		if bits&^signBit < leastHalf {
-			values[i] = fromHalf(toHalf(values[i]))
-		} else {
-			values[i] = math.Float32frombits((bits + 0xfff + bits>>13&1) &^ 0x1fff)
-		}
-	}
-}
-
-func roundToBF16(values []float32) {
-	for i := range values {
-		bits := math.Float32bits(values[i])
-		values[i] = math.Float32frombits((bits + 0x7fff + bits>>16&1) &^ 0xffff)
-	}
-}

@@ -2,7 +2,8 @@ package blocks
 
 import (
 	"math"
-	"unsafe"
+
+	"mstore/internal/lib/floats"
 )
 
 // These loops see every value. Each product is converted before it is added to, which keeps the
@@ -19,15 +20,8 @@ const tooLarge = (127 + 64) << 23
 
 // measure returns the spread of a group of 16 or 32 values. If one is too large, or no number, it clears them all.
 func measure(values []float32) spread {
-	// As signed numbers the bits of positive floats are the greatest, and as unsigned ones those of negative floats.
-	high, low := int32(0), uint32(signBit)
-	for i := 0; i < len(values)-7; i += 8 {
-		v := (*[8]uint32)(unsafe.Pointer(&values[i])) // Float32bits would load each through a float register
-		high = max(high, max(max(int32(v[0]), int32(v[1])), max(int32(v[2]), int32(v[3]))))
-		low = max(low, max(max(v[0], v[1]), max(v[2], v[3])))
-		high = max(high, max(max(int32(v[4]), int32(v[5])), max(int32(v[6]), int32(v[7]))))
-		low = max(low, max(max(v[4], v[5]), max(v[6], v[7])))
-	}
+	high, low := floats.GreatestBits(values)
+	high, low = max(high, 0), max(low, signBit)
 	above, below := uint32(high), low&^signBit
 	size := max(above, below)
 	if size >= tooLarge {

@@ -2,7 +2,8 @@ package scaled
 
 import (
 	"math"
-	"unsafe"
+
+	"mstore/internal/lib/floats"
 )
 
 // A group is what a rule makes of the values that share a scale. Every field is finite.
@@ -111,46 +112,16 @@ func (v *variant) overDivisor(x float32) float32 {
 	return x / v.divisor
 }
 
-// peakOf returns the greatest magnitude. It compares bits, which takes no branch, and puts NaN above all else.
+// peakOf returns the greatest magnitude, with NaN above all else.
 func peakOf(x []float32) float32 {
-	var a, b uint32
-	rest := bitsOf(x)
-	for ; len(rest) > 8; rest = rest[8:] {
-		a, b = max(a, rest[0]<<1), max(b, rest[1]<<1)
-		a, b = max(a, rest[2]<<1), max(b, rest[3]<<1)
-		a, b = max(a, rest[4]<<1), max(b, rest[5]<<1)
-		a, b = max(a, rest[6]<<1), max(b, rest[7]<<1)
-	}
-	for _, v := range rest {
-		a = max(a, v<<1)
-	}
-	return math.Float32frombits(max(a, b) >> 1)
-}
-
-// bitsOf spares each value the trip through a float register that [math.Float32bits] makes.
-func bitsOf(x []float32) []uint32 {
-	return unsafe.Slice((*uint32)(unsafe.Pointer(unsafe.SliceData(x))), len(x))
+	signed, unsigned := floats.GreatestBits(x)
+	return math.Float32frombits(max(uint32(signed)<<1, unsigned<<1) >> 1)
 }
 
 // extremes returns the least and the greatest value, with -0 below 0 and NaNs beyond the
 // infinities. One that is not finite comes back as 0.
 func extremes(x []float32) (low, high float32) {
-	// Where both signs occur, the greatest bits are the least value if read as unsigned, and the greatest if read as signed.
-	unsigned, signed := uint32(0), int32(math.MinInt32)
-	rest := bitsOf(x)
-	for ; len(rest) > 8; rest = rest[8:] {
-		unsigned, signed = max(unsigned, rest[0]), max(signed, int32(rest[0]))
-		unsigned, signed = max(unsigned, rest[1]), max(signed, int32(rest[1]))
-		unsigned, signed = max(unsigned, rest[2]), max(signed, int32(rest[2]))
-		unsigned, signed = max(unsigned, rest[3]), max(signed, int32(rest[3]))
-		unsigned, signed = max(unsigned, rest[4]), max(signed, int32(rest[4]))
-		unsigned, signed = max(unsigned, rest[5]), max(signed, int32(rest[5]))
-		unsigned, signed = max(unsigned, rest[6]), max(signed, int32(rest[6]))
-		unsigned, signed = max(unsigned, rest[7]), max(signed, int32(rest[7]))
-	}
-	for _, v := range rest {
-		unsigned, signed = max(unsigned, v), max(signed, int32(v))
-	}
+	signed, unsigned := floats.GreatestBits(x)
 	lowBits, highBits := unsigned, uint32(signed)
 	if lowBits == highBits {
 		nearest := lowBits

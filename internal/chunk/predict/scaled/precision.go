@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"mstore/internal/chunk/codec"
+	"mstore/internal/lib/floats"
 )
 
 // A precision is a float type that a producer computes in, or stores.
@@ -70,6 +71,22 @@ func (p precision) roundSlowly(x float32) float32 {
 		return 0
 	}
 	return math.Float32frombits(sign | size)
+}
+
+// rounded returns a source that gives the values of read this precision.
+func (p precision) rounded(read source) source {
+	if p == f32 {
+		return read
+	}
+	return func(dst []float32, start int64) error {
+		err := read(dst, start)
+		if p == bf16 {
+			floats.RoundToBF16(dst)
+		} else {
+			floats.RoundToF16(dst)
+		}
+		return err
+	}
 }
 
 func roundBits(x uint32, drop uint) uint32 {

@@ -16,8 +16,10 @@ type quantiser struct {
 	turned  []byte
 	factors []float32
 	peaks   []float32
-	columns []group
 	groups  []group
+
+	rounding                   rounding
+	columnFactors, columnZeros []float32
 }
 
 func (q *quantiser) lookup(b book) *lookup {
@@ -33,6 +35,7 @@ func (q *quantiser) lookup(b book) *lookup {
 // predict fills dst with the tensor's bytes from offset on. Their span must be valid.
 func (q *quantiser) predict(dst []byte, r *recipe, offset int64, read source) error {
 	start, end, _ := r.span(offset, len(dst))
+	read = r.via.rounded(read)
 	if r.role != roleCodes {
 		return q.predictGroups(dst, r, start, end, read)
 	}
@@ -56,14 +59,15 @@ func (q *quantiser) predict(dst []byte, r *recipe, offset int64, read source) er
 // quantise fills codes, one to a byte, for the values from start on.
 func (q *quantiser) quantise(codes []byte, r *recipe, start int64, read source) error {
 	l, end := q.lookup(r.book), start+int64(len(codes))
+	q.rounding.prepare(r)
 	if r.rule != ruleGiven {
 		return q.eachGroup(r, start, end, read, func(x []float32, g *group) {
-			r.code(codes, x, g, l)
+			q.code(codes, x, r, g, l)
 			codes = codes[len(x):]
 		})
 	}
 
-	columnsOf := int64(-1) // the group that q.columns starts with
+	columnsOf := int64(-1) // the group that q.columnFactors starts with
 	for at := start; at < end; {
 		q.floats = resize(q.floats, int(min(blockLen, end-at)))
 		if err := read(q.floats, at); err != nil {
@@ -77,11 +81,11 @@ func (q *quantiser) quantise(codes []byte, r *recipe, start int64, read source) 
 					columnsOf = i - col
 					q.readColumns(r, columnsOf)
 				}
-				r.codeColumns(codes[at-start:], x[:n], q.columns[col:], l)
+				q.codeColumns(codes[at-start:], x[:n], r, col, l)
 			} else {
 				n = min(n, r.width-col%r.width)
 				g := r.given(i)
-				r.code(codes[at-start:], x[:n], &g, l)
+				q.code(codes[at-start:], x[:n], r, &g, l)
 			}
 			x, at = x[n:], at+n
 		}
@@ -90,9 +94,10 @@ func (q *quantiser) quantise(codes []byte, r *recipe, start int64, read source) 
 }
 
 func (q *quantiser) readColumns(r *recipe, first int64) {
-	q.columns = resize(q.columns, int(r.cols))
-	for i := range q.columns {
-		q.columns[i] = r.given(first + int64(i))
+	q.columnFactors, q.columnZeros = resize(q.columnFactors, int(r.cols)), resize(q.columnZeros, int(r.cols))
+	for i := range r.cols {
+		g := r.given(first + i)
+		q.columnFactors[i], q.columnZeros[i] = g.factor, g.zero
 	}
 }
 
@@ -154,8 +159,11 @@ func (q *quantiser) predictGroups(dst []byte, r *recipe, start, end int64, read 
 }
 
 // code quantises values of one group.
-func (r *recipe) code(codes []byte, x []float32, g *group, l *lookup) {
+func (q *quantiser) code(codes []byte, x []float32, r *recipe, g *group, l *lookup) {
+	done := q.rounding.group(codes, x, g)
+	codes, x = codes[done:], x[done:]
 	switch {
+	case len(x) == 0:
 	case g.zero != 0, g.bias != 0 && r.working != f32:
 		for i, v := range x {
 			codes[i] = l.code(r.quotient(v, g))
@@ -167,23 +175,18 @@ func (r *recipe) code(codes []byte, x []float32, g *group, l *lookup) {
 	}
 }
 
-// codeColumns quantises values that each have a group of their own.
-func (r *recipe) codeColumns(codes []byte, x []float32, groups []group, l *lookup) {
-	codes, groups = codes[:len(x)], groups[:len(x)]
+// codeColumns quantises values of one row from column col on, which each have a group of their own.
+func (q *quantiser) codeColumns(codes []byte, x []float32, r *recipe, col int64, l *lookup) {
+	factors, zeros := q.columnFactors[col:][:len(x)], q.columnZeros[col:][:len(x)]
+	done := q.rounding.columns(codes, x, factors, zeros)
 	if r.operation == divide && len(r.zeros) == 0 {
-		for i, v := range x {
-			codes[i] = l.code(v / groups[i].factor)
+		for i := done; i < len(x); i++ {
+			codes[i] = l.code(x[i] / factors[i])
 		}
 		return
 	}
-	if r.operation == divide && r.book.quotient == f32 && !r.zeroFirst && !r.book.tiesAway && r.book.kind == integers {
-		for i, v := range x {
-			codes[i] = l.code(nearestInteger(v/groups[i].factor) + groups[i].zero)
-		}
-		return
-	}
-	for i, v := range x {
-		codes[i] = l.code(r.quotient(v, &groups[i]))
+	for i := done; i < len(x); i++ {
+		codes[i] = l.code(r.quotient(x[i], &group{factor: factors[i], zero: zeros[i]}))
 	}
 }
 
@@ -211,11 +214,11 @@ func (r *recipe) quotient(x float32, g *group) float32 {
 	return x + g.zero
 }
 
+// Around wholeSteps, F32 holds only integers.
+const wholeSteps = 3 << 22
+
 // nearestInteger rounds with ties to even. It is rough beyond 2^22, where every book has ended.
-func nearestInteger(x float32) float32 {
-	const wholeSteps = 3 << 22 // around which F32 holds only integers
-	return float32(x+wholeSteps) - wholeSteps
-}
+func nearestInteger(x float32) float32 { return float32(x+wholeSteps) - wholeSteps }
 
 // The two hot loops stay out of line, where they have the registers to themselves.
 

@@ -76,6 +76,7 @@ func (g grouping) count(values int64) int64 { return g.index(values-1) + 1 }
 // A variant is the detail of a producer's arithmetic, which all of a model's tensors tend to share.
 type variant struct {
 	book      book
+	via       precision // what the source was rounded to first
 	divisor   float32
 	working   precision // of every step that makes a scale
 	operation operation
@@ -156,7 +157,7 @@ func (r *recipe) marshal() []byte {
 	b := []byte{
 		byte(r.role), byte(r.rule), byte(r.operation), byte(r.book.kind), byte(r.bits),
 		byte(r.working), byte(r.book.quotient), byte(r.stored),
-		flagBits(r.byReciprocal, r.zeroFirst, r.book.tiesAway, len(r.zeros) > 0, len(r.factors) > 0),
+		flagBits(r.byReciprocal, r.zeroFirst, r.book.tiesAway, len(r.zeros) > 0, len(r.factors) > 0) | byte(r.via)<<5,
 		byte(-r.book.low), byte(r.book.high), r.book.add, byte(r.order),
 	}
 	b = binary.LittleEndian.AppendUint32(b, math.Float32bits(r.divisor))
@@ -178,6 +179,7 @@ func parseRecipe(data []byte) (*recipe, error) {
 		role: role(data[0]), rule: rule(data[1]), bits: int(data[4]), stored: precision(data[7]), order: order(data[12]),
 		mean: math.Float32frombits(binary.LittleEndian.Uint32(data[17:])),
 		variant: variant{
+			via:       precision(flags >> 5),
 			operation: operation(data[2]), working: precision(data[5]), byReciprocal: flags&1 != 0, zeroFirst: flags&2 != 0,
 			divisor: math.Float32frombits(binary.LittleEndian.Uint32(data[13:])),
 			book: book{
@@ -188,7 +190,7 @@ func parseRecipe(data []byte) (*recipe, error) {
 	}
 	in := varbuf.Cursor{Rest: data[fixed:]}
 	r.grouping = grouping{readCount(&in, 1), readCount(&in, 1), readCount(&in, 1), readCount(&in, 1)}
-	if in.Bad || flags >= 32 || !r.knownFields() {
+	if in.Bad || !r.knownFields() {
 		return nil, corrupt("recipe has a bad field")
 	}
 	var err error
@@ -211,7 +213,7 @@ func parseRecipe(data []byte) (*recipe, error) {
 	if r.rule == ruleGiven {
 		scales = r.count(r.values()) * int64(r.stored.width())
 		zeros = r.count(r.values()) * int64(flags>>3&1)
-		factors = 2 * (r.cols + r.values()/r.cols) * int64(flags>>4)
+		factors = 2 * (r.cols + r.values()/r.cols) * int64(flags>>4&1)
 	}
 	if int64(len(r.scales)) != scales+zeros+factors {
 		return nil, corrupt("recipe has the wrong number of scales")
@@ -223,7 +225,7 @@ func parseRecipe(data []byte) (*recipe, error) {
 func (r *recipe) knownFields() bool {
 	switch {
 	case r.role >= numRoles, r.rule >= numRules, r.operation >= numOperations, r.book.kind >= numBookKinds,
-		max(r.working, r.book.quotient, r.stored) > f16, r.book.high-r.book.low > 255,
+		max(r.via, r.working, r.book.quotient, r.stored) > f16, r.book.high-r.book.low > 255,
 		r.order >= numOrders, !r.order.allows(r.bits), r.height > r.rows, r.width > r.cols:
 		return false
 	case r.rule == ruleGiven:

@@ -17,6 +17,8 @@ import (
 	"mstore/internal/lib/varbuf"
 )
 
+//go:generate go run mstore/gen/scaled -out kernels_amd64.s -stubs kernels_amd64.go -pkg scaled
+
 // Method starts every payload.
 const Method codec.Method = 15
 

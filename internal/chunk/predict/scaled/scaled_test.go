@@ -176,6 +176,16 @@ func TestNamesAreOnlyHints(t *testing.T) {
 	}
 }
 
+func TestSourceMayHaveBeenNarrowedFirst(t *testing.T) {
+	w := weights(seeded(t, 13), "w", "F32", 256, 512)
+	for _, dtype := range []string{"BF16", "F16"} {
+		tensors := quantised(floatTensor("w", dtype, w.floats(), w.shape...), 4, 1, 64, 1)
+		list := derived(t, []tensor{w}, tensors).code(t)
+		wantHits(t, list, tensors[0])
+		wantHits(t, list, tensors[1])
+	}
+}
+
 func TestNearSourceCostsByItsDistance(t *testing.T) {
 	rng := seeded(t, 4)
 	w := weights(rng, "w", "F32", 256, 512)

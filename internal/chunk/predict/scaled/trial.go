@@ -267,12 +267,17 @@ func (t *trial) refine() {
 			t.try(&r)
 		}
 	}
-	for range 2 {
-		from := t.best
-		if from.book.kind == fp4 {
-			vary(from, func(v *variant) { v.book.kind = fp4Swapped })
-			from = t.best
+	for range 3 {
+		before := t.best
+		if t.best.book.kind == fp4 {
+			vary(t.best, func(v *variant) { v.book.kind = fp4Swapped })
 		}
+		for via := range f16 + 1 {
+			if via == f32 || via.codecType() != t.match.View.SourceType() {
+				vary(t.best, func(v *variant) { v.via = via })
+			}
+		}
+		from := t.best
 		for working := range f16 + 1 {
 			for quotient := range f16 + 1 {
 				for op := range numOperations {
@@ -296,7 +301,7 @@ func (t *trial) refine() {
 				vary(t.best, func(v *variant) { v.book.low = -v.book.high })
 			}
 		}
-		if t.best == from {
+		if t.best == before {
 			return
 		}
 	}
