@@ -11,6 +11,7 @@ import (
 	"mstore/internal/lib/work"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
+	"mstore/internal/repo/group"
 	"mstore/internal/scan"
 	"mstore/merkle"
 )
@@ -24,18 +25,23 @@ type AddOptions struct {
 	Force   bool // move the tag even if it names other content
 	// Expected is checked on the very bytes that are stored. If they differ, the error is [ErrCorrupt].
 	Expected Expected
+	// Part makes the files one writer's share of the version. Force then also replaces an earlier run of that part.
+	Part Part
 }
 
 // Added describes a stored version. Its last three sizes split LogicalBytes by
-// how each chunk was stored.
+// how each chunk was stored. After a [Part], the sizes are those of that part.
 type Added struct {
-	Root           merkle.ID `json:"root"`
+	Root           merkle.ID `json:"root"`            // zero until the version is Complete
 	LogicalBytes   int64     `json:"logical_bytes"`   // the size of the files
 	StoredBytes    int64     `json:"stored_bytes"`    // the growth of the store's packs
 	IdenticalBytes int64     `json:"identical_bytes"` // the store had them
 	DeltaBytes     int64     `json:"delta_bytes"`     // coded against a relative
 	NewBytes       int64     `json:"new_bytes"`       // coded alone
 	Notes          []string  `json:"notes,omitempty"` // what was left out, or taken as plain bytes
+
+	Complete     bool  `json:"complete"` // false only after a Part, while others are missing
+	MissingParts []int `json:"missing_parts,omitempty"`
 }
 
 // Add stores a file or folder as NAME or NAME:TAG, and makes it NAME:latest.
@@ -69,6 +75,11 @@ func (s *Store) addListing(ctx context.Context, plan addPlan, listing *scan.List
 		return nil, err
 	}
 	defer w.Close()
+	if plan.part != nil { // a disagreement should show before any work is done
+		if err := plan.part.Join(ctx, s.repo().Backend()); err != nil {
+			return nil, err
+		}
+	}
 	// A commit finds chunks lacking only if gc, or damage, took them during the add.
 	for attempt := 1; ; attempt++ {
 		a, err := newChunkWriter(ctx, w, plan.hints, listing)
@@ -81,12 +92,15 @@ func (s *Store) addListing(ctx context.Context, plan addPlan, listing *scan.List
 			err = s.checkScheme(&plan, scanned.Version)
 		}
 		if err == nil {
-			err = w.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, plan.as)
+			err = plan.commit(w, scanned)
 		}
 		if err == nil {
 			added := new(Added)
 			a.count(added)
 			a.describe(added, scanned.Version, slices.Concat(listing.Notes, report.Notes, s.schemeNotes(listing), plan.latestNotes(scanned.Version.Root)))
+			if plan.part != nil {
+				return s.afterPart(ctx, plan, added)
+			}
 			return added, nil
 		}
 		incomplete := errors.As(err, new(*repo.IncompleteError))
@@ -101,6 +115,7 @@ const addAttempts = 3
 // An addPlan is the arguments of an add, once they have proved sound.
 type addPlan struct {
 	as       repo.Naming
+	part     *group.Part    // nil for a whole version
 	before   *catalog.Model // as the add found it
 	hints    []merkle.ID
 	scheme   int // the newest that the version may take
@@ -119,6 +134,9 @@ func (s *Store) planAdd(ctx context.Context, ref string, opts AddOptions) (p add
 	if err := p.as.About.Check(); err != nil {
 		return p, err
 	}
+	if err := p.planPart(ref, opts); err != nil {
+		return p, err
+	}
 	if p.expect, err = opts.Expected.load(ctx); err != nil {
 		return p, err
 	}
@@ -135,7 +153,7 @@ func (s *Store) planAdd(ctx context.Context, ref string, opts AddOptions) (p add
 func (p *addPlan) latestNotes(root merkle.ID) []string {
 	m := p.before
 	added, latest := m.Version(root), m.Version(m.Tags[catalog.Latest])
-	if added == nil || latest == nil || added.Number >= latest.Number {
+	if p.part != nil || added == nil || latest == nil || added.Number >= latest.Number {
 		return nil
 	}
 	return []string{catalog.MovedBackNote(m.Name, latest.Root, m.TagsOf(latest.Root))}

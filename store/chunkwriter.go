@@ -17,13 +17,18 @@ import (
 type chunkWriter struct {
 	*repo.Writer
 	hints        []merkle.ID
+	counterparts map[tensorName][]merkle.ID // of a part's tensors
 	planner      *planner
 	delta, alone atomic.Int64
 }
 
 // newChunkWriter prepares to store the listing's files.
-func newChunkWriter(ctx context.Context, w *repo.Writer, hints []merkle.ID, listing *scan.Listing) (*chunkWriter, error) {
-	return &chunkWriter{Writer: w, hints: hints, planner: newPlanner(ctx, w.View, hints, listing)}, nil
+func newChunkWriter(ctx context.Context, w *repo.Writer, hints []merkle.ID, listing *scan.Listing) (a *chunkWriter, err error) {
+	a = &chunkWriter{Writer: w, hints: hints, planner: newPlanner(ctx, w.View, hints, listing)}
+	if listing.Partial {
+		a.counterparts, err = counterparts(w.View, hints, listing)
+	}
+	return a, err
 }
 
 // count adds what the chunkWriter has stored to sum.
@@ -36,6 +41,7 @@ func (a *chunkWriter) count(sum *Added) {
 // describe completes sum, once v has been committed.
 func (a *chunkWriter) describe(sum *Added, v *merkle.Version, notes []string) {
 	sum.Root, sum.LogicalBytes, sum.IdenticalBytes = v.Root, v.Size(), max(0, v.Size()-sum.DeltaBytes-sum.NewBytes)
+	sum.Complete = true
 	sum.Notes = slices.Concat(notes, a.planner.notes(v), a.Notes(), a.Repo().Warnings())
 }
 
@@ -43,6 +49,7 @@ func (a *chunkWriter) describe(sum *Added, v *merkle.Version, notes []string) {
 func (a *chunkWriter) tensor(t *scan.Tensor) {
 	t.Base = sync.OnceValues(func() (source.Base, error) {
 		wanted := source.Want(t.Set, t.Name, t.Label, t.Sketch)
+		wanted.Counterparts = a.counterparts[tensorName{t.Set, t.Name}]
 		base, err := source.Find(a, a.hints, wanted)
 		if err != nil {
 			return base, err

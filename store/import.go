@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"mstore/internal/chunk"
+	"mstore/internal/lib/fault"
 	"mstore/internal/lib/userdir"
 	"mstore/internal/net/hub"
 	"mstore/internal/net/link"
@@ -48,6 +49,9 @@ type Imported struct {
 // Bytes that the store has, from another version or an earlier call that failed,
 // are read from there and checked in the same way.
 func (s *Store) Import(ctx context.Context, from, ref string, opts ImportOptions) (_ *Imported, err error) {
+	if opts.Part != (Part{}) {
+		return nil, fault.Errorf(ErrUsage, "an import is a whole version, and cannot be a part")
+	}
 	address, err := hub.ParseAddress(from)
 	if err != nil {
 		return nil, err

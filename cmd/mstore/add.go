@@ -17,6 +17,7 @@ import (
 func (a *app) add() *cobra.Command {
 	var opts store.AddOptions
 	var labels []string
+	var part partFlags
 	cmd := &cobra.Command{
 		Use:   "add PATH REF",
 		Short: "Store a file or folder",
@@ -26,14 +27,21 @@ Chunks that the store has cost nothing. The others are kept as deltas against th
 closest stored tensor, which mstore finds by content.
 
 With --expect, --manifest or --signature, nothing is added unless the files match.
-The check is made on the very bytes that are stored.`,
+The check is made on the very bytes that are stored.
+
+With --part, each of N writers adds its own files under one --group ID, and the
+version appears when the last part is in. Use a new ID for each attempt.`,
 		Example: `  mstore add ./SmolLM2-135M smol:base
   mstore add out/checkpoint-500 team/run:step-500 -m "lr 2e-5" --label loss=1.92
   mstore add ./llama llama --exclude 'original/*'
-  mstore add ./download llama --manifest SHA256SUMS --strict`,
+  mstore add ./download llama --manifest SHA256SUMS --strict
+  mstore add out/rank-3 run:step-500 --part 3/8 --group "$JOB-$RESTARTS-500"`,
 		Args: takes(2, 2),
 		RunE: a.run(func(ctx context.Context, args []string) (err error) {
 			if opts.Labels, err = parseLabels(labels); err != nil {
+				return err
+			}
+			if opts.Part, err = part.parse(); err != nil {
 				return err
 			}
 			s, err := a.store(ctx)
@@ -46,10 +54,14 @@ The check is made on the very bytes that are stored.`,
 				return err
 			}
 			a.warn(added.Notes)
+			if opts.Part != (store.Part{}) {
+				return a.printAddedPart(args[1], opts.Part, added)
+			}
 			return result(a, added, []string{added.Root.String()}, func() { a.printAdded("added", args[1], added) })
 		}),
 	}
 	addFlags(cmd.Flags(), &opts, &labels)
+	part.register(cmd.Flags())
 	return cmd
 }
 
@@ -79,6 +91,10 @@ func parseLabels(args []string) (map[string]string, error) {
 
 func (a *app) printAdded(verb, ref string, added *store.Added, more ...[]string) {
 	a.printf("%s %s  %s", verb, ref, added.Root)
+	a.printSizes(added, more...)
+}
+
+func (a *app) printSizes(added *store.Added, more ...[]string) {
 	split := fmt.Sprintf("%s identical, %s as deltas, %s new", text.Bytes(added.IdenticalBytes), text.Bytes(added.DeltaBytes), text.Bytes(added.NewBytes))
 	a.table(slices.Concat(
 		[][]string{{"  size", size(added.LogicalBytes), split}}, more,

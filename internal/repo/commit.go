@@ -41,6 +41,7 @@ func (e *IncompleteError) Is(target error) bool { return target == fault.ErrCorr
 // not given. No Put may run beside it.
 func (w *Writer) Commit(v *merkle.Version, nodes merkle.NodeMap, sketches map[merkle.ID]*sketch.Sketch, as Naming) error {
 	c := commit{Writer: w, version: v, nodes: nodes, sketches: sketches, as: as}
+	c.claimPacks = func(packs []pack.Name) (string, error) { return w.claim(as.Name, packs) }
 	err := c.run()
 	for errors.Is(err, errFenced) {
 		err = c.run()
@@ -77,6 +78,8 @@ type commit struct {
 	direct   map[pack.Name]bool  // those of needed that hold the version's own objects
 	needed   map[pack.Name]int64 // with their sizes, once secured
 	under    string              // the claim on them
+
+	claimPacks func([]pack.Name) (claim string, err error)
 }
 
 // checkName fails early, before any pack has appeared. appendLog has the last word.
@@ -100,7 +103,7 @@ func (c *commit) secure() error {
 		}
 		names := slices.Collect(maps.Keys(c.needed))
 		var err error
-		if c.under, err = c.claim(c.as.Name, names); err != nil {
+		if c.under, err = c.claimPacks(names); err != nil {
 			return c.fail(err)
 		}
 		if err := c.SkipUnsafePacks(); err != nil {

@@ -126,3 +126,30 @@ func (v *View) Span(f File, offset, end int64) (chunks []merkle.Chunk, start int
 	err = walk(f.Node, 0)
 	return chunks, start, err
 }
+
+// TensorsIn returns the tensors of a version's file in order, or none if it has no such file.
+func (v *View) TensorsIn(root merkle.ID, path string) ([]merkle.ID, error) {
+	f, ok, err := v.FileAt(root, path)
+	if !ok {
+		return nil, err
+	}
+	return v.appendTensors(nil, f.Node)
+}
+
+func (v *View) appendTensors(tensors []merkle.ID, file merkle.ID) ([]merkle.ID, error) {
+	n, err := v.Node(file)
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range n.Entries {
+		switch e.Kind {
+		case merkle.KindTensor:
+			tensors = append(tensors, e.ID)
+		case merkle.KindFile:
+			if tensors, err = v.appendTensors(tensors, e.ID); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return tensors, nil
+}

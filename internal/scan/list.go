@@ -24,6 +24,7 @@ type ListOptions struct {
 	Scheme       int    // the newest that is allowed; zero means merkle.NewestScheme
 	AllowDamaged bool   // take damaged weights as plain bytes instead of refusing them
 	Lenient      bool   // for reusing what is there: pass over unreadable files, and let files change
+	Partial      bool   // the files are one part of a version: others that they call for may be absent
 	Store        string // a store's folder, which is left out if it lies inside
 	// Beside are files about the version, such as its manifest or signature. They
 	// are left out if they lie inside.

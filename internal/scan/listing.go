@@ -33,6 +33,8 @@ type Input struct {
 type Listing struct {
 	Notes []string // for the user: what was left out, is missing, or is taken as plain bytes
 	Lone  bool     // it is of a file, not of a folder
+	// Partial is as in ListOptions.
+	Partial bool
 
 	origin  string
 	filter  Filter
@@ -50,6 +52,8 @@ type input struct {
 	Input
 	container.File
 	info fs.FileInfo // nil unless Where is a path on disk
+
+	hashed *merkle.File // if it need not be read
 }
 
 // ListInputs is [List] for files that are not on disk. Messages call them, as a
@@ -72,12 +76,17 @@ func (l *Listing) inspect(ctx context.Context, seen []string, opts ListOptions) 
 	if err := opts.check(slices.Concat(seen, opts.Expected)); err != nil {
 		return err
 	}
+	l.Partial = opts.Partial
 	slices.SortFunc(l.files, func(a, b input) int { return strings.Compare(a.Name, b.Name) })
 	report, err := container.Inspect(ctx, l.containers(ctx), cmp.Or(opts.Scheme, merkle.NewestScheme), l.unwanted)
 	if err != nil {
 		return err
 	}
 	l.report, l.damage, l.scheme = report, report.Damage, report.Scheme
+	if l.Partial {
+		// Some of these parse only with their .metadata, so they are judged when the parts are joined.
+		l.damage = slices.DeleteFunc(slices.Clone(l.damage), func(d container.Damage) bool { return strings.HasSuffix(d.Path, ".distcp") })
+	}
 	if !opts.AllowDamaged && !opts.Lenient {
 		if err := l.checkUndamaged(); err != nil {
 			return err
@@ -104,7 +113,7 @@ func (l *Listing) containers(ctx context.Context) []container.Input {
 
 // unwanted reports whether a file is absent on purpose. A lone file is taken on
 // its own merits: nothing else was asked for.
-func (l *Listing) unwanted(name string) bool { return l.Lone || !l.Selects(name) }
+func (l *Listing) unwanted(name string) bool { return l.Lone || l.Partial || !l.Selects(name) }
 
 // Scheme returns the scheme of the tree that Scan builds.
 func (l *Listing) Scheme() int { return l.scheme }
@@ -205,8 +214,9 @@ func (l *Listing) checkUndamaged() error {
 }
 
 // CheckNotEmpty refuses a listing with no files, which is nearly always a wrong path.
+// One writer of several may well have none.
 func (l *Listing) CheckNotEmpty() error {
-	if len(l.files) == 0 {
+	if len(l.files) == 0 && !l.Partial {
 		return fault.WithHint(fmt.Errorf("%s has no files to take", l.origin), "check the path and the filters")
 	}
 	return nil

@@ -55,7 +55,7 @@ func (l *Listing) noteContents(ctx context.Context, seen []string) {
 	folder := missing.Folder{Seen: seen, Lone: l.Lone}
 	for i, in := range l.containers(ctx) {
 		f := &l.files[i]
-		if l.Damage(f.Name) != "" {
+		if l.Damage(f.Name) != "" || l.Partial { // the whole version gets these notes
 			continue
 		}
 		if f.Note != "" {
@@ -66,8 +66,12 @@ func (l *Listing) noteContents(ctx context.Context, seen []string) {
 		}
 		folder.Files = append(folder.Files, missing.File{Input: in, HasTensors: len(f.Tensors) > 0, Remote: f.info == nil})
 	}
-	for _, lack := range missing.Find(folder) {
-		l.note(noteMissing, "%s", lack)
+	if !l.Partial {
+		for _, lack := range missing.Find(folder) {
+			l.note(noteMissing, "%s", lack)
+		}
+	} else if len(l.files) == 0 {
+		l.note(noteEmpty, "%s has no files to take, so this part is empty", l.origin)
 	}
 	l.noteCollisions()
 }

@@ -204,6 +204,10 @@ type fileScan struct {
 }
 
 func (f *fileScan) run() error {
+	if f.hashed != nil {
+		f.takeHashed()
+		return nil
+	}
 	file, err := f.Open(f.ctx)
 	if err != nil {
 		return err

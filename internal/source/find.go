@@ -17,6 +17,8 @@ type Wanted struct {
 	Set, Name string
 	Label     sketch.Label
 	Query     *sketch.Query // nil if the tensor is too small for a sketch
+	// Counterparts are tensors to try if no version has one of the same name.
+	Counterparts []merkle.ID
 }
 
 // Want describes a tensor, whose sketch may be nil.
@@ -49,13 +51,23 @@ func (b Base) YieldsTo(cost float64) bool { return b.Tensor == nil || cost < 0.9
 // Named returns the best of the tensors that have w's name in the given
 // versions, favouring the earlier ones. Versions that cannot be read are passed over.
 func Named(src Source, roots []merkle.ID, w Wanted) (best Base, err error) {
+	unreadable := func(err error) bool { return errors.Is(err, fault.ErrCorrupt) || errors.Is(err, fault.ErrTooNew) }
+	var candidates []merkle.ID
 	for _, root := range roots {
 		id, err := merkle.Lookup(src, root, w.Set, w.Name)
-		var found Base
-		if err == nil && !id.IsZero() {
-			found, err = weigh(src, id, w)
+		if err != nil && !unreadable(err) {
+			return Base{}, err
 		}
-		if err != nil && !errors.Is(err, fault.ErrCorrupt) && !errors.Is(err, fault.ErrTooNew) {
+		if err == nil && !id.IsZero() {
+			candidates = append(candidates, id)
+		}
+	}
+	if candidates == nil {
+		candidates = w.Counterparts
+	}
+	for _, id := range candidates {
+		found, err := weigh(src, id, w)
+		if err != nil && !unreadable(err) {
 			return Base{}, err
 		}
 		if found.Tensor != nil && best.YieldsTo(found.Cost) {

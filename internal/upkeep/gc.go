@@ -15,6 +15,7 @@ import (
 	"mstore/internal/repo/backend"
 	"mstore/internal/repo/catalog"
 	"mstore/internal/repo/claim"
+	"mstore/internal/repo/group"
 	"mstore/internal/repo/pack"
 )
 
@@ -46,7 +47,7 @@ func GC(ctx context.Context, r *repo.Repo, opts GCOptions) (*Collected, error) {
 	}
 	c := &collector{inventory: newInventory(ctx, r), GCOptions: opts}
 	// Deleting comes first, and makes the room for rewriting.
-	for _, step := range []func() error{c.checkFormat, c.plan, c.clearTemp, c.dropAbandoned, c.deleteDead, c.rewrite, c.tidy, c.keepParity} {
+	for _, step := range []func() error{c.checkFormat, c.plan, c.clearTemp, c.dropAbandoned, c.expireGroups, c.deleteDead, c.rewrite, c.tidy, c.keepParity} {
 		if err := step(); errors.Is(err, fault.ErrCorrupt) {
 			return nil, fault.WithHint(fmt.Errorf("gc stopped, to be safe: %w", err), "run `mstore verify`, then `mstore repair`")
 		} else if err != nil {
@@ -161,6 +162,14 @@ func (c *collector) dropAbandoned() error {
 	}
 	c.noteOthers()
 	return nil
+}
+
+// expireGroups follows dropAbandoned, which has dropped the claims of old parts.
+func (c *collector) expireGroups() error {
+	if c.DryRun {
+		return nil
+	}
+	return group.Expire(c.ctx, c.repo.Backend(), c.Unfinished)
 }
 
 // deleteDead deletes the packs that have nothing to keep.

@@ -29,7 +29,8 @@ const (
 // bounds is where one zip archive lies in a file.
 type bounds struct {
 	start, end int64
-	oversized  bool // its directory is beyond the limit
+	directory  int64 // its offset within the archive
+	oversized  bool  // its directory is beyond the limit
 }
 
 // findArchives splits a file into the zip archives that lie end to end in it.
@@ -105,7 +106,27 @@ func archiveBefore(r io.ReaderAt, record int64) (bounds, error) {
 	if !hasPrefix(end, endMagic) || size > directoryEnd || offset > directoryEnd-size {
 		return bounds{}, errNoEnd()
 	}
-	return bounds{start: int64(directoryEnd - size - offset), oversized: size > maxDirectory || entries > maxEntries}, nil
+	return bounds{start: int64(directoryEnd - size - offset), directory: int64(offset), oversized: size > maxDirectory || entries > maxEntries}, nil
+}
+
+// An endSearchReader is an archive as archive/zip gets it. That package first searches the last
+// kibibyte backwards for the end record, which is known to follow the directory. So the first read
+// has zeros for what precedes the directory: that is tensor data, which a store would have to decode.
+type endSearchReader struct {
+	archive   io.ReaderAt
+	directory int64
+	searched  bool
+}
+
+func (r *endSearchReader) ReadAt(p []byte, offset int64) (int, error) {
+	var skipped int64
+	if !r.searched && offset < r.directory && offset+int64(len(p)) > r.directory {
+		skipped = r.directory - offset
+		clear(p[:skipped])
+	}
+	r.searched = true
+	n, err := r.archive.ReadAt(p[skipped:], offset+skipped)
+	return int(skipped) + n, err
 }
 
 func hasPrefix(b []byte, prefix string) bool { return bytes.HasPrefix(b, []byte(prefix)) }

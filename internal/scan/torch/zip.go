@@ -54,7 +54,8 @@ func openArchive(r io.ReaderAt, at bounds) (*archive, error) {
 	if at.oversized {
 		return nil, fmt.Errorf("%w: its directory is too large", ErrNotTorch)
 	}
-	z, err := zip.NewReader(io.NewSectionReader(r, at.start, at.end-at.start), at.end-at.start)
+	size := at.end - at.start
+	z, err := zip.NewReader(&endSearchReader{archive: io.NewSectionReader(r, at.start, size), directory: at.directory}, size)
 	if err != nil && !errors.Is(err, zip.ErrInsecurePath) { // nothing is extracted, and GODEBUG must not matter
 		return nil, fmt.Errorf("%w: %w", ErrNotTorch, err)
 	}

@@ -299,7 +299,7 @@ func (img image) check(a action) error {
 	return a.on(dir, nil)
 }
 
-func unfinishedWork() []string { return []string{"tmp", "claims", "deletes"} }
+func unfinishedWork() []string { return []string{"tmp", "claims", "deletes", "parts"} }
 
 // tidy demands that nothing is left of unfinished work.
 func tidy(dir string) error {

@@ -39,6 +39,7 @@ func operations() []operation {
 		{name: "first add", before: func() image { return image{} }, run: add("m:base")},
 		{name: "add", before: from(add("m:base")), run: add("m:a")},
 		{name: "add of removed data", before: from(add("m:base", "m:a"), rm("m:a")), run: add("n:a")},
+		{name: "add of two parts", before: from(add("m:base")), run: inTurn(addPart("m:a", 0), addPart("m:a", 1))},
 		{name: "pull", before: from(add("m:base")), run: pull("m:a")},
 		{name: "load", before: from(add("m:base")), run: load("m:a")},
 		{name: "tag", before: from(add("m:base")), run: tag("m:base", "n:v1")},
