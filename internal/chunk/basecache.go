@@ -3,6 +3,7 @@ package chunk
 import (
 	"container/list"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -35,7 +36,7 @@ type BaseCache struct {
 	users   int
 	expiry  *time.Timer
 
-	manyFirst merkle.ID // the first of the many bases that are in use
+	many      []merkle.ID // the many bases that are in use
 	manyUsers int
 }
 
@@ -77,10 +78,10 @@ func (c *BaseCache) acquire(ids []merkle.ID, exclusive bool) []*cachedBase {
 		c.bases, c.changed.L = map[merkle.ID]*cachedBase{}, &c.mu
 	}
 	if exclusive {
-		for c.manyUsers > 0 && c.manyFirst != ids[0] {
+		for c.manyUsers > 0 && !slices.Equal(c.many, ids) {
 			c.changed.Wait()
 		}
-		c.manyFirst = ids[0]
+		c.many = append(c.many[:0], ids...)
 		c.manyUsers++
 	}
 	c.users++

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"mstore/internal/chunk/codec"
 	"mstore/internal/lib/work"
@@ -48,6 +49,26 @@ func TestATransposeDecodesItsSourceOnceInBoundedMemory(t *testing.T) {
 	}
 	if loads.Load() != tensors*chunks || allocated.Load() > (chunks+9)*size+spareBytes {
 		t.Errorf("%d loads of %d chunks took %d bytes", loads.Load(), tensors*chunks, allocated.Load())
+	}
+}
+
+// A peer chooses its chunks' bases, and may give them all the same first one.
+func TestOneLargeSetOfBasesIsInUseAtATime(t *testing.T) {
+	var cache BaseCache
+	var inUse atomic.Int64
+	load := func(merkle.ID, []byte) (codec.Chunk, error) { return codec.Chunk{Data: []byte{1}}, nil }
+	err := work.EachOn(t.Context(), 8, 32, func(s *Scratch, tensor int) error {
+		return cache.With(s, append(idsOf(255, 1), idsOf(tensor, manyBases)...), load, func([]codec.Chunk) error {
+			defer inUse.Add(-1)
+			if inUse.Add(1) > 1 {
+				return errors.New("two sets are in use")
+			}
+			time.Sleep(time.Millisecond)
+			return nil
+		})
+	})
+	if err != nil {
+		t.Error(err)
 	}
 }
 
