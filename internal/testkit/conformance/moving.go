@@ -55,7 +55,9 @@ func (r *rig) steps() {
 		if !r.Direct || step <= 10 { // for a skip delta, S3 has to give the older step back
 			r.wantCost("the push of "+ref, pushed, share)
 		}
-		r.wantCost("the pull of "+ref+" into a folder", must(remote.PullInto(ctx, "run", dir, sync.FolderOptions{}))(r), share)
+		// Unless forced, the client reads the files that it replaces back from S3.
+		opts := sync.FolderOptions{Options: sync.Options{Force: r.Direct}}
+		r.wantCost("the pull of "+ref+" into a folder", must(remote.PullInto(ctx, "run", dir, opts))(r), share)
 		modeltest.WantSame(r, dir, files)
 		if step%last == 0 {
 			r.wantCost("the pull of "+ref, r.pull(there, ref), max(share, 0.04))
