@@ -6,10 +6,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
+	"mstore/internal/lib/fault"
 	"mstore/internal/net/wire"
 	"mstore/internal/repo"
 	"mstore/internal/repo/backend"
@@ -171,8 +173,10 @@ func TestFirstFormatStoreGetsOnlyTheFirstScheme(t *testing.T) {
 	_, pullErr := remoteOf(t, current).Pull(ctx, old, "m", Options{})
 	_, loadErr := Load(ctx, old, bundle, LoadOptions{})
 	_, saveErr := Save(ctx, t.TempDir(), []*store.Version{stored}, SaveOptions{Format: 1})
-	for what, err := range map[string]error{"push": pushErr, "pull": pullErr, "load": loadErr, "save": saveErr} {
-		if !errors.Is(err, store.ErrTooNew) {
+	_, nodes, _ := merkle.Check(repo.Unwrap(stored).Source, stored.Root)
+	_, commitErr := opCommit.ask(ctx, remoteOf(t, old).endpoint(), commitRequest{Offer: offer{Root: stored.Root, Name: "m"}, Nodes: encodeNodes(nodes)})
+	for what, err := range map[string]error{"push": pushErr, "pull": pullErr, "load": loadErr, "save": saveErr, "bare commit": commitErr} {
+		if !errors.Is(err, store.ErrTooNew) || !strings.Contains(fault.Hint(err), "upgrade") {
 			t.Errorf("the %s of a stored version ends with %v", what, err)
 		}
 	}
