@@ -1,5 +1,5 @@
-// Command scaled writes the AVX2 kernels of package scaled, which round values to integer codes.
-// The type rounding there says what they compute.
+// Command scaled writes the AVX2 kernels of package scaled, which round values to integer codes and pack codes.
+// simd_amd64.go there says what they compute, and checks their bounds.
 package main
 
 import (
@@ -37,6 +37,7 @@ func main() {
 	kernel("roundProducts", asm.VMULPS, false)
 	kernel("roundColumnQuotients", asm.VDIVPS, true)
 	kernel("roundColumnProducts", asm.VMULPS, true)
+	packNibbles()
 	asm.Generate()
 }
 
@@ -108,6 +109,34 @@ func kernel(name string, scale func(...op), columns bool) {
 	asm.Store(lanes, asm.Return("beyond"))
 	asm.VZEROUPPER()
 	asm.RET()
+}
+
+// packNibbles writes a function that packs n codes in place, a positive multiple of 32. Each pair becomes a sum with two weights.
+func packNibbles() {
+	asm.TEXT("packNibblesAVX2", attr.NOSPLIT, "func(codes *byte, n int, weights uint32)")
+	asm.Pragma("noescape")
+	from, to, n := asm.Load(asm.Param("codes"), asm.GP64()), asm.Load(asm.Param("codes"), asm.GP64()), asm.Load(asm.Param("n"), asm.GP64())
+	nibbles := asm.GP32()
+	asm.MOVL(operand.U32(0x0f0f0f0f), nibbles)
+	mask, weights := broadcast(nibbles), broadcast(asm.Load(asm.Param("weights"), asm.GP32()))
+	asm.Label("loop")
+	sums, upper := apply(asm.VPMADDUBSW, apply(asm.VANDPS, mask, operand.Mem{Base: from}), weights), asm.XMM()
+	asm.VEXTRACTI128(operand.U8(1), sums, upper)
+	asm.VPACKUSWB(upper, sums.AsX(), upper)
+	asm.VMOVDQU(upper, operand.Mem{Base: to})
+	asm.ADDQ(operand.U8(32), from)
+	asm.ADDQ(operand.U8(16), to)
+	asm.SUBQ(operand.U8(32), n)
+	asm.JG(operand.LabelRef("loop"))
+	asm.VZEROUPPER()
+	asm.RET()
+}
+
+func broadcast(scalar reg.Register) vec {
+	v := asm.YMM()
+	asm.VMOVD(scalar, v.AsX())
+	asm.VPBROADCASTD(v.AsX(), v)
+	return v
 }
 
 // apply returns ins(a, b) in a fresh register. The operands are in the order of the arithmetic, not of the assembler.

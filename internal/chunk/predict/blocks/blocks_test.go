@@ -84,8 +84,8 @@ func TestScalesCostLittle(t *testing.T) {
 
 func TestFindsTheProducersVariant(t *testing.T) {
 	for _, v := range []variant{0, viaF16, viaBF16, viaBF16 | fused, storedScale} {
-		source := seeded(3, 1<<19+512)    // two chunks
-		clear(source[512:][:1024*int(v)]) // blank rows must not mislead the trial
+		source := seeded(3, 1<<19+512) // two chunks
+		clear(source[:1024*int(v)])    // blank rows must not mislead the trial
 		rounded := slices.Clone(source)
 		if v&viaF16 != 0 {
 			floats.RoundToF16(rounded)

@@ -19,6 +19,7 @@ const (
 	fp4        // a small quotient keeps its sign, as on a GPU
 	fp4Swapped // the two zeros change places, as on a CPU
 	dynamic    // bitsandbytes' 8 bits for the scales of scales
+	e2m1
 	numBookKinds
 )
 
@@ -35,17 +36,30 @@ type book struct {
 
 func (k bookKind) isFP8() bool { return k >= e4m3 && k <= e5m2fnuz }
 
-// levels returns the value of each code of a kind other than integers. Those of FP8 stop at the greatest finite one.
+// signCode returns what a negative value adds to the code of a small float, and 0 for other kinds.
+func (k bookKind) signCode() int {
+	switch {
+	case k.isFP8():
+		return 128
+	case k == e2m1:
+		return 8
+	}
+	return 0
+}
+
+// levels returns the value of each code of a kind other than integers. Those of a small float stop at the greatest finite one.
 func (k bookKind) levels() []float32 {
 	switch k {
 	case e4m3:
-		return fp8Levels(3, 7, 127)
+		return floatLevels(3, 7, 127)
 	case e5m2:
-		return fp8Levels(2, 15, 124)
+		return floatLevels(2, 15, 124)
 	case e4m3fnuz:
-		return fp8Levels(3, 8, 128)
+		return floatLevels(3, 8, 128)
 	case e5m2fnuz:
-		return fp8Levels(2, 16, 128)
+		return floatLevels(2, 16, 128)
+	case e2m1:
+		return floatLevels(1, 1, 8)
 	case nf4:
 		return []float32{
 			-1, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453,
@@ -63,7 +77,7 @@ func (k bookKind) levels() []float32 {
 	return dynamicLevels()
 }
 
-func fp8Levels(mantissaBits, bias, count int) []float32 {
+func floatLevels(mantissaBits, bias, count int) []float32 {
 	levels := make([]float32, count)
 	for code := range levels {
 		exponent, mantissa := code>>mantissaBits, code&(1<<mantissaBits-1)
@@ -99,8 +113,8 @@ func (b book) values(bits int) *[256]float32 {
 	}
 	for code, level := range b.kind.levels() {
 		values[code] = level
-		if b.kind.isFP8() {
-			values[code+128] = -level
+		if sign := b.kind.signCode(); sign != 0 {
+			values[code+sign] = -level
 		}
 	}
 	return values
@@ -133,7 +147,7 @@ func (b book) nearest() func(float32) byte {
 	for i := range bounds {
 		bounds[i] = (levels[order[i]] + levels[order[i+1]]) / 2
 	}
-	if !b.kind.isFP8() {
+	if b.kind.signCode() == 0 {
 		return func(x float32) byte {
 			if x == 0 && b.kind == fp4 {
 				return 0
@@ -147,10 +161,10 @@ func (b book) nearest() func(float32) byte {
 		if tie {
 			code += code & 1
 		}
-		if code == 0 && b.kind >= e4m3fnuz {
+		if code == 0 && (b.kind == e4m3fnuz || b.kind == e5m2fnuz) {
 			return 0
 		}
-		return byte(code) | byte(math.Float32bits(x)>>31<<7)
+		return byte(code + int(math.Float32bits(x)>>31)*b.kind.signCode())
 	}
 }
 

@@ -13,7 +13,6 @@ import (
 
 	"mstore/internal/chunk/codec"
 	"mstore/internal/chunk/predict"
-	"mstore/internal/chunk/sketch"
 	"mstore/merkle"
 )
 
@@ -90,7 +89,6 @@ func derived(t testing.TB, source, targets []tensor) *testJob {
 		set.Tensors = append(set.Tensors, merkle.Named{Name: x.name, Tensor: stored})
 	}
 	j.Source = &merkle.Version{Sets: []merkle.Set{set}}
-	j.Sketch = func(merkle.ID) *sketch.Sketch { return nil }
 	j.Read = func(id merkle.ID, buf []byte) ([]byte, error) {
 		j.reads.Add(1)
 		return append(buf[:0], j.chunks[id]...), nil

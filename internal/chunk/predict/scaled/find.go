@@ -41,15 +41,19 @@ type finder struct {
 
 func derive(ctx context.Context, job *predict.Job) error {
 	f := finder{job: job, matcher: view.NewMatcher(job), siblings: siblingIndex{targets: job.Targets}, previous: map[packing]choice{}}
-	for i, t := range job.Targets {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if !t.Wanted || t.Plan != nil || t.Size < minBytes || len(t.Shape) < 2 {
-			continue
-		}
-		if err := f.plan(ctx, i); err != nil {
-			return fmt.Errorf("tensor %q: %w", t.Name, err)
+	// FP8 comes last, as it may turn out to hold the scales of other codes.
+	for _, wantFP8 := range []bool{false, true} {
+		for i, t := range job.Targets {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			_, isFP8 := fp8Kind(t.DType)
+			if isFP8 != wantFP8 || !t.Wanted || t.Plan != nil || t.Size < minBytes || len(t.Shape) < 2 {
+				continue
+			}
+			if err := f.plan(ctx, i); err != nil {
+				return fmt.Errorf("tensor %q: %w", t.Name, err)
+			}
 		}
 	}
 	return nil
@@ -155,7 +159,7 @@ func (t *trial) planSiblings(codesRecipe *recipe) error {
 			continue
 		}
 		r := *codesRecipe
-		roles := []role{roleZeros, roleNestedPeaks}
+		roles := []role{roleZeros, roleScaleCodes, roleNestedPeaks}
 		stored, isFloat := precisionOf(s.DType)
 		if isFloat {
 			r.stored, roles = stored, []role{roleScales, rolePeaks, roleBiases}
@@ -169,7 +173,7 @@ func (t *trial) planSiblings(codesRecipe *recipe) error {
 		least := worthwhile * entropy(want, nil)
 		for _, r.role = range roles {
 			if r.role == roleNestedPeaks {
-				r.mean = t.reading.mean
+				r.constant = t.reading.constant
 			}
 			cost, err := t.costOf(&r, want, 0)
 			if err != nil {

@@ -79,14 +79,14 @@ func TestFrozenArithmetic(t *testing.T) {
 	for _, c := range vectors {
 		got, recipe := make([]byte, len(c.plain)), bytes.Clone(c.recipe)
 		for i := range byte(36) {
-			recipe[2], recipe[5], recipe[6], recipe[8] = i%4, i/4%3, i/12, c.recipe[8]^(i%7)
+			recipe[2], recipe[5], recipe[6], recipe[8] = i%4, i/4%3, i/12, c.recipe[8]&31^(i%7)|i/5%3<<5
 			if err := decoder.Decode(&cc, got, []byte{byte(Method), 0, missesNone}, [][]byte{base}, recipe); err != nil {
 				t.Fatal(err)
 			}
 			sum.Write(got)
 		}
 	}
-	const want = "a484923e8130d4a8b5c93b4ffe42669f0b30a4c5ea9ea6516f9aa8439b8a579a"
+	const want = "e3017cf427aef033aab31469e6826afa364de2877d38d65017b92ce59d63d94c"
 	if got := hex.EncodeToString(sum.Sum(nil)); got != want {
 		t.Errorf("the predictions hash to %s, want %s", got, want)
 	}

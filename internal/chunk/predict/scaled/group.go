@@ -10,6 +10,7 @@ import (
 // Each product below is converted explicitly, so that no processor fuses it with a sum.
 type group struct {
 	size                    int32 // of a derived group
+	scaleCode               byte
 	low, high               float32
 	peak, scale, bias, zero float32
 	factor                  float32 // what the operation divides or multiplies by
@@ -30,7 +31,7 @@ func (r *recipe) given(i int64) group {
 
 // measure starts g with what the rule needs to know about its values x.
 func (r *recipe) measure(g *group, x []float32) {
-	if r.rule == rulePeak {
+	if r.rule.usesPeak() {
 		g.peak = f32.round(peakOf(x))
 	} else {
 		g.low, g.high = extremes(x)
@@ -39,14 +40,14 @@ func (r *recipe) measure(g *group, x []float32) {
 
 // derive completes measured groups. Each step is a loop of its own, in which one
 // group's division need not wait for another's.
-func (r *recipe) derive(groups []group) {
+func (q *quantiser) derive(groups []group, r *recipe) {
 	p := r.working
 	for i := range groups {
 		g := &groups[i]
 		if r.rule == ruleRange {
 			g.low, g.high = min(g.low, 0), max(g.high, 0)
 		}
-		if r.rule != rulePeak {
+		if !r.rule.usesPeak() {
 			g.peak = p.round(g.high - g.low)
 		}
 		g.scale, g.bias, g.zero = p.round(r.overDivisor(g.peak)), 0, 0
@@ -60,6 +61,8 @@ func (r *recipe) derive(groups []group) {
 		}
 	case ruleEdge:
 		r.alignEdges(groups)
+	case rulePower, ruleFP8:
+		q.narrowScales(groups, r)
 	}
 	if r.role != roleCodes {
 		return

@@ -15,3 +15,6 @@ func roundColumnQuotients(codes *byte, x *float32, n int, r *uint32, bias float3
 
 //go:noescape
 func roundColumnProducts(codes *byte, x *float32, n int, r *uint32, bias float32, factors *float32, zeros *float32) (beyond uint32)
+
+//go:noescape
+func packNibblesAVX2(codes *byte, n int, weights uint32)

@@ -247,3 +247,29 @@ loop:
 	MOVL         AX, beyond+56(FP)
 	VZEROUPPER
 	RET
+
+// func packNibblesAVX2(codes *byte, n int, weights uint32)
+// Requires: AVX, AVX2
+TEXT ·packNibblesAVX2(SB), NOSPLIT, $0-20
+	MOVQ         codes+0(FP), AX
+	MOVQ         codes+0(FP), CX
+	MOVQ         n+8(FP), DX
+	MOVL         $0x0f0f0f0f, BX
+	VMOVD        BX, X0
+	VPBROADCASTD X0, Y0
+	MOVL         weights+16(FP), BX
+	VMOVD        BX, X1
+	VPBROADCASTD X1, Y1
+
+loop:
+	VANDPS       (AX), Y0, Y2
+	VPMADDUBSW   Y1, Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPACKUSWB    X3, X2, X3
+	VMOVDQU      X3, (CX)
+	ADDQ         $0x20, AX
+	ADDQ         $0x10, CX
+	SUBQ         $0x20, DX
+	JG           loop
+	VZEROUPPER
+	RET

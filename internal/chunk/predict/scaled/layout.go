@@ -196,5 +196,9 @@ func (c *codes) zeroPoints(count int64, bits int) *predict.Target {
 }
 
 func (r *reading) recipe(l *layout, rule rule, v variant) *recipe {
-	return &recipe{rule: rule, grouping: l.grouping, foundAs: l.key(), variant: v, bits: r.bits, order: r.order}
+	made := &recipe{rule: rule, grouping: l.grouping, foundAs: l.key(), variant: v, bits: r.bits, order: r.order}
+	if rule == ruleFP8 { // without it, tensors of one shape share their recipe
+		made.constant = r.constant
+	}
+	return made
 }

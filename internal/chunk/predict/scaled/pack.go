@@ -66,9 +66,13 @@ func (q *quantiser) pack(codes []byte, r *recipe) []byte {
 		return codes
 	}
 	const bytes, pairs, fours = 0x0101010101010101, 0x00ff00ff00ff00ff, 0x0000ffff0000ffff
-	n, width, order := 0, uint(r.bits)&7, r.order
+	done := 0
+	if r.bits == 4 {
+		done = packNibbles(codes, r.order)
+	}
+	n, width, order := done/2, uint(r.bits)&7, r.order
 	mask := uint64(1<<width-1) * bytes
-	for i := 0; i+8 <= len(codes); i += 8 {
+	for i := done; i+8 <= len(codes); i += 8 {
 		w := binary.LittleEndian.Uint64(codes[i:]) & mask
 		first, second := w&pairs, w>>8&pairs
 		switch order {

@@ -120,7 +120,7 @@ func (q *quantiser) eachGroup(r *recipe, start, end int64, read source, visit fu
 				left = r.cols
 			}
 		}
-		r.derive(q.groups)
+		q.derive(q.groups, r)
 		x = q.floats
 		for i := range q.groups {
 			g := &q.groups[i]
@@ -146,8 +146,10 @@ func (q *quantiser) predictGroups(dst []byte, r *recipe, start, end int64, read 
 			r.stored.put(dst, i, g.bias)
 		case roleZeros:
 			dst[i] = byte(int(g.zero) + int(r.book.add))
+		case roleScaleCodes:
+			dst[i] = g.scaleCode
 		case roleNestedPeaks:
-			q.peaks = append(q.peaks, f32.round(g.peak-r.mean))
+			q.peaks = append(q.peaks, f32.round(g.peak-r.constant))
 		}
 		i++
 	})

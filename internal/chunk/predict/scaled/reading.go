@@ -19,9 +19,10 @@ type packing struct {
 // A reading is one way to take a tensor's bytes for quantised values.
 type reading struct {
 	packing
-	shape   []uint64 // of the values
-	layouts []layout
-	mean    float32 // of the peaks, under double quantisation
+	shape    []uint64 // of the values
+	layouts  []layout
+	micro    bool    // its one layout has a byte for each scale
+	constant float32 // as in a recipe
 }
 
 func fp8Kind(dtype string) (kind bookKind, ok bool) {
@@ -39,10 +40,10 @@ func mayHoldCodes(t *predict.Target) bool {
 
 // readings returns the ways to read c that are worth a search, the likeliest first.
 func (f *finder) readings(c *codes) ([]reading, error) {
-	var list []reading
-	var err error
+	list, err := c.microReadings()
 	kind, isFP8 := fp8Kind(c.DType)
 	switch {
+	case err != nil || len(list) > 0:
 	case isColumn(c.Target):
 		list, err = c.columnReadings()
 	case isFP8:
@@ -77,7 +78,7 @@ func (c *codes) reading(p packing, shape []uint64) reading {
 }
 
 func (r *reading) hasScales() bool {
-	return r.order == highFirst && len(r.shape) > 1 || slices.ContainsFunc(r.layouts, func(l layout) bool { return l.scales != nil })
+	return r.micro || r.order == highFirst && len(r.shape) > 1 || slices.ContainsFunc(r.layouts, func(l layout) bool { return l.scales != nil })
 }
 
 // columnReadings are for bitsandbytes, whose blocks run on from row to row.
@@ -100,7 +101,7 @@ func (c *codes) columnReadings() ([]reading, error) {
 	var list []reading
 	for _, kind := range []bookKind{nf4, fp4} {
 		if kind == nf4 && state.Type != "fp4" || kind == fp4 && state.Type != "nf4" {
-			list = append(list, reading{packing{kind: kind, bits: 4, order: highFirst}, shape, layouts, state.Mean})
+			list = append(list, reading{packing: packing{kind: kind, bits: 4, order: highFirst}, shape: shape, layouts: layouts, constant: state.Mean})
 		}
 	}
 	return list, nil

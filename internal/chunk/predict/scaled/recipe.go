@@ -28,6 +28,7 @@ const (
 	roleBiases
 	roleZeros       // zero points, a byte each
 	roleNestedPeaks // peaks that are quantised in turn, a byte each
+	roleScaleCodes  // scales that are a byte each
 	numRoles
 )
 
@@ -41,8 +42,12 @@ const (
 	rulePeak              // the greatest magnitude, over the divisor
 	ruleRange             // the range, stretched to hold 0, with a zero point
 	ruleEdge              // MLX's: the extreme that is further from 0 is the bias, and 0 falls on a code
+	rulePower             // the power of two that is not above what rulePeak gives
+	ruleFP8               // what rulePeak gives, rounded as an E4M3 that has a global scale
 	numRules
 )
+
+func (r rule) usesPeak() bool { return r != ruleRange && r != ruleEdge }
 
 // An operation says how a scale makes a quotient. The results differ in their last bit, which decides ties.
 type operation uint8
@@ -95,11 +100,11 @@ type recipe struct {
 	bits  int // of a code
 	order order
 
-	stored  precision // of a float role's elements, or of scales
-	mean    float32   // taken from nested peaks
-	scales  []byte    // under ruleGiven, one for each group
-	zeros   []byte    // under ruleGiven, none or each group's zero point, less book.low
-	factors []byte    // under ruleGiven, none or an F16 for each column and then for each row
+	stored   precision // of a float role's elements, or of scales
+	constant float32   // the mean that is taken from nested peaks, or the global scale
+	scales   []byte    // under ruleGiven, one for each group
+	zeros    []byte    // under ruleGiven, none or each group's zero point, less book.low
+	factors  []byte    // under ruleGiven, none or an F16 for each column and then for each row
 
 	foundAs layoutKey // a hint for the next tensor, which is not stored
 }
@@ -161,7 +166,7 @@ func (r *recipe) marshal() []byte {
 		byte(-r.book.low), byte(r.book.high), r.book.add, byte(r.order),
 	}
 	b = binary.LittleEndian.AppendUint32(b, math.Float32bits(r.divisor))
-	b = binary.LittleEndian.AppendUint32(b, math.Float32bits(r.mean))
+	b = binary.LittleEndian.AppendUint32(b, math.Float32bits(r.constant))
 	for _, n := range []int64{r.rows, r.cols, r.height, r.width} {
 		b = binary.AppendUvarint(b, uint64(n))
 	}
@@ -177,7 +182,7 @@ func parseRecipe(data []byte) (*recipe, error) {
 	flags := data[8]
 	r := &recipe{
 		role: role(data[0]), rule: rule(data[1]), bits: int(data[4]), stored: precision(data[7]), order: order(data[12]),
-		mean: math.Float32frombits(binary.LittleEndian.Uint32(data[17:])),
+		constant: math.Float32frombits(binary.LittleEndian.Uint32(data[17:])),
 		variant: variant{
 			via:       precision(flags >> 5),
 			operation: operation(data[2]), working: precision(data[5]), byReciprocal: flags&1 != 0, zeroFirst: flags&2 != 0,

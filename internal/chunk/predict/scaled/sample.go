@@ -28,7 +28,7 @@ func (r *reading) run() int {
 		run = 32
 	}
 	for _, l := range r.layouts {
-		if l.scales != nil && l.width >= shortest {
+		if (l.scales != nil || r.micro) && l.width >= shortest {
 			run = gcd(run, l.width)
 		}
 	}

@@ -1,5 +1,5 @@
 // Package scaled predicts quantised tensors whose scales are kept in tensors of their
-// own: FP8, INT8, bitsandbytes' NF4 and FP4, and MLX's and other packed integers.
+// own: FP8, INT8, bitsandbytes' NF4 and FP4, MLX's and other packed integers, MXFP4 and NVFP4.
 //
 // All of them cut a matrix into groups, give each group a scale and perhaps an offset,
 // and look each quotient up in a code book. A recipe says how, and whether its tensor holds

@@ -114,7 +114,8 @@ func TestRealProducersArePredictedExactly(t *testing.T) {
 			list := derived(t, source, tensors).code(t)
 			wantHits(t, list, slices.MaxFunc(tensors, func(a, b tensor) int { return len(a.data) - len(b.data) }))
 			for _, x := range tensors {
-				if x.name == "layer.scales" && strings.HasPrefix(kind, "mlx") || x.name == "layer.biases" || x.name == "layer.weight.absmax" {
+				derivedScales := x.name == "layer.scales" && strings.HasPrefix(kind, "mlx") || x.name == "layer.weight_scale" && kind == "nvfp4"
+				if derivedScales || x.name == "layer.biases" || x.name == "layer.weight.absmax" {
 					wantHits(t, list, x)
 				}
 			}

@@ -80,3 +80,16 @@ func (k *rounding) columns(codes []byte, x, factors, zeros []float32) (done int)
 	}
 	return n
 }
+
+// packNibbles packs the first 4-bit codes in place, and returns how many.
+func packNibbles(codes []byte, o order) (done int) {
+	n, weights := len(codes)&^31, uint32(0x10011001)
+	if n == 0 || o == evensFirst || !cpu.X86.HasAVX2 {
+		return 0
+	}
+	if o == highFirst {
+		weights = 0x01100110
+	}
+	packNibblesAVX2(&codes[0], n, weights)
+	return n
+}

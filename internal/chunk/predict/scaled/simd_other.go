@@ -10,3 +10,5 @@ func (*rounding) prepare(*recipe) {}
 func (*rounding) group([]byte, []float32, *group) (done int) { return 0 }
 
 func (*rounding) columns(_ []byte, _, _, _ []float32) (done int) { return 0 }
+
+func packNibbles([]byte, order) (done int) { return 0 }

@@ -227,6 +227,10 @@ func (t *trial) searchAll() {
 }
 
 func (t *trial) tryRules(l *layout) {
+	if t.reading.micro {
+		t.tryMicroRules(l)
+		return
+	}
 	p := t.reading.packing
 	for _, divisor := range p.divisors() {
 		t.try(t.candidate(l, rulePeak, variant{book: p.centredBook(), divisor: divisor}))

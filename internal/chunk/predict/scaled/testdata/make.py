@@ -37,6 +37,13 @@ def mlx(bits, group):
     return make
 
 
+def mlx_micro(mode):
+    def make(w):
+        codes, scales = mx.quantize(mx.array(w.float().numpy()).astype(mx.bfloat16), mode=mode)
+        return {"weight": torch.from_numpy(np.array(codes)), "scales": torch.from_numpy(np.array(scales))}
+    return make
+
+
 def onnx(signed, per_channel):
     def make(w):
         w = w.float().numpy()
@@ -49,6 +56,7 @@ def onnx(signed, per_channel):
 KINDS = KINDS | {
     "nf4": bnb4("nf4", 64, False), "nf4-nested": bnb4("nf4", 64, True), "fp4-128": bnb4("fp4", 128, False), "llm-int8": llm_int8,
     "mlx2-32": mlx(2, 32), "mlx3-64": mlx(3, 64), "mlx4-64": mlx(4, 64), "mlx5-32": mlx(5, 32), "mlx6-128": mlx(6, 128), "mlx8-64": mlx(8, 64),
+    "mlx-mxfp4": mlx_micro("mxfp4"), "mlx-mxfp8": mlx_micro("mxfp8"), "mlx-nvfp4": mlx_micro("nvfp4"),
     "onnx-i8-tensor": onnx(True, False), "onnx-u8-tensor": onnx(False, False),
     "onnx-i8-channel": onnx(True, True), "onnx-u8-channel": onnx(False, True),
 }
