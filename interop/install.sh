@@ -38,6 +38,15 @@ if [[ ! -x $tools/caddy/bin/caddy ]] && ! command -v caddy >/dev/null; then
 fi
 
 [[ -x $tools/python/bin/pip ]] || python3 -m venv "$tools/python"
+
+# ggml's quantisers are in one small library, which needs none of llama.cpp's dependencies.
+if [[ ! -f $tools/python/lib/libggml-base.so ]]; then
+	command -v micromamba >/dev/null || { echo "copy llama.cpp's libggml-base.so to $tools/python/lib, or install micromamba, then run this again" >&2; exit 1; }
+	micromamba create -q -y -p "$tools/llama" -c conda-forge --no-deps 'llama.cpp=*=cpu*' >/dev/null
+	cp "$tools/llama/lib/libggml-base.so" "$tools/python/lib/"
+	rm -r "$tools/llama"
+fi
+
 requirements=()
 for file in "$here"/requirements*.txt; do
 	requirements+=(-r "$file")

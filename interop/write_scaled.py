@@ -1,4 +1,7 @@
-"""Write a seeded model into FOLDER/source, and a copy that PyTorch quantised into a folder for each kind."""
+"""Write a seeded model into FOLDER/source, and a copy that PyTorch quantised into a folder for each kind.
+
+Usage: write_scaled.py write FOLDER
+"""
 import sys
 from pathlib import Path
 
@@ -38,6 +41,19 @@ def packed_int4(w):
     return {"weight_packed": words(codes), "weight_scale": peak / 7.5}
 
 
+def nvfp4(w):
+    """E2M1 codes in groups of 16, with E4M3 scales under one global scale."""
+    w = w.float()
+    peak, spread = tiles(w.abs(), 1, 16)
+    overall = 448 * 6 / peak.max()
+    scale = (peak / 6 * overall).to(torch.float8_e4m3fn)
+    size = (w / spread(scale.float() / overall)).abs()
+    borders = torch.tensor([0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5])
+    down, up = torch.bucketize(size, borders), torch.bucketize(size, borders, right=True)
+    codes = torch.where(down % 2 == 0, down, up) + 8 * w.signbit()
+    return {"weight_packed": words(codes).view(torch.uint8), "weight_scale": scale, "weight_global_scale": overall[None]}
+
+
 def words(codes, order=range(8)):
     """Pack each 8 codes of a row into a word."""
     codes = codes.to(torch.uint8).reshape(len(codes), -1, 8)[..., list(order)].flatten(1)
@@ -73,6 +89,7 @@ KINDS = {
     "int8-group": symmetric(torch.int8, 128, 1, 48),
     "int8-zero-point": zero_point,
     "int4-packed": packed_int4,
+    "nvfp4": nvfp4,
     "gptq-layout": grouped_int4("gptq"),
     "awq-layout": grouped_int4("awq"),
 }
@@ -83,5 +100,5 @@ if __name__ == "__main__":
     for kind, make in {"source": lambda w: {"weight": w}, **KINDS}.items():
         tensors = {f"layer{i}.{k}": v.contiguous() for i, w in enumerate(weights) for k, v in make(w).items()}
         tensors["norm.weight"] = torch.linspace(0.5, 1.5, 4096).bfloat16()
-        (Path(sys.argv[1]) / kind).mkdir()
-        save_file(tensors, Path(sys.argv[1]) / kind / "model.safetensors")
+        (Path(sys.argv[2]) / kind).mkdir()
+        save_file(tensors, Path(sys.argv[2]) / kind / "model.safetensors")
