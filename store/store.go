@@ -78,7 +78,9 @@ type Progress = func(phase string, done, total int64)
 type ReadOptions struct {
 	Filter       Filter
 	AllowDamaged bool // take damaged weight files byte for byte, instead of refusing them
-	Progress     Progress
+	// Partial tells [Hash] that the files are to be pushed as a [Part]. They may then be none, or lack shards that they list.
+	Partial  bool
+	Progress Progress
 }
 
 func (o ReadOptions) list() scan.ListOptions {

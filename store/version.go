@@ -62,7 +62,9 @@ func (s *Store) Version(ctx context.Context, ref string) (*Version, error) {
 // Hash reads a file or folder, and returns it as the version that adding it
 // to a new store would make. It needs no store and writes nothing.
 func Hash(ctx context.Context, path string, opts ReadOptions) (*Version, error) {
-	listing, err := scan.List(ctx, path, opts.list())
+	list := opts.list()
+	list.Partial = opts.Partial
+	listing, err := scan.List(ctx, path, list)
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +86,7 @@ func hashListing(ctx context.Context, l *scan.Listing, progress Progress) (*repo
 	}
 	root := tree.Root
 	about := catalog.About{Created: time.Now().UTC(), Executables: l.Executables()}
-	opened := &repo.Opened{Context: ctx, Called: l.Origin(), About: about, Source: hashed, Scheme: tree.Scheme}
+	opened := &repo.Opened{Context: ctx, Called: l.Origin(), About: about, Source: hashed, Scheme: tree.Scheme, AllowDamaged: l.AllowDamaged}
 	opened.InScheme = func(scheme int) (*repo.Opened, merkle.ID, error) {
 		other := l.InScheme(scheme)
 		if other.Scheme() == l.Scheme() {

@@ -59,7 +59,7 @@ func routes() map[string]route {
 	all := map[string]route{opSend: {mayRead, serveSend}, opReceive: {mayWrite, serveReceive}}
 	for _, o := range []routable{
 		opResolve, opGreet, opOffer, opWait, opNodes, opHolds, opSurvey, opSketches, opMatch, opDerive, opMeasure, opCommit, opModels, opVersions,
-		opVerify, opScrub, opRemove, opPrune, opGC, opUsage,
+		opVerify, opScrub, opRemove, opPrune, opGC, opUsage, opJoin, opPart, opGroups,
 	} {
 		name, r := o.route()
 		all[name] = r

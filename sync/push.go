@@ -22,6 +22,9 @@ type PushOptions struct {
 	// Base is a relative to make deltas against, should the remote hold it too.
 	// A stored version needs none: its store is searched.
 	Base *store.Version
+	// Part makes the version one writer's share of the one that As names. Force then also
+	// replaces an earlier run of that part. Hash plain files for it with [store.ReadOptions.Partial].
+	Part store.Part
 }
 
 // Push sends a version, from a store or from plain files. The remote names it
@@ -42,6 +45,9 @@ func (r *Remote) Push(ctx context.Context, v *store.Version, opts PushOptions) (
 		src = append(src, base.Source)
 	}
 	t := &transfer{from: endpoint{local: peerOfVersion(sent.Opened, src, r.pool)}, to: r.endpoint(), offer: o, hint: base.root}
+	if opts.Part != (store.Part{}) {
+		return r.pushPart(ctx, t, sent.Opened, since, opts)
+	}
 	t.sink = &t.to
 	return t.report(ctx, r.usage, since, opts.Options)
 }

@@ -95,6 +95,16 @@ func (r receiver) receive(ctx context.Context, req receiveRequest, stream chunkS
 
 // commit checks a tree against the scheme, and names it if all its chunks are here.
 func (r receiver) commit(ctx context.Context, req commitRequest) (commitReply, error) {
+	o := req.Offer
+	return r.commitWith(ctx, req, func(w *repo.Writer, tree *merkle.Version, nodes merkle.NodeMap) error {
+		return w.Commit(tree, nodes, nil, repo.Naming{Name: o.Name, Tags: o.Tags, Force: req.Force, About: o.About})
+	})
+}
+
+// A commitFunc commits a checked tree, as a version or as a part.
+type commitFunc func(*repo.Writer, *merkle.Version, merkle.NodeMap) error
+
+func (r receiver) commitWith(ctx context.Context, req commitRequest, commit commitFunc) (commitReply, error) {
 	if err := catalog.CheckName(req.Offer.Name); err != nil {
 		return commitReply{}, err
 	}
@@ -111,15 +121,14 @@ func (r receiver) commit(ctx context.Context, req commitRequest) (commitReply, e
 	}
 	defer w.Close()
 	w.ReadFirstFrom(r.access.clientChunks)
-	err = commitTree(ctx, w, overlay{sent, w}, req)
+	err = commitTree(ctx, w, overlay{sent, w}, req.Offer, commit)
 	if errors.As(err, new(*repo.IncompleteError)) || errors.Is(err, errAbsent) {
 		return commitReply{Incomplete: true}, nil
 	}
 	return commitReply{Warnings: r.hide.texts(r.repo.Warnings())}, err
 }
 
-func commitTree(ctx context.Context, w *repo.Writer, known overlay, req commitRequest) error {
-	o := req.Offer
+func commitTree(ctx context.Context, w *repo.Writer, known overlay, o offer, commit commitFunc) error {
 	if err := admitTree(ctx, known, o.Root); err != nil {
 		return err
 	}
@@ -130,7 +139,7 @@ func commitTree(ctx context.Context, w *repo.Writer, known overlay, req commitRe
 	if err := greetingOf(w.Repo().Format()).checkScheme(o.Name, tree); err != nil {
 		return err
 	}
-	return w.Commit(tree, nodes, nil, repo.Naming{Name: o.Name, Tags: o.Tags, Force: req.Force, About: o.About})
+	return commit(w, tree, nodes)
 }
 
 // checkTree is [merkle.Check] for a tree that a peer has sent.

@@ -29,13 +29,17 @@ type Report struct {
 	// CreatesStore means that a push found no store at the remote's location. A server never lacks one.
 	CreatesStore bool `json:"creates_store,omitempty"`
 
+	// Only the push of a part sets these. Root is then the whole version's, and zero until that is complete.
+	Complete     bool  `json:"complete,omitempty"`
+	MissingParts []int `json:"missing_parts,omitempty"`
+
 	Notes []string `json:"notes,omitempty"` // advice, such as what a missing base would save
 }
 
 // Add includes a later transfer in the report, and takes over its Root.
 func (r *Report) Add(later *Report) {
 	r.Exact = later.Exact && (r.Exact || r.Root.IsZero())
-	r.Root = later.Root
+	r.Root, r.Complete, r.MissingParts = later.Root, later.Complete, later.MissingParts
 	r.FullSyncBytes += later.FullSyncBytes
 	r.IncrementalSyncBytes += later.IncrementalSyncBytes
 	r.RoundTrips += later.RoundTrips

@@ -72,6 +72,7 @@ type limits struct {
 	names      budget.Turns // theirs grows with its lists of names
 	readBacks  budget.Turns // theirs grows with the trees that they search for a file
 	searches   budget.Turns // theirs grows with the versions in which they seek a source
+	groups     budget.Turns // theirs grows with the version that their parts make
 	waits      chan none
 }
 
@@ -80,7 +81,7 @@ type limitsKey struct{}
 func newLimits(maxWaits int) *limits {
 	return &limits{
 		wholeStore: budget.NewTurns(1), names: budget.NewTurns(4), readBacks: budget.NewTurns(4), searches: budget.NewTurns(1),
-		waits: make(chan none, maxWaits),
+		groups: budget.NewTurns(4), waits: make(chan none, maxWaits),
 	}
 }
 

@@ -19,6 +19,7 @@ type storeOrRemote interface {
 	CheckExists(context.Context) error
 	Models(context.Context) ([]store.Model, error)
 	Versions(ctx context.Context, name string) ([]store.Info, error)
+	Groups(context.Context) ([]store.Group, error)
 	Usage(ctx context.Context, name string) (*store.Usage, error)
 	Remove(ctx context.Context, refs []string, opts store.RemoveOptions) (*store.Removed, error)
 	Prune(ctx context.Context, name string, opts store.PruneOptions) (*store.Removed, error)

@@ -13,21 +13,27 @@ import (
 
 func (a *app) ls() *cobra.Command {
 	var where whereFlags
+	var unfinished bool
 	cmd := &cobra.Command{
 		Use:   "ls [NAME]",
 		Short: "List models, or one model's versions",
 		Example: `  mstore ls
   mstore ls smol
-  mstore ls --remote gpu1:models`,
+  mstore ls --remote gpu1:models
+  mstore ls --unfinished`,
 		Args:              takes(0, 1),
 		ValidArgsFunction: a.completeRefs,
 		RunE: a.withStoreOrRemote(&where, func(ctx context.Context, from storeOrRemote, args []string) error {
+			if unfinished {
+				return a.listGroups(ctx, from, args)
+			}
 			if len(args) == 0 {
 				return a.listModels(ctx, from)
 			}
 			return a.listVersions(ctx, from, args[0])
 		}),
 	}
+	cmd.Flags().BoolVar(&unfinished, "unfinished", false, "list the groups that still lack parts (see add --part)")
 	where.register(cmd.Flags())
 	return cmd
 }

@@ -1,14 +1,20 @@
 package main
 
 import (
+	"context"
+	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
 
 	"mstore/internal/lib/fault"
+	"mstore/internal/lib/text"
+	"mstore/internal/repo/catalog"
 	"mstore/merkle"
 	"mstore/store"
+	"mstore/sync"
 )
 
 type partFlags struct {
@@ -83,4 +89,63 @@ func describeParts(indexes []int) string {
 		return "part " + runs[0]
 	}
 	return "parts " + strings.Join(runs, ", ")
+}
+
+// listGroups lists the unfinished groups of the named model, or of all.
+func (a *app) listGroups(ctx context.Context, from storeOrRemote, names []string) error {
+	for _, name := range names {
+		if err := catalog.CheckName(name); err != nil {
+			return err
+		}
+	}
+	groups, err := from.Groups(ctx)
+	if err == nil && len(groups) == 0 {
+		err = a.checkNamed(ctx, from)
+	}
+	if err != nil {
+		return err
+	}
+	groups = slices.DeleteFunc(groups, func(g store.Group) bool {
+		model, _, _ := strings.Cut(g.Ref, ":")
+		return len(names) > 0 && !slices.Contains(names, model)
+	})
+	var ids []string
+	rows := [][]string{{"GROUP", "REF", "PARTS", "  SIZE", "UPDATED", "NEEDS"}}
+	for _, g := range groups {
+		in := fmt.Sprintf("%d/%d", g.Count-len(g.MissingParts), g.Count)
+		ids, rows = append(ids, g.ID), append(rows, []string{text.Line(g.ID), g.Ref, in, size(g.LogicalBytes), when(g.Updated), needsOf(g)})
+	}
+	return result(a, struct {
+		Groups []store.Group `json:"groups"`
+	}{append([]store.Group{}, groups...)}, ids, func() { a.table(rows) })
+}
+
+func needsOf(g store.Group) string {
+	var needs []string
+	if len(g.MissingParts) > 0 {
+		needs = append(needs, describeParts(g.MissingParts))
+	}
+	if len(g.ConflictingParts) > 0 {
+		needs = append(needs, describeParts(g.ConflictingParts)+" again, with --force")
+	}
+	if needs == nil {
+		return "any part again"
+	}
+	return strings.Join(needs, "; ")
+}
+
+func (a *app) printPushedPart(opts sync.PushOptions, report *sync.Report) error {
+	a.warn(report.Notes)
+	object := struct {
+		Root     merkle.ID `json:"root,omitzero"`
+		Complete bool      `json:"complete"`
+		*sync.Report
+	}{report.Root, report.Complete, report}
+	return result(a, object, rootIfAny(report.Root), func() {
+		a.printf("%s part %d/%d of %s", verb("push", opts.Options), opts.Part.Index, opts.Part.Count, opts.As)
+		a.printSavings(report, opts.DryRun)
+		if !opts.DryRun {
+			a.printOutcome(opts.As, report.Root, report.MissingParts)
+		}
+	})
 }

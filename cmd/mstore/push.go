@@ -11,6 +11,7 @@ import (
 	"mstore/internal/lib/fault"
 	"mstore/internal/net/address"
 	"mstore/internal/repo/catalog"
+	"mstore/internal/repo/group"
 	"mstore/store"
 	"mstore/sync"
 )
@@ -20,6 +21,7 @@ type pushOptions struct {
 	read  store.ReadOptions
 	reach remoteFlags
 	base  string
+	part  partFlags
 }
 
 func (a *app) push() *cobra.Command {
@@ -31,12 +33,14 @@ func (a *app) push() *cobra.Command {
 against whatever relative both sides hold. Running it again resumes.
 
 A PATH needs no local store, and makes deltas against --base.
+With --part it is one writer's share of the version, as in "mstore add".
 
 A REMOTE is a store's folder (starting with . or /), [user@]host:path, an ssh://,
 http(s):// or s3:// URL, or a name from "mstore remote".`,
 		Example: `  mstore push gpu1:models smol:instruct
   mstore push /mnt/backup/store run:step-100 run:step-200
-  mstore push gpu1:models ./step-200 --as run:step-200 --base ./step-100`,
+  mstore push gpu1:models ./step-200 --as run:step-200 --base ./step-100
+  mstore push gpu1:models ./rank-3 --as run:step-200 --part 3/8 --group "$JOB-$RESTARTS-200"`,
 		Args:              takes(2, -1),
 		ValidArgsFunction: a.completeRemote,
 		RunE:              a.run(func(ctx context.Context, args []string) error { return a.runPush(ctx, args[0], args[1:], opts) }),
@@ -47,11 +51,17 @@ http(s):// or s3:// URL, or a name from "mstore remote".`,
 	flags.BoolVar(&opts.Force, "force", false, "move the remote's tags even if they name other content")
 	dryRunFlags(flags, &opts.Options)
 	readFlags(flags, &opts.read)
+	opts.part.register(flags)
 	opts.reach.register(flags)
 	return cmd
 }
 
 func (a *app) runPush(ctx context.Context, remote string, args []string, opts pushOptions) error {
+	part, err := opts.part.parse()
+	if err != nil {
+		return err
+	}
+	opts.Part, opts.read.Partial = part, part != store.Part{}
 	if err := opts.check(args); err != nil {
 		return err
 	}
@@ -65,13 +75,13 @@ func (a *app) runPush(ctx context.Context, remote string, args []string, opts pu
 	}
 	if opts.base != "" {
 		// The base's files are only read for their chunks, so nothing in it is refused or left out.
-		opts.Base, err = a.refOrPath(ctx, opts.base, store.ReadOptions{AllowDamaged: true})
+		opts.Base, err = a.refOrPath(ctx, opts.base, store.ReadOptions{AllowDamaged: true, Partial: opts.read.Partial})
 		if err != nil {
 			return fmt.Errorf("base: %w", err)
 		}
 	}
 	opts.Progress = a.report()
-	all, err := a.runTransfers(verb("push", opts.Options), args, func(arg string) (*sync.Report, error) {
+	push := func(arg string) (*sync.Report, error) {
 		report, err := r.Push(ctx, versions[arg], opts.PushOptions)
 		if err != nil {
 			return nil, err
@@ -85,7 +95,15 @@ func (a *app) runPush(ctx context.Context, remote string, args []string, opts pu
 			report.Notes = append(report.Notes, pathNeedsBaseNote)
 		}
 		return report, nil
-	})
+	}
+	if opts.Part != (store.Part{}) {
+		report, err := push(args[0])
+		if err != nil {
+			return err
+		}
+		return a.printPushedPart(opts.PushOptions, report)
+	}
+	all, err := a.runTransfers(verb("push", opts.Options), args, push)
 	if err != nil {
 		return err
 	}
@@ -102,6 +120,14 @@ func tellsOfReceiversBase(note string) bool { return strings.HasPrefix(note, "on
 
 // check refuses what is wrong on its face, before any file is read.
 func (o *pushOptions) check(args []string) error {
+	if o.Part != (store.Part{}) {
+		if o.As == "" {
+			return fault.Errorf(store.ErrUsage, "a part needs the ref of its version: give --as NAME[:TAG]")
+		}
+		if _, err := group.Define(o.Part.Group, o.As, o.Part.Index, o.Part.Count); err != nil {
+			return err
+		}
+	}
 	if o.As != "" {
 		if len(args) > 1 {
 			return fault.Errorf(store.ErrUsage, "--as names one version, and %d were given", len(args))

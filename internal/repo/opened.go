@@ -17,6 +17,8 @@ type Opened struct {
 	Source  source.Source
 	View    *View // nil for plain files
 	Scheme  int   // of its tree; zero if the root of a stored version cannot be read
+	// AllowDamaged means that plain files were to be taken even if they are damaged.
+	AllowDamaged bool
 	// InScheme returns plain files as the schemes up to the given one see them, with
 	// that root. It hashes them again only if that changes anything. It is nil for a stored version.
 	InScheme func(scheme int) (*Opened, merkle.ID, error)

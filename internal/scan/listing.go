@@ -33,8 +33,8 @@ type Input struct {
 type Listing struct {
 	Notes []string // for the user: what was left out, is missing, or is taken as plain bytes
 	Lone  bool     // it is of a file, not of a folder
-	// Partial is as in ListOptions.
-	Partial bool
+
+	Partial, AllowDamaged bool // as in ListOptions
 
 	origin  string
 	filter  Filter
@@ -76,7 +76,7 @@ func (l *Listing) inspect(ctx context.Context, seen []string, opts ListOptions) 
 	if err := opts.check(slices.Concat(seen, opts.Expected)); err != nil {
 		return err
 	}
-	l.Partial = opts.Partial
+	l.Partial, l.AllowDamaged = opts.Partial, opts.AllowDamaged
 	slices.SortFunc(l.files, func(a, b input) int { return strings.Compare(a.Name, b.Name) })
 	report, err := container.Inspect(ctx, l.containers(ctx), cmp.Or(opts.Scheme, merkle.NewestScheme), l.unwanted)
 	if err != nil {

@@ -37,6 +37,7 @@ func Run(t *testing.T, open func(t *testing.T) Far) {
 		{"Names", (*rig).names, false},
 		{"Estimate", (*rig).estimate, false},
 		{"RaceForTag", (*rig).raceForTag, false},
+		{"Parts", (*rig).parts, false},
 		{"Follow", (*rig).follow, false},
 		{"RateLimit", (*rig).rateLimit, false},
 		{"Count", (*rig).count, true},
