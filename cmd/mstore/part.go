@@ -17,24 +17,20 @@ import (
 	"mstore/sync"
 )
 
-type partFlags struct {
-	part, group string
-	set         *pflag.FlagSet
-}
+type partFlags struct{ part, group string }
 
 func (f *partFlags) register(flags *pflag.FlagSet) {
-	f.set = flags
 	flags.StringVar(&f.part, "part", "", "the files are part `I/N` of the version, with I from 0")
 	flags.StringVar(&f.group, "group", "", "the `ID` that the parts share; it must be new for each attempt at each version")
 }
 
 // parse returns the zero Part if neither flag was given.
 func (f *partFlags) parse() (store.Part, error) {
-	if !f.set.Changed("part") && !f.set.Changed("group") {
+	if *f == (partFlags{}) {
 		return store.Part{}, nil
 	}
 	if f.part == "" || f.group == "" {
-		return store.Part{}, fault.Errorf(store.ErrUsage, "--part I/N and --group ID go together, and neither may be empty")
+		return store.Part{}, fault.Errorf(store.ErrUsage, "--part I/N and --group ID go together")
 	}
 	first, second, _ := strings.Cut(f.part, "/")
 	index, errIndex := strconv.Atoi(first)
