@@ -46,11 +46,13 @@ func (b bucketSender) send(req sendRequest) chunkStream {
 			return err
 		}
 		b.view.Expect(routes)
-		return emitInOrder(ctx, len(wants), func(i int, buf []byte) (*dataFrame, error) {
-			if c, err := b.followRoute(wants[i], routes[i], req.methods(), buf); err == nil {
+		order := repo.ReadOrder(routes)
+		return emitInOrder(ctx, len(order), func(i int, buf []byte) (*dataFrame, error) {
+			w, route := wants[order[i]], routes[order[i]]
+			if c, err := b.followRoute(w, route, req.methods(), buf); err == nil {
 				return c, nil
 			}
-			return b.encodeOrdinary(wants[i], req.methods(), buf) // it finds another copy, or says why not
+			return b.encodeOrdinary(w, req.methods(), buf) // it finds another copy, or says why not
 		}, emit)
 	}
 }

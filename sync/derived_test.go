@@ -233,3 +233,29 @@ func TestEstimateNamesAMissingSource(t *testing.T) {
 		t.Errorf("the estimate is %+v, and the push %+v (%v)", guess, moved, err)
 	}
 }
+
+func TestBucketIsReadInTheOrderOfTheSource(t *testing.T) {
+	s, ctx := newDerivedScene(t, modeltest.New(1, 3, 64)), t.Context()
+	nothing, _, _ := hashSeeds(ctx, nil, nil)
+	bucket := newStorePeer(ctx, repo.Of(s.sender), storeAccess{pool: chunk.NewPool(), clientChunks: nothing})
+	var req sendRequest
+	offsets := map[merkle.ID]int64{}
+	for _, c := range s.derivedFrames() {
+		base, err := bucket.view.Shallowest(c.Base)
+		if err != nil {
+			t.Fatal(err)
+		}
+		req.Wants, offsets[c.ID] = append(req.Wants, want{ID: c.ID, Size: c.Size, Type: c.Type}), base.Offset
+	}
+	slices.SortFunc(req.Wants, func(a, b want) int { return int(offsets[b.ID] - offsets[a.ID]) })
+	var read []int64
+	var scratch chunk.Scratch
+	err := bucket.send(req)(ctx, func(c *dataFrame) error {
+		read = append(read, offsets[c.ID])
+		_, err := scratch.Decode(&c.Encoded)
+		return err
+	})
+	if err != nil || len(read) < 3 || !slices.IsSorted(read) {
+		t.Errorf("the source is read at %v (%v)", read, err)
+	}
+}

@@ -1,6 +1,8 @@
 package repo
 
 import (
+	"bytes"
+	"cmp"
 	"slices"
 
 	"mstore/internal/chunk"
@@ -46,6 +48,21 @@ type Route struct {
 	Bytes  int64 // that following it reads, apart from the needs that it shares with earlier routes
 
 	others []index.Copy // the needs that Bytes counts
+	source pack.Place   // of its derived link's first base, if that link's bases must be read
+}
+
+// ReadOrder returns the indexes of the routes in the order that reads the least. A quantiser's
+// codes and scales may lie far apart in a file, yet follow from the same chunks.
+func ReadOrder(routes []Route) []int {
+	order := make([]int, len(routes))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(i, j int) int {
+		a, b := routes[i].source, routes[j].source
+		return cmp.Or(bytes.Compare(a.Pack[:], b.Pack[:]), cmp.Compare(a.Offset, b.Offset))
+	})
+	return order
 }
 
 // From returns the nearby relative that the route starts from, or the zero ID.
@@ -162,14 +179,18 @@ func (v *View) routeThrough(c index.Copy, known map[pack.Place]Route) (Route, er
 	}
 	if chunk.Derived(c.Method) {
 		own.Bytes += int64(c.Size) // a guess at its share of the bases, which its neighbours need too
-		_, err := v.chainBelow(c.Base(), c.NeedBelow(0), nil)
-		return own, err
+		chain, err := v.chainBelow(c.Base(), c.NeedBelow(0), nil)
+		if err != nil {
+			return Route{}, err
+		}
+		own.source = chain[0].Place()
+		return own, nil
 	}
 	rest, err := v.routeBelow(c.Base(), int(c.Depth), known)
 	if err != nil {
 		return Route{}, err
 	}
-	return Route{Links: append(own.Links, rest.Links...), Bytes: own.Bytes + rest.Bytes}, nil
+	return Route{Links: append(own.Links, rest.Links...), Bytes: own.Bytes + rest.Bytes, source: rest.source}, nil
 }
 
 // Expect lets a distant store merge the reads of these routes, and read nothing else.
