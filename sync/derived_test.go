@@ -66,7 +66,9 @@ func recipeFaults() map[string]func(*dataFrame) {
 		"a false recipe":  func(c *dataFrame) { withRecipe(c, []byte{1, 2, 3}); c.Recipe.ID[0] ^= 1 },
 		"an unknown base": func(c *dataFrame) { c.OtherBases = []merkle.ID{{1}} },
 		"itself as base":  func(c *dataFrame) { c.Base = c.ID },
-		"repeated bases":  func(c *dataFrame) { c.OtherBases = slices.Repeat([]merkle.ID{c.Base}, predict.MaxBases-1); c.Payload = c.Payload[:1] },
+		"repeated bases": func(c *dataFrame) {
+			c.OtherBases, c.Payload = slices.Repeat([]merkle.ID{c.Base}, predict.MaxBases-1), c.Payload[:1]
+		},
 		"a short payload": func(c *dataFrame) { c.Payload = c.Payload[:1] },
 	}
 }
@@ -144,7 +146,7 @@ func (s *scene) derivedFrames() (frames []dataFrame) {
 	p, req := peerOf(s.Context(), s.sender), sendRequest{Methods: chunk.MethodsOf(chunk.Format)}
 	for _, tensor := range tree.Sets[0].Tensors {
 		c := tensor.Chunks[0]
-		copies, _ := derivedCopies(p.baseFinder.copies, c.ID, req.Methods)
+		copies, _ := derivedCopies(p.copies, c.ID, req.Methods)
 		if len(copies) > 0 {
 			req.Wants = append(req.Wants, want{ID: c.ID, Size: c.Size, Type: codec.TypeOf(tensor.DType), Copy: keyOf(&copies[0])})
 		}
