@@ -10,7 +10,7 @@ PYTHON_LINTERS := ruff==0.17.8 mypy==2.5.0
 MODULES = $(shell go list -m -f '{{.Dir}}')
 PYTHON_FILES = $(shell find . -name '*.py' -not -path './.*')
 
-.PHONY: build install test race noasm arm64 lint tidy check cross compat interop soak fuzz bench scale dist demo generate clean
+.PHONY: build install test race noasm arm64 lint tidy check cross compat interop python soak fuzz bench scale dist demo generate clean
 
 build:
 	go build -trimpath -ldflags "-X main.release=$(VERSION)" -o bin/ ./cmd/mstore
@@ -40,7 +40,7 @@ lint: $(TOOLS)/golangci-lint $(TOOLS)/lint/bin/ruff
 	go test ./internal
 	$(TOOLS)/golangci-lint run --timeout 20m $(MODULES:=/...)
 	$(TOOLS)/lint/bin/ruff check --no-cache $(PYTHON_FILES)
-	$(TOOLS)/lint/bin/mypy --cache-dir $(TOOLS)/mypy $(PYTHON_FILES)
+	$(TOOLS)/lint/bin/mypy --cache-dir $(TOOLS)/mypy $(filter-out ./python/tests/%,$(PYTHON_FILES))
 
 tidy:
 	for dir in $(MODULES); do GOWORK=off go -C $$dir mod tidy || exit 1; done
@@ -58,6 +58,11 @@ interop:
 	interop/install.sh $(TOOLS)
 	PATH="$(TOOLS)/seaweedfs/bin:$(TOOLS)/caddy/bin:$$PATH" MSTORE_INTEROP_PYTHON=$(TOOLS)/python/bin/python MSTORE_INTEROP_OLD_HUB=$(TOOLS)/old-hub \
 		go test -count 1 -timeout 40m -tags interop ./interop
+
+# The Python package, in the environment of the interop tests.
+python: build
+	interop/install.sh $(TOOLS)
+	PATH="$(TOOLS)/seaweedfs/bin:$$PATH" MSTORE_BINARY=$(CURDIR)/bin/mstore $(TOOLS)/python/bin/python -m pytest -q -p no:cacheprovider python/tests
 
 soak:
 	go test -count 1 -timeout 0 -v -tags soak ./soak

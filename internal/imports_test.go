@@ -50,6 +50,7 @@ var layers = []string{
 	"serve/hubapi serve/web",
 	"serve",
 	"sync",
+	"bridge",
 	"cmd/mstore",
 }
 
@@ -79,7 +80,7 @@ func (e edge) objection() string {
 		return "only package chunk may name a predictor"
 	case e.from == "sync" && slices.Contains([]string{"serve/httpd", "serve/hubapi", "serve/web"}, e.to):
 		return "sync leaves HTTP's routes to package serve"
-	case under(e.to, "net") && !slices.ContainsFunc([]string{"net", "repo", "store", "serve", "sync", "cmd"}, func(top string) bool { return under(e.from, top) }):
+	case under(e.to, "net") && !slices.ContainsFunc([]string{"net", "repo", "store", "serve", "sync", "bridge", "cmd"}, func(top string) bool { return under(e.from, top) }):
 		return "the importer has nothing to do with a network"
 	}
 	return ""

@@ -77,7 +77,7 @@ func (r inputReader) ReadAt(p []byte, offset int64) (int, error) {
 
 // consider is told the ordinary base of each tensor that has new chunks. It may start the search, and waits for it.
 func (p *planner) consider(w source.Wanted, base source.Base) error {
-	if !p.listing.OnDisk() {
+	if !p.listing.Local() {
 		return nil // a search makes many small reads
 	}
 	if !p.searched.Load() {

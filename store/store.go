@@ -10,6 +10,7 @@ package store
 
 import (
 	"context"
+	"io"
 
 	"mstore/internal/lib/fault"
 	"mstore/internal/net/link"
@@ -81,8 +82,11 @@ type ReadOptions struct {
 	// Partial tells [Hash] that the files are to be pushed as a [Part]. They may then be none, or lack shards that they list.
 	Partial  bool
 	Progress Progress
+	// Memory, if set, holds the files by path, with slashes. They are taken in place of a folder,
+	// whose path then only names them in messages. They must not change while they are in use.
+	Memory map[string]*io.SectionReader
 }
 
 func (o ReadOptions) list() scan.ListOptions {
-	return scan.ListOptions{Filter: scan.Filter(o.Filter), AllowDamaged: o.AllowDamaged}
+	return scan.ListOptions{Filter: scan.Filter(o.Filter), AllowDamaged: o.AllowDamaged, Memory: o.Memory}
 }

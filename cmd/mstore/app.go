@@ -96,7 +96,7 @@ version, 4 data differs or is damaged, 130 interrupted.`,
 			root.AddCommand(cmd)
 		}
 	}
-	root.AddCommand(a.version(), a.serveStdio())
+	root.AddCommand(a.version(), a.serveStdio(), a.servePython())
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultHelpCmd()
 	for _, cmd := range root.Commands() {

@@ -32,5 +32,10 @@ func (h Handle) unwrap() *Opened { return h.opened }
 // Wrap returns the Handle for o.
 func Wrap(o *Opened) Handle { return Handle{o} }
 
+func (h *Handle) attach(o *Opened) { h.opened = o }
+
+// Attach puts o into the Handle embedded in v, for a package that cannot name that field.
+func Attach(v interface{ attach(*Opened) }, o *Opened) { v.attach(o) }
+
 // Unwrap returns what the Handle embedded in v carries.
 func Unwrap(v interface{ unwrap() *Opened }) *Opened { return v.unwrap() }

@@ -2,6 +2,7 @@ package scan
 
 import (
 	"context"
+	"io"
 	"maps"
 	"os"
 	"sync"
@@ -25,6 +26,7 @@ type Hashed struct {
 
 type extent struct {
 	path   string
+	memory io.ReaderAt // in place of the file at path
 	offset int64
 	size   int
 	dtype  codec.Type
@@ -35,13 +37,14 @@ func NewHashed() *Hashed {
 	return &Hashed{Table: sketch.NewTable(), NodeMap: merkle.NodeMap{}, chunks: map[merkle.ID]extent{}}
 }
 
-// Add hashes the files of l, which must be on disk. It must not run beside any other method.
+// Add hashes the files of l, which must be on disk or in memory. It must not run beside any other method.
 func (h *Hashed) Add(ctx context.Context, l *Listing, progress work.Progress) (*merkle.Version, error) {
 	var mu sync.Mutex
 	scanned, err := l.Scan(ctx, Visitor{Piece: func(_ *chunk.Scratch, p *Piece) error {
+		in, _, _ := l.Find(p.File)
 		mu.Lock()
 		defer mu.Unlock()
-		h.chunks[p.ID] = extent{p.path, p.Offset, len(p.Data), p.Type}
+		h.chunks[p.ID] = extent{p.path, in.memory, p.Offset, len(p.Data), p.Type}
 		return nil
 	}}, progress.Start("hashing", l.Size()))
 	if err != nil {
@@ -69,7 +72,8 @@ func (h *Hashed) Holds(kind merkle.Kind, id merkle.ID) (bool, error) {
 // Read implements source.Source.
 func (h *Hashed) Read(s *chunk.Scratch, id merkle.ID, buf []byte) (codec.Chunk, error) {
 	c, err := h.ReadUnchecked(s, id, buf)
-	if err == nil && merkle.Sum(c.Data) != id {
+	mayHaveChanged := h.chunks[id].memory == nil
+	if err == nil && mayHaveChanged && merkle.Sum(c.Data) != id {
 		err = changed(h.chunks[id].path)
 	}
 	return c, err
@@ -81,6 +85,10 @@ func (h *Hashed) ReadUnchecked(_ *chunk.Scratch, id merkle.ID, buf []byte) (code
 	c := codec.Chunk{Type: e.dtype, Data: work.Sized(buf, e.size)}
 	if !ok {
 		return c, fault.Errorf(fault.ErrCorrupt, "chunk %s is in none of the files", id.Short())
+	}
+	if e.memory != nil {
+		_, err := io.ReadFull(io.NewSectionReader(e.memory, e.offset, int64(e.size)), c.Data)
+		return c, err
 	}
 	file, err := os.Open(e.path)
 	if err != nil {

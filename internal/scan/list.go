@@ -33,10 +33,15 @@ type ListOptions struct {
 	Expected []string
 	// Skip, if set, says why a file in a folder is left out, or returns "".
 	Skip func(name string) (why string)
+	// Memory, if set, holds the files by path. Nothing on disk is read then.
+	Memory map[string]*io.SectionReader
 }
 
 // List walks a file or folder, following links, and parses the headers of what it finds.
 func List(ctx context.Context, top string, opts ListOptions) (*Listing, error) {
+	if opts.Memory != nil {
+		return listMemory(ctx, top, opts)
+	}
 	w := walker{ctx: ctx, opts: opts, Listing: Listing{origin: top, filter: opts.Filter, lenient: opts.Lenient}}
 	w.store, _ = os.Stat(opts.Store)
 	info, err := stat(top)

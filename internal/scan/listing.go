@@ -27,6 +27,8 @@ type Input struct {
 	// Open gives the bytes from first to last, once for each Scan. They are read
 	// up to io.EOF, so a reader may report a bad checksum in place of that.
 	Open func(context.Context) (io.ReadCloser, error)
+
+	memory io.ReaderAt // nil unless the file is in memory
 }
 
 // A Listing is the files of a version to be, with the tensors that they hold.

@@ -1,0 +1,51 @@
+"""A content-addressed model store with delta sync. docs/python.md is the manual."""
+
+from ._binary import find_binary
+from ._errors import (
+    ConflictError,
+    CorruptError,
+    DeniedError,
+    Error,
+    NoSpaceError,
+    NoSuchPathError,
+    NotFoundError,
+    PathPermissionError,
+    TooNewError,
+    UnreachableError,
+    UsageError,
+)
+from ._results import Applied, CheckedOut, Diff, FileInfo, ModelInfo, Saved, TensorInfo, Transfer, VersionInfo
+from ._saver import Pending
+from ._store import Store
+from ._tensors import RawTensor
+from ._update import Update
+from ._version import Version
+
+__all__ = [
+    "Applied",
+    "CheckedOut",
+    "ConflictError",
+    "CorruptError",
+    "DeniedError",
+    "Diff",
+    "Error",
+    "FileInfo",
+    "ModelInfo",
+    "NoSpaceError",
+    "NoSuchPathError",
+    "NotFoundError",
+    "PathPermissionError",
+    "Pending",
+    "RawTensor",
+    "Saved",
+    "Store",
+    "TensorInfo",
+    "TooNewError",
+    "Transfer",
+    "UnreachableError",
+    "Update",
+    "UsageError",
+    "Version",
+    "VersionInfo",
+    "find_binary",
+]
