@@ -20,12 +20,12 @@ import (
 	"mstore/store"
 )
 
-// sourceModel has a matrix of two chunks.
+// sourceModel has a matrix of two chunks, so each chunk of its transpose has two bases.
 func sourceModel() modeltest.Model { return modeltest.New(1, 1, 1100) }
 
-// newDerivedScene is [newScene] with a quantised copy in place of the fine-tune.
+// newDerivedScene is [newScene] with a transposed copy in place of the fine-tune.
 func newDerivedScene(t *testing.T, m modeltest.Model) *scene {
-	s := &scene{t, newStore(t), newStore(t), m.Dir(t), m.QuantisedDir(t, modeltest.Int8), filepath.Join(t.TempDir(), "out")}
+	s := &scene{t, newStore(t), newStore(t), m.Dir(t), m.Transposed().Dir(t), filepath.Join(t.TempDir(), "out")}
 	add(t, s.sender, s.base, "base")
 	add(t, s.sender, s.tuned, "tuned")
 	if _, err := add(t, s.receiver, s.base, "base").Checkout(s.dir, store.CheckoutOptions{}); err != nil {
@@ -104,6 +104,9 @@ func TestServerRejectsWrongRecipesWithinItsBudget(t *testing.T) {
 	s := newDerivedScene(t, sourceModel())
 	url, r := serveWithin(t, s.receiver, leastMemory)
 	frames := s.derivedFrames()
+	if len(frames[0].OtherBases) == 0 {
+		t.Fatal("the chunk has only one base")
+	}
 	var wrong []dataFrame
 	for _, fault := range recipeFaults() {
 		for _, c := range frames {
@@ -224,7 +227,7 @@ func TestFirstFormatStoreGetsADerivedCopyCodedAgain(t *testing.T) {
 func TestEstimateNamesAMissingSource(t *testing.T) {
 	s, ctx := newDerivedScene(t, sourceModel()), t.Context()
 	report, err := remoteOf(t, newStore(t)).Push(ctx, s.version("tuned"), PushOptions{Options: Options{DryRun: true}})
-	wantShare(t, "the estimate without the source", 0.8, 1.01)(report, err)
+	wantShare(t, "the estimate without the source", 0.6, 0.7)(report, err)
 	if len(report.Notes) != 1 || !strings.Contains(report.Notes[0], "only the sender has base") {
 		t.Errorf("the notes are %q", report.Notes)
 	}

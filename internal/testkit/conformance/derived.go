@@ -16,8 +16,10 @@ const derivedShare = 0.01
 // derivedFiles returns a copy of baseModel for each predictor, by name.
 func (r *rig) derivedFiles() map[string]string {
 	return map[string]string{
-		"int8": baseModel().QuantisedDir(r, modeltest.Int8),
-		"q8":   baseModel().QuantisedDir(r, modeltest.Q8),
+		"transposed": baseModel().Transposed().Dir(r),
+		"flat":       baseModel().Flat().Dir(r),
+		"int8":       baseModel().QuantisedDir(r, modeltest.Int8),
+		"q8":         baseModel().QuantisedDir(r, modeltest.Q8),
 	}
 }
 
