@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 
 	"mstore/internal/chunk"
@@ -38,12 +39,11 @@ func (f *finder) candidates() ([]*candidate, error) {
 		return nil, err
 	}
 	found := f.byScore(scores)
-	if len(found) == 0 && f.Library != nil && totalSize(f.Targets) < smallVersion {
-		roots, err := f.Library.roots()
+	if len(found) == 0 && f.Library != nil {
+		found, err = f.withoutWitnesses(scores)
 		if err != nil {
 			return nil, err
 		}
-		found = slices.Clone(roots[max(0, len(roots)-triedVersions):])
 	}
 	if len(found)+len(f.Hints) == 0 {
 		return nil, nil
@@ -56,6 +56,62 @@ func (f *finder) candidates() ([]*candidate, error) {
 	hinted, errHinted := f.load(f.Hints, scores)
 	others, errOthers := f.load(slices.DeleteFunc(found, func(root merkle.ID) bool { return slices.Contains(f.Hints, root) }), scores)
 	return append(hinted, shortlist(others, scores)...), cmp.Or(errHinted, errOthers)
+}
+
+// withoutWitnesses returns some of the newest versions, if the targets may have no tensor that a sketch could match.
+func (f *finder) withoutWitnesses(scores map[merkle.ID]float64) (found []merkle.ID, err error) {
+	small, flat := totalSize(f.Targets) < smallVersion, flatValues(f.Targets)
+	if !small && flat == 0 {
+		return nil, nil
+	}
+	roots, err := f.Library.roots()
+	if err != nil {
+		return nil, err
+	}
+	if small {
+		return slices.Clone(roots[max(0, len(roots)-triedVersions):]), nil
+	}
+	for _, root := range slices.Backward(slices.Concat(roots[max(0, len(roots)-loadedVersions):], f.Hints)) {
+		v, err := f.version(root)
+		if err != nil {
+			return nil, err
+		}
+		if v != nil && mayBeFlattened(floatValues(v), flat) {
+			found, scores[root] = append(found, root), 1
+		}
+	}
+	return found, nil
+}
+
+// flatValues counts the values in large float tensors of one dimension, as ZeRO's partitions are.
+func flatValues(targets []*Tensor) (sum uint64) {
+	const partition = 1 << 20 // bytes
+	for _, t := range targets {
+		if len(t.Shape) == 1 && t.Size >= partition && codec.TypeOf(t.DType).IsFloat() {
+			sum += t.Shape[0]
+		}
+	}
+	return sum
+}
+
+// mayBeFlattened reports whether flat values are about as many as a model's, alone or with an optimizer's state.
+func mayBeFlattened(model, flat uint64) bool {
+	copies := math.Round(float64(flat) / float64(model))
+	return copies >= 1 && copies <= 4 && math.Abs(float64(flat)/copies/float64(model)-1) < 0.02
+}
+
+// floatValues counts the values of a version's float tensors, and tied ones once.
+func floatValues(v *merkle.Version) (sum uint64) {
+	seen := map[merkle.ID]bool{}
+	for _, set := range v.Sets {
+		for _, t := range set.Tensors {
+			if !seen[t.ID] && codec.TypeOf(t.DType).IsFloat() {
+				sum += elements(t.Shape)
+			}
+			seen[t.ID] = true
+		}
+	}
+	return sum
 }
 
 // scoreVersions gives each version the bits per value that its tensors would save some of the targets.
@@ -166,17 +222,14 @@ func (f *finder) byScore(scores map[merkle.ID]float64) []merkle.ID {
 // load leaves out the versions that cannot be read, and those against which no target could gain.
 func (f *finder) load(roots []merkle.ID, scores map[merkle.ID]float64) (candidates []*candidate, err error) {
 	for i, root := range roots {
-		held, err := f.src.Holds(merkle.KindVersion, root)
-		if err != nil {
-			return nil, err
-		} else if !held || root == f.Self || slices.Contains(roots[:i], root) {
+		if slices.Contains(roots[:i], root) {
 			continue
 		}
-		v, err := merkle.Load(f.src, root)
-		if errors.Is(err, fault.ErrCorrupt) || errors.Is(err, merkle.ErrInvalid) {
-			continue
-		} else if err != nil {
+		v, err := f.version(root)
+		if err != nil {
 			return nil, err
+		} else if v == nil {
+			continue
 		}
 		c := newCandidate(v, f.Targets)
 		c.related = scores[root] > 0
@@ -187,16 +240,26 @@ func (f *finder) load(roots []merkle.ID, scores map[merkle.ID]float64) (candidat
 	return candidates, nil
 }
 
+// version returns nil for the targets' own version, and for one that cannot be read.
+func (f *finder) version(root merkle.ID) (*merkle.Version, error) {
+	held, err := f.src.Holds(merkle.KindVersion, root)
+	if !held || root == f.Self {
+		return nil, err
+	}
+	v, err := merkle.Load(f.src, root)
+	if errors.Is(err, fault.ErrCorrupt) || errors.Is(err, merkle.ErrInvalid) {
+		return nil, nil
+	}
+	return v, err
+}
+
 // newCandidate passes over the targets that the version has, or could serve as an ordinary base.
 func newCandidate(v *merkle.Version, targets []*Tensor) *candidate {
-	c := &candidate{Version: v}
+	c := &candidate{Version: v, floats: floatValues(v)}
 	has, labels := map[merkle.ID]bool{}, map[sketch.Label]uint64{}
 	for _, set := range v.Sets {
 		for _, t := range set.Tensors {
 			has[t.ID], labels[sketch.LabelOf(t.Name, t.DType, t.Shape)] = true, elements(t.Shape)
-			if codec.TypeOf(t.DType).IsFloat() {
-				c.floats += elements(t.Shape)
-			}
 		}
 	}
 	for _, t := range targets {

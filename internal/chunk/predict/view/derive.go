@@ -36,8 +36,10 @@ func derive(ctx context.Context, job *predict.Job) error {
 	if len(targets) == 0 {
 		return nil
 	}
-	// The large ones get the allowance for searching first.
-	slices.SortStableFunc(targets, func(a, b *predict.Target) int { return cmp.Compare(b.Size, a.Size) })
+	// The large ones get the allowance for searching first. Shards of one tensor stay together, and so share what they read.
+	slices.SortStableFunc(targets, func(a, b *predict.Target) int {
+		return cmp.Or(cmp.Compare(b.Size, a.Size), cmp.Compare(a.Name, b.Name))
+	})
 	p := &planner{matcher: NewMatcher(job), failures: map[tensorKind]int{}}
 	return work.Each(ctx, len(targets), func(buf *[]byte, i int) error {
 		return p.plan(ctx, targets[i], buf)

@@ -65,8 +65,8 @@ func (g *grid) repeat(next place) bool {
 
 // recurrence returns the place in run i's tensor that the sample has at at, if that is near. stride is a guess at the distance.
 func (g *grid) recurrence(i int, at, stride int64) place {
-	l, last := g.newLocator(at), g.runAt(i, g.rows-1)
-	found := stride > 0 && l.try(g.runs[i].moved(stride)) || l.tryNext(last)
+	l, first, last := g.newLocator(at), g.runs[i], g.runAt(i, g.rows-1)
+	found := stride > 0 && l.try(first.moved(stride)) || l.tryNext(last) || l.tryNext(first)
 	// A tensor that the grid has used up is not worth a search.
 	if !found && g.rows*last.length < last.len {
 		l.tryNearby(last.place)

@@ -41,7 +41,15 @@ func (l *locator) accept() bool {
 	return true
 }
 
-func (l *locator) keep(p place, distance float64) {
+// compare keeps a place, whose first values are given, if it is the closest so far.
+func (l *locator) compare(p place, values []float32) {
+	distance := l.distanceTo(l.at, values)
+	// A run may be shorter than the window, as a head is in a transposed matrix.
+	if distance > l.related() && distance < 0.9 && len(values) > shortRun && !l.noisy() {
+		if short := l.distanceTo(l.at, values[:shortRun]); short <= max(nearDistance, l.tolerance()) {
+			distance = short
+		}
+	}
 	if distance < l.distance {
 		l.best, l.distance = p, distance
 	}
@@ -49,15 +57,20 @@ func (l *locator) keep(p place, distance float64) {
 
 // try compares one place, and returns sure.
 func (l *locator) try(p place) bool {
-	if p.room() >= minRun {
-		l.keep(p, l.distanceAt(l.at, p, l.firstWindow(l.at, p)))
+	if p.room() < minRun {
+		return l.sure()
+	}
+	values := l.other[:l.firstWindow(l.at, p)]
+	if !l.fail(l.matcher.values(values, p)) {
+		l.compare(p, values)
 	}
 	return l.sure()
 }
 
 // tryNext tries where a run would go on, and the line after its start.
 func (l *locator) tryNext(r run) bool {
-	return l.try(r.after(r.length)) || l.try(r.moved(r.lineStride()))
+	withinLine := r.step > 1 || r.length < r.cols
+	return l.try(r.after(r.length)) || withinLine && l.try(r.moved(r.lineStride()))
 }
 
 // tryNearby tries the lines around a place, the nearest first.
@@ -77,6 +90,19 @@ func (l *locator) tryNearby(p place) bool {
 	return false
 }
 
+// tryNarrowShards tries the first line of each shard that the sample may be, if its rows are so short that few seeds fit.
+func (l *locator) tryNarrowShards(t *tensor) bool {
+	if l.at > 0 || l.cols > 2*seedLen || l.rows != t.rows && l.rows != t.cols || !l.matcher.spend(int64(t.Chunks[0].Size)) {
+		return l.sure()
+	}
+	for start := l.cols; start < max(t.rows, t.cols); start += l.cols {
+		if l.rows == t.rows && l.try(place{t, start, 1}) || l.rows == t.cols && l.try(place{t, start * t.cols, t.cols}) {
+			return true
+		}
+	}
+	return l.rows == t.rows && l.try(place{t, t.cols - l.cols, 1})
+}
+
 // tryHeads tries the start of each tensor.
 func (l *locator) tryHeads(tensors []*tensor) bool {
 	for _, t := range tensors {
@@ -89,7 +115,7 @@ func (l *locator) tryHeads(tensors []*tensor) bool {
 		}
 		for i, head := range heads {
 			p := place{t, 0, t.steps()[i]}
-			l.keep(p, l.distanceTo(l.at, head[:min(int64(len(head)), l.firstWindow(l.at, p))]))
+			l.compare(p, head[:min(int64(len(head)), l.firstWindow(l.at, p))])
 		}
 		if l.sure() {
 			return true
@@ -129,7 +155,7 @@ func (l *locator) locate(recent []run) bool {
 	if l.distance <= l.related() {
 		unfinished = append(unfinished, l.best.tensor)
 	}
-	if l.trySeeds(unfinished) || l.distance <= l.related() || l.later.length > 0 || l.hasNamesake {
+	if l.trySeeds(unfinished) || l.distance <= l.related() || l.hasNamesake {
 		return l.accept()
 	}
 	if l.trySeeds(l.mayHoldTheStart(l.likeliest[:min(len(l.likeliest), 3)])) || l.distance <= l.related() {

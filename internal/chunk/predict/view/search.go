@@ -8,8 +8,11 @@ import (
 	"mstore/internal/chunk/codec"
 )
 
-// windowLen is how many values are compared at a time.
-const windowLen = 128
+// windowLen is how many values are compared at a time, and shortRun how many are enough if they agree well.
+const (
+	windowLen = 128
+	shortRun  = 32
+)
 
 // Distances. Two windows are the same up to a cast, near as in most fine-tunes, or at least related.
 const (
@@ -169,6 +172,9 @@ func (s *search) runLength(at int64, p place) int64 {
 		tested = min(limit, convincing*s.cols)
 	}
 	first := s.firstWindow(at, p)
+	if !s.endHolds(at, p, first) {
+		first = min(first, shortRun)
+	}
 	good, bad := bounds(first, tested, minRun, func(n int64) bool { return s.endHolds(at, p, n) })
 	if good == tested {
 		return limit

@@ -27,7 +27,9 @@ const (
 
 // seedAt returns where seed i starts. The positions are irregular, so that they favour no column.
 func (l *tensorList) seedAt(i int) int64 {
-	return int64(i)*l.seedStride + int64(uint64(i+1)*0x9E3779B97F4A7C15>>32)%l.seedStride
+	mixed := uint64(i+1) * 0x9E3779B97F4A7C15
+	mixed = (mixed ^ mixed>>29) * 0xBF58476D1CE4E5B9
+	return int64(i)*l.seedStride + int64(mixed>>32)%l.seedStride
 }
 
 func signsOf(values []float32) (signs uint64) {
@@ -86,7 +88,8 @@ func (s *search) seedsOf(t *tensor) ([][]uint64, error) {
 type pattern struct {
 	len   int
 	signs []uint64
-	table []int32 // by the hash of keyBits signs, one more than their position
+	keys  [1 << keyBits / 64]uint64 // a bit for each run of keyBits signs that occurs
+	table []int32                   // by the hash of keyBits signs, one more than their position
 	shift int
 }
 
@@ -108,7 +111,9 @@ func (s *search) newPattern(at int64) *pattern {
 		p.signs[i/seedLen] = signsOf(values[i:min(i+seedLen, n)])
 	}
 	for i := n - keyBits; i >= 0; i-- {
-		p.table[p.slot(p.signsAt(i))] = int32(i + 1)
+		key := keyOf(p.signsAt(i))
+		p.keys[key/64] |= 1 << (key % 64)
+		p.table[p.slot(key)] = int32(i + 1)
 	}
 	return p
 }
@@ -133,14 +138,18 @@ func (p *pattern) signsAt(i int) uint64 {
 	return p.signs[word]>>bit | p.signs[word+1]<<(64-bit)
 }
 
-func (p *pattern) slot(signs uint64) uint32 {
-	return uint32(signs&(1<<keyBits-1)) * 0x9E3779B1 >> p.shift
-}
+func keyOf(signs uint64) uint32 { return uint32(signs) & (1<<keyBits - 1) }
+
+func (p *pattern) slot(key uint32) uint32 { return key * 0x9E3779B1 >> p.shift }
 
 // find returns the position that has about the seed's signs, and how many of them differ. That is seedLen if there is none.
 func (p *pattern) find(seed uint64) (position, wrong int) {
 	for skip := 0; skip+keyBits <= seedLen; skip += keyBits {
-		position = int(p.table[p.slot(seed>>skip)]) - 1 - skip
+		key := keyOf(seed >> skip)
+		if p.keys[key/64]>>(key%64)&1 == 0 {
+			continue
+		}
+		position = int(p.table[p.slot(key)]) - 1 - skip
 		if position < 0 || position+seedLen > p.len {
 			continue
 		}
@@ -159,10 +168,10 @@ type hit struct {
 
 // trySeeds tries the places in each tensor that its seeds suggest, and returns sure.
 func (l *locator) trySeeds(tensors []*tensor) bool {
-	if l.patternLen(l.at) < l.list.seedStride { // it would hardly meet a seed
-		return l.sure()
-	}
 	for _, t := range tensors {
+		if l.tryNarrowShards(t) {
+			return true
+		}
 		hits := l.hitsIn(t)
 		for _, h := range hits {
 			if l.tryHit(h) {
@@ -182,6 +191,9 @@ func (l *locator) trySeeds(tensors []*tensor) bool {
 
 // hitsIn returns a tensor's best few hits.
 func (l *locator) hitsIn(t *tensor) (hits []hit) {
+	if l.patternLen(l.at) < l.list.seedStride { // it would hardly meet a seed
+		return nil
+	}
 	seeds, err := l.seedsOf(t)
 	if l.fail(err) || seeds == nil || !l.matcher.spend(int64(len(seeds)*len(seeds[0]))*lookUpCost) {
 		return nil
