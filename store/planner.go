@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"fmt"
-	"io"
 	"sync"
 	"sync/atomic"
 
@@ -52,27 +51,12 @@ func (p *planner) listTensors() map[tensorName]*derive.Tensor {
 	for _, in := range p.listing.Inputs() {
 		_, file, _ := p.listing.Find(in.Name)
 		for _, t := range file.Tensors {
-			data := io.NewSectionReader(inputReader{p.ctx, in}, t.Offset, t.Size)
+			data := in.Section(p.ctx, t.Offset, t.Size)
 			target := &derive.Tensor{Target: predict.Target{Set: file.Set, Name: t.Names[0], DType: t.DType, Shape: t.Shape, Size: t.Size, Data: data}}
 			byName[tensorName{file.Set, t.Names[0]}], p.ordered = target, append(p.ordered, target)
 		}
 	}
 	return byName
-}
-
-// An inputReader opens its file for each read, since a version may have more files than a process may hold open.
-type inputReader struct {
-	ctx context.Context
-	scan.Input
-}
-
-func (r inputReader) ReadAt(p []byte, offset int64) (int, error) {
-	file, err := r.OpenAt(r.ctx)
-	if err != nil {
-		return 0, err
-	}
-	defer file.Close()
-	return file.ReadAt(p, offset)
 }
 
 // consider is told the ordinary base of each tensor that has new chunks. It may start the search, and waits for it.

@@ -45,7 +45,7 @@ func (l *locator) accept() bool {
 func (l *locator) compare(p place, values []float32) {
 	distance := l.distanceTo(l.at, values)
 	// A run may be shorter than the window, as a head is in a transposed matrix.
-	if distance > l.related() && distance < 0.9 && len(values) > shortRun && !l.noisy() {
+	if distance > l.related() && len(values) > shortRun && !l.noisy() {
 		if short := l.distanceTo(l.at, values[:shortRun]); short <= max(nearDistance, l.tolerance()) {
 			distance = short
 		}
