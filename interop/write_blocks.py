@@ -7,6 +7,7 @@ install.sh puts ggml's library into this Python's lib folder.
 import ctypes
 import sys
 from pathlib import Path
+from typing import TypeAlias
 
 import gguf
 import numpy as np
@@ -16,7 +17,7 @@ from safetensors.numpy import save_file
 TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS", "MXFP4"]
 SHAPES = [(704, 768), (256, 1024), (256, 512)]  # the first has two chunks
 
-Floats = NDArray[np.float32]
+Floats: TypeAlias = NDArray[np.float32]
 
 ggml = ctypes.CDLL(f"{sys.prefix}/lib/libggml-base.so")
 ggml.ggml_quantize_chunk.argtypes = [ctypes.c_int, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 3, ctypes.c_void_p]

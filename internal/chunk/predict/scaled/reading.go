@@ -40,10 +40,13 @@ func mayHoldCodes(t *predict.Target) bool {
 
 // readings returns the ways to read c that are worth a search, the likeliest first.
 func (f *finder) readings(c *codes) ([]reading, error) {
-	list, err := c.microReadings()
+	micro, err := c.microReadings()
+	if err != nil {
+		return nil, err
+	}
+	var list []reading
 	kind, isFP8 := fp8Kind(c.DType)
 	switch {
-	case err != nil || len(list) > 0:
 	case isColumn(c.Target):
 		list, err = c.columnReadings()
 	case isFP8:
@@ -53,6 +56,7 @@ func (f *finder) readings(c *codes) ([]reading, error) {
 	default:
 		list = append(c.transposedReadings(), c.wordReadings()...)
 	}
+	list = append(micro, list...)
 	// An integer tensor with no scales beside it is seldom a weight, and then only if the source has one of its size.
 	list = slices.DeleteFunc(list, func(r reading) bool { return !isFP8 && !r.hasScales() && !f.sourceHasSize(r.shape) })
 	if err != nil || len(list) == 0 {

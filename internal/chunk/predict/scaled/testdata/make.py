@@ -11,41 +11,42 @@ from bitsandbytes.functional import int8_vectorwise_quant, quantize_4bit
 from onnx import TensorProto
 from onnxruntime.quantization.quant_utils import quantize_data
 from safetensors.torch import save_file
+from torch import Tensor
 
 sys.path.insert(0, "../../../../../interop")
-from write_scaled import KINDS
+from write_scaled import KINDS, Quantiser
 
 
-def bnb4(kind, block, nested):
-    def make(w):
+def bnb4(kind: str, block: int, nested: bool) -> Quantiser:
+    def make(w: Tensor) -> dict[str, Tensor]:
         codes, state = quantize_4bit(w, blocksize=block, quant_type=kind, compress_statistics=nested)
         return {"weight": codes} | {"weight." + k: v for k, v in state.as_dict(packed=True).items() if "map" not in k}
     return make
 
 
-def llm_int8(w):
+def llm_int8(w: Tensor) -> dict[str, Tensor]:
     codes, peaks, _ = int8_vectorwise_quant(w.half())
     return {"weight": codes, "SCB": peaks}
 
 
-def mlx(bits, group):
-    def make(w):
+def mlx(bits: int, group: int) -> Quantiser:
+    def make(w: Tensor) -> dict[str, Tensor]:
         dtype = {torch.bfloat16: mx.bfloat16, torch.float16: mx.float16, torch.float32: mx.float32}[w.dtype]
         codes, scales, biases = mx.quantize(mx.array(w.float().numpy()).astype(dtype), group_size=group, bits=bits)
-        back = lambda a: torch.from_numpy(np.array(a.astype(mx.float32))).to(w.dtype)
-        return {"weight": torch.from_numpy(np.array(codes)), "scales": back(scales), "biases": back(biases)}
+        scales, biases = (torch.from_numpy(np.array(a.astype(mx.float32))).to(w.dtype) for a in (scales, biases))
+        return {"weight": torch.from_numpy(np.array(codes)), "scales": scales, "biases": biases}
     return make
 
 
-def mlx_micro(mode):
-    def make(w):
+def mlx_micro(mode: str) -> Quantiser:
+    def make(w: Tensor) -> dict[str, Tensor]:
         codes, scales = mx.quantize(mx.array(w.float().numpy()).astype(mx.bfloat16), mode=mode)
         return {"weight": torch.from_numpy(np.array(codes)), "scales": torch.from_numpy(np.array(scales))}
     return make
 
 
-def onnx(signed, per_channel):
-    def make(w):
+def onnx(signed: bool, per_channel: bool) -> Quantiser:
+    def make(w: Tensor) -> dict[str, Tensor]:
         w = w.float().numpy()
         parts = [quantize_data(p, TensorProto.INT8 if signed else TensorProto.UINT8, signed) for p in (w if per_channel else [w.ravel()])]
         zeros, scales, codes = (torch.from_numpy(np.stack(column)) for column in zip(*parts))
