@@ -1,7 +1,9 @@
 """Finds the mstore program that belongs to this package."""
 
+import contextlib
+import importlib.metadata
 import os
-import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 
 from ._errors import NoSuchPathError
@@ -15,13 +17,17 @@ def find_binary() -> str:
     if named := os.environ.get("MSTORE_BINARY"):
         return os.path.abspath(named)
     package = Path(__file__).resolve().parent
-    scripts = Path(sysconfig.get_path("scripts"))
-    folders = [package, package.parent / "bin"]  # the second is for pip install --target
-    folders += [above / scripts.name for above in package.parents[1:4]]  # the prefix that the package is under
-    folders.append(scripts)
-    for folder in folders:
-        path = folder / ("mstore.exe" if os.name == "nt" else "mstore")
+    for path in _candidates(package, "mstore.exe" if os.name == "nt" else "mstore"):
         if path.is_file():
-            return str(path)
+            return str(path.resolve())
     hint = "install the package again, or name the program in MSTORE_BINARY"
     raise NoSuchPathError(f"there is no mstore program beside {package}", hint)
+
+
+def _candidates(package: Path, name: str) -> Iterator[Path]:
+    yield package.parent / "bin" / name  # pip install --target moves it here, after recording another place
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        recorded = importlib.metadata.files("mstore") or []
+        yield from (Path(file.locate()) for file in recorded if file.name == name)
+    if package.parent.name == "python":  # a clone that is not installed, after make build
+        yield package.parent.parent / "bin" / name
