@@ -19,11 +19,22 @@ type naming struct {
 	Message string            `json:"message"`
 	Labels  map[string]string `json:"labels"`
 	Force   bool              `json:"force"`
+	Part    part              `json:"part"`
 }
 
+// part is a [store.Part] in JSON.
+type part struct {
+	Group string `json:"group"`
+	Index int    `json:"index"`
+	Count int    `json:"count"`
+}
+
+func (n naming) partial() bool { return n.Part != part{} }
+
 // saved is the result of both. It has StoredBytes if the version was added, and SentBytes if it was pushed.
+// It has no Root while other parts are missing.
 type saved struct {
-	Root           merkle.ID `json:"root"`
+	Root           merkle.ID `json:"root,omitzero"`
 	LogicalBytes   int64     `json:"logical_bytes"`
 	IdenticalBytes int64     `json:"identical_bytes"`
 	DeltaBytes     int64     `json:"delta_bytes"`
@@ -48,7 +59,7 @@ const inMemory = "the save"
 func (c *call) save(args saveArgs) (result any, err error) {
 	err = c.regions.with(args.Region, args.BaseRegion, func(r, base *region) (err error) {
 		r.saved, r.loaded = nil, nil
-		read := store.ReadOptions{Memory: map[string]*io.SectionReader{}, Progress: c.progress}
+		read := store.ReadOptions{Memory: map[string]*io.SectionReader{}, Partial: args.partial(), Progress: c.progress}
 		for path, extents := range args.Files {
 			if read.Memory[path], err = r.file(extents); err != nil {
 				return err
@@ -63,7 +74,7 @@ func (c *call) save(args saveArgs) (result any, err error) {
 		}
 		v, err := store.Hash(c.session.ctx, inMemory, read) // which may outlast this request
 		if err == nil && !adds {
-			result, err = c.pushFiles(v, base.saved, args.naming)
+			result, err = c.pushFiles(v, base.saved, args.naming, store.Filter{})
 		}
 		if err == nil && args.Keep {
 			r.saved = v
@@ -85,7 +96,7 @@ type filter struct {
 }
 
 func (c *call) add(args addArgs) (any, error) {
-	read := store.ReadOptions{Filter: store.Filter(args.filter), Progress: c.progress}
+	read := store.ReadOptions{Filter: store.Filter(args.filter), Partial: args.partial(), Progress: c.progress}
 	if c.place.store != nil {
 		return c.addToStore(args.Path, args.naming, read)
 	}
@@ -93,11 +104,12 @@ func (c *call) add(args addArgs) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.pushFiles(v, nil, args.naming)
+	return c.pushFiles(v, nil, args.naming, read.Filter)
 }
 
 func (c *call) addToStore(path string, as naming, read store.ReadOptions) (any, error) {
 	opts := store.AddOptions{ReadOptions: read, Base: as.Base, Message: as.Message, Labels: as.Labels, Force: as.Force}
+	opts.Part = store.Part(as.Part)
 	a, err := c.place.store.Add(c.ctx, path, as.Ref, opts)
 	if err != nil {
 		return nil, err
@@ -106,7 +118,7 @@ func (c *call) addToStore(path string, as naming, read store.ReadOptions) (any, 
 }
 
 // pushFiles sends hashed files, as deltas against the base that the user has named, or else against base, which may be nil.
-func (c *call) pushFiles(v, base *store.Version, as naming) (any, error) {
+func (c *call) pushFiles(v, base *store.Version, as naming, chosen store.Filter) (any, error) {
 	if _, err := catalog.ParseTarget(as.Ref); err != nil {
 		return nil, err
 	}
@@ -117,12 +129,13 @@ func (c *call) pushFiles(v, base *store.Version, as naming) (any, error) {
 	}
 	if as.Base != "" {
 		var err error
-		if base, err = c.namedBase(as.Base, base); err != nil {
+		if base, err = c.namedBase(as, base, chosen); err != nil {
 			return nil, fmt.Errorf("base: %w", err)
 		}
 	}
 	return c.place.withRemote(func(remote *sync.Remote) (any, error) {
 		opts := sync.PushOptions{Options: sync.Options{Force: as.Force, Progress: c.progress}, As: as.Ref, Base: base}
+		opts.Part = store.Part(as.Part)
 		r, err := remote.Push(c.ctx, v, opts)
 		if err != nil {
 			return nil, err
@@ -132,9 +145,13 @@ func (c *call) pushFiles(v, base *store.Version, as naming) (any, error) {
 	})
 }
 
-// namedBase returns kept if ref names it, and otherwise a version that is read over the link.
-func (c *call) namedBase(ref string, kept *store.Version) (*store.Version, error) {
-	v, err := c.versionOrPath(ref)
+// namedBase returns kept if that is the base, and otherwise plain files or a version that is read over the link.
+// Of plain files, a part reads only those that it has chosen.
+func (c *call) namedBase(as naming, kept *store.Version, chosen store.Filter) (*store.Version, error) {
+	if as.partial() && address.IsPath(as.Base) {
+		return store.Hash(c.ctx, as.Base, store.ReadOptions{Filter: chosen, Partial: true, Progress: c.progress})
+	}
+	v, err := c.versionOrPath(as.Base)
 	if err == nil && kept != nil && kept.Root == v.Root {
 		return kept, nil
 	}

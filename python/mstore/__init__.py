@@ -14,7 +14,7 @@ from ._errors import (
     UnreachableError,
     UsageError,
 )
-from ._results import Applied, CheckedOut, Diff, FileInfo, ModelInfo, Saved, TensorInfo, Transfer, VersionInfo
+from ._results import Applied, CheckedOut, Diff, FileInfo, ModelInfo, Part, Saved, TensorInfo, Transfer, VersionInfo
 from ._saver import Pending
 from ._store import Store
 from ._tensors import RawTensor
@@ -34,6 +34,7 @@ __all__ = [
     "NoSpaceError",
     "NoSuchPathError",
     "NotFoundError",
+    "Part",
     "PathPermissionError",
     "Pending",
     "RawTensor",

@@ -8,10 +8,19 @@ from typing import Any, TypeVar
 
 
 @dataclass(frozen=True)
+class Part:
+    """One writer's share of a version, which appears when all count parts are in. Use a new group for each attempt."""
+
+    group: str
+    index: int  # from 0
+    count: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Saved:
     """A version that is durable. The next three sizes after logical_bytes split it by how each chunk was coded."""
 
-    root: str
+    root: str = ""  # empty after a part, while others are missing
     logical_bytes: int
     identical_bytes: int
     delta_bytes: int

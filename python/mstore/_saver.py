@@ -49,6 +49,7 @@ class _Job:
     buffer: Buffer
     size: int
     args: dict[str, Any]
+    keep_base: bool
 
 
 class Saver:
@@ -67,7 +68,7 @@ class Saver:
         self._thread: threading.Thread | None = None
         self._stopping = False
 
-    def save(self, layout: Layout, args: dict[str, Any]) -> Pending:
+    def save(self, layout: Layout, args: dict[str, Any], keep_base: bool) -> Pending:
         pending = Pending(args["ref"])
         with self._copying:
             with self._changed:
@@ -79,7 +80,7 @@ class Saver:
             with self._changed:
                 self._changed.notify_all()
                 # Nothing has changed before this line, wherever Ctrl-C may have struck.
-                self._jobs.append(_Job(pending, buffer, layout.size, {**args, "files": layout.extents}))
+                self._jobs.append(_Job(pending, buffer, layout.size, {**args, "files": layout.extents}, keep_base))
         if _exiting.is_set():  # nobody would wait for it
             pending.result()
         return pending
@@ -150,7 +151,7 @@ class Saver:
             if isinstance(outcome, Exception):
                 _unreported[job.pending] = outcome
                 self._failed.append(job.pending)
-            else:
+            elif job.keep_base:
                 self._keep_as_base(model, job.buffer)
             self._last = self._jobs.popleft().pending
             self._changed.notify_all()
@@ -164,7 +165,7 @@ class Saver:
         region = job.buffer.region
         region.send(0, job.size)
         base_number = base.region.number if base and base.region.child is region.child else 0
-        args = {**job.args, "region": region.number, "base_region": base_number, "keep": self._keep_bases > 0}
+        args = {**job.args, "region": region.number, "base_region": base_number, "keep": job.keep_base and self._keep_bases > 0}
         return parse(Saved, region.child.call("save", args).result)
 
     def _keep_as_base(self, model: str, buffer: Buffer) -> None:

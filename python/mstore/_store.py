@@ -1,5 +1,6 @@
 """The package's entry point."""
 
+import dataclasses
 import functools
 import os
 import weakref
@@ -9,7 +10,7 @@ from typing import Any, overload
 from . import _tensors, _update
 from ._child import Connection
 from ._errors import UsageError
-from ._results import Applied, CheckedOut, Diff, ModelInfo, Saved, Transfer, VersionInfo, parse
+from ._results import Applied, CheckedOut, Diff, ModelInfo, Part, Saved, Transfer, VersionInfo, parse
 from ._saver import Pending, Saver
 from ._staging import FileContent, Layout
 from ._tensors import Framework
@@ -109,13 +110,16 @@ class Store:
         labels: Mapping[str, object] | None = None,
         base: str | None = None,
         force: bool = False,
+        part: Part | None = None,
+        keep_base: bool = True,
     ) -> Pending:
         """Stores files from memory, by their paths, as save does.
 
         A file is bytes, text, a mapping of tensors, which becomes a safetensors file with the given
         metadata, or a list of bytes and tensors, whose bytes follow each other.
+        keep_base=False leaves the model's previous save as the base of its next one.
         """
-        return self._saver().save(Layout(files, metadata), _naming(ref, message, labels, base, force))
+        return self._saver().save(Layout(files, metadata), _naming(ref, message, labels, base, force, part), keep_base)
 
     def wait(self) -> None:
         """Returns once the saves so far are durable, or raises the first failure that nobody has seen."""
@@ -196,10 +200,11 @@ class Store:
         labels: Mapping[str, object] | None = None,
         base: str | None = None,
         force: bool = False,
+        part: Part | None = None,
     ) -> Saved:
         """Stores a file or a folder, and returns once it is durable."""
         args = {"path": _absolute(path), "include": _list(include), "exclude": _list(exclude)}
-        return parse(Saved, self._ask("add", **args, **_naming(ref, message, labels, base, force)))
+        return parse(Saved, self._ask("add", **args, **_naming(ref, message, labels, base, force, part)))
 
     def checkout(
         self,
@@ -259,11 +264,14 @@ def _forget_replica(store: "weakref.ref[Store]", key: tuple[int, int, str | None
         alive._replicas.pop(key, None)
 
 
-def _naming(ref: str, message: str, labels: Mapping[str, object] | None, base: str | None, force: bool) -> dict[str, Any]:
+def _naming(
+    ref: str, message: str, labels: Mapping[str, object] | None, base: str | None, force: bool, part: Part | None
+) -> dict[str, Any]:
     if not isinstance(ref, str):
         raise UsageError(f"the ref is a {type(ref).__name__}, not a string", "it comes after what is to be stored")
     texts = {key: str(value.item() if hasattr(value, "item") else value) for key, value in (labels or {}).items()}
-    return {"ref": ref, "message": message, "labels": texts, "base": base and _path_or_text(base), "force": force}
+    naming = {"ref": ref, "message": message, "labels": texts, "base": base and _path_or_text(base), "force": force}
+    return {**naming, "part": part and dataclasses.asdict(part)}
 
 
 def _absolute(path: Path) -> str:
