@@ -28,10 +28,7 @@ func (r *Remote) Resolve(ctx context.Context, ref string) (store.Info, error) {
 	if err != nil {
 		return store.Info{}, err
 	}
-	return store.Info{
-		Root: o.Root, Tags: append([]string{}, o.Tags...), LogicalBytes: o.Size,
-		Created: o.About.Created, Message: o.About.Message, Labels: o.About.Labels,
-	}, nil
+	return o.info(), nil
 }
 
 // resolve asks what ref names, and holds the answer to the question.

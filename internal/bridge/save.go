@@ -3,6 +3,7 @@ package bridge
 import (
 	"fmt"
 	"io"
+	"slices"
 
 	"mstore/internal/net/address"
 	"mstore/internal/repo"
@@ -140,7 +141,7 @@ func (c *call) pushFiles(v, base *store.Version, as naming, chosen store.Filter)
 		if err != nil {
 			return nil, err
 		}
-		notes := append(v.Notes, r.Notes...)
+		notes := slices.Concat(v.Notes, r.Notes)
 		return saved{r.Root, r.FullSyncBytes, r.IdenticalBytes, r.DeltaBytes, r.NewBytes, nil, &r.IncrementalSyncBytes, notes}, nil
 	})
 }

@@ -237,10 +237,10 @@ class Connection:
         self.store, self.progress = store, progress
         self.is_folder = self.closed = False
         self._child: Child | None = None
-        self._locks: dict[int, threading.Lock] = {}  # by process, since a fork may inherit one that is held
+        self._locks: dict[int, threading.RLock] = {}  # by process, since a fork may inherit one that is held
 
     def child(self) -> Child:
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
             if self.closed:
                 raise UsageError("the store is closed")
             if self._child is None or not self._child.alive:
@@ -262,7 +262,7 @@ class Connection:
         return self.child().call(op, args, progress=self.progress).result
 
     def close(self) -> None:
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
             self.closed = True
         if self._child:
             self._child.close()

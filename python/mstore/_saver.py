@@ -58,7 +58,8 @@ class Saver:
     def __init__(self, connection: Connection, max_pending: int, keep_bases: int) -> None:
         self._connection, self._max_pending = connection, max_pending
         self._keep_bases = 0 if connection.is_folder else keep_bases  # a folder's own chunks are near enough
-        self._copying = threading.Lock()
+        self._copying = threading.RLock()  # a signal handler may save in the middle of a save
+        self._filling: list[Buffer] = []
         self._changed = threading.Condition()  # guards the rest
         self._jobs: deque[_Job] = deque()  # the first is running
         self._buffers: list[Buffer] = []
@@ -69,18 +70,20 @@ class Saver:
         self._stopping = False
 
     def save(self, layout: Layout, args: dict[str, Any], keep_base: bool) -> Pending:
+        self._check_not_in_callback()
         pending = Pending(args["ref"])
         with self._copying:
             with self._changed:
                 self._changed.wait_for(lambda: len(self._jobs) < self._max_pending)
                 self._raise_failure()
             buffer = self._free_buffer(layout.size)
-            buffer.fill(layout)
-            self._start_thread()
-            with self._changed:
-                self._changed.notify_all()
-                # Nothing has changed before this line, wherever Ctrl-C may have struck.
-                self._jobs.append(_Job(pending, buffer, layout.size, {**args, "files": layout.extents}, keep_base))
+            interrupted = self._filling
+            try:
+                self._filling = [*interrupted, buffer]
+                buffer.fill(layout)
+                self._enqueue(_Job(pending, buffer, layout.size, {**args, "files": layout.extents}, keep_base))
+            finally:
+                self._filling = interrupted
         if _exiting.is_set():  # nobody would wait for it
             pending.result()
         return pending
@@ -92,6 +95,7 @@ class Saver:
             self._raise_failure()
 
     def join(self) -> None:
+        self._check_not_in_callback()
         with self._changed:
             last = self._jobs[-1].pending if self._jobs else self._last
         if last is not None:
@@ -103,6 +107,10 @@ class Saver:
             self._stopping = True
             self._changed.notify_all()
 
+    def _check_not_in_callback(self) -> None:
+        if threading.current_thread() is self._thread:
+            raise UsageError("a save's callback cannot save or wait, since it holds up the store's other saves")
+
     def _raise_failure(self) -> None:
         while self._failed:
             if error := _unreported.pop(self._failed.pop(0), None):
@@ -112,7 +120,7 @@ class Saver:
         """Returns the smallest free buffer that is large enough, or else a new one in place of the free ones."""
         child = self._connection.child()
         with self._changed:
-            taken = [job.buffer for job in self._jobs] + list(self._bases.values())
+            taken = [job.buffer for job in self._jobs] + list(self._bases.values()) + self._filling
             fitting = [b for b in self._buffers if b not in taken and b.region.child is child and b.region.size >= size]
             if fitting:
                 return min(fitting, key=lambda b: b.region.size)
@@ -121,12 +129,15 @@ class Saver:
         self._buffers.append(buffer)
         return buffer
 
-    def _start_thread(self) -> None:
+    def _enqueue(self, job: _Job) -> None:
         if self._thread is None or not self._thread.is_alive():
             _savers.add(self)
             _wait_at_worker_exit()
             self._thread = threading.Thread(target=self._run, name="mstore-saver", daemon=True)
             self._thread.start()
+        with self._changed:
+            self._changed.notify_all()
+            self._jobs.append(job)  # last, so that Ctrl-C leaves the job either queued and announced, or absent
 
     def _run(self) -> None:
         while True:
@@ -155,7 +166,6 @@ class Saver:
                 self._keep_as_base(model, job.buffer)
             self._last = self._jobs.popleft().pending
             self._changed.notify_all()
-        # Only now, since a callback may save again.
         if isinstance(outcome, Exception):
             job.pending.set_exception(outcome)
         else:

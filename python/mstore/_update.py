@@ -148,7 +148,9 @@ class Update:
         return _tensors.view(self._region().memory, self._selection.offsets[name], self._selection.kind(name, framework))
 
     def _mark_delivered(self) -> None:
-        self._replica.delivered = {name: tensor.id for name, tensor in self._selection.tensors.items()}
+        with self._lock():
+            if self._replica.current is self._selection:
+                self._replica.delivered = {name: tensor.id for name, tensor in self._selection.tensors.items()}
 
 
 def follow(

@@ -67,7 +67,9 @@ class Version:
         selection.load(region, None, self._connection.progress)
         region.receive(0, selection.size)
         memory = region.memory if selection.size >= _WORTH_MAPPING else bytearray(region.memory)
-        tensors = {name: _tensors.view(memory, offset, selection.kind(name, framework)) for name, offset in selection.offsets.items()}
+        tensors = {
+            name: _tensors.view(memory, offset, selection.kind(name, framework)) for name, offset in selection.offsets.items()
+        }
         if device is None:
             return tensors
         return {name: t.to(device) if _tensors.is_torch(t) else t for name, t in tensors.items()}

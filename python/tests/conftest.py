@@ -47,7 +47,9 @@ def cli():
     """Runs a command, and returns its JSON."""
 
     def run(*args):
-        return json.loads(subprocess.run([mstore.find_binary(), "--json", *map(str, args)], stdout=subprocess.PIPE, check=True).stdout)
+        return json.loads(
+            subprocess.run([mstore.find_binary(), "--json", *map(str, args)], stdout=subprocess.PIPE, check=True).stdout
+        )
 
     return run
 

@@ -2,6 +2,9 @@
 
 import torch
 
+# On a busy machine, torch's threads spend most of their time waiting for each other.
+torch.set_num_threads(1)
+
 
 def new_model(seed=0, layers=2, width=1024):
     generator = torch.Generator().manual_seed(seed)

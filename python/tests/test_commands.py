@@ -97,7 +97,12 @@ def test_errors_have_kinds(store, server, folders):
 def test_locations(tmp_path, monkeypatch, server, cli):
     cli("remote", "add", "team", server.url, "--token-file", server.token_file)
     monkeypatch.setenv("MSTORE_DIR", "by-variable")
-    stores = {"by-variable": mstore.Store(), "plain": mstore.Store("plain"), "home/m": mstore.Store("~/m"), "served": mstore.Store("team")}
+    stores = {
+        "by-variable": mstore.Store(),
+        "plain": mstore.Store("plain"),
+        "home/m": mstore.Store("~/m"),
+        "served": mstore.Store("team"),
+    }
     os.mkdir("elsewhere")
     monkeypatch.chdir("elsewhere")
     for folder, store in stores.items():

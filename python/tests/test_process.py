@@ -70,7 +70,10 @@ FAILING_SAVE = """
 
 @pytest.mark.parametrize(
     "start",
-    ["work()", "import multiprocessing as mp; p = mp.get_context('fork').Process(target=work); p.start(); p.join(); sys.exit(p.exitcode)"],
+    [
+        "work()",
+        "import multiprocessing as m; p = m.get_context('fork').Process(target=work); p.start(); p.join(); sys.exit(p.exitcode)",
+    ],
     ids=["main", "forked worker"],
 )
 def test_a_failure_at_exit_sets_the_status(script, start):
@@ -141,6 +144,19 @@ def test_ctrl_c_during_the_copy_saves_nothing(store, monkeypatch):
     assert [sorted(version.tags) for version in store.ls("m")] == [["2", "latest"]]
 
 
+def test_a_signal_handler_can_save_in_the_middle_of_a_save(store, monkeypatch):
+    copy = np.copyto
+
+    def copy_and_save(*args, **options):
+        copy(*args, **options)
+        monkeypatch.setattr(np, "copyto", copy)
+        store.save({"a": np.zeros(3), "b": np.zeros(3)}, "inner").result()
+
+    monkeypatch.setattr(np, "copyto", copy_and_save)
+    store.save({"a": np.ones(3), "b": np.ones(3)}, "outer").result()
+    assert [[t.max() for t in store.load(ref, framework="numpy").values()] for ref in ("inner", "outer")] == [[0, 0], [1, 1]]
+
+
 def test_a_fork_has_a_child_and_buffers_of_its_own(crossing, script):
     process = script("""
         import warnings
@@ -191,7 +207,9 @@ def test_threads_share_a_store(crossing, anywhere):
 @pytest.mark.parametrize("served, copies", [(False, 1), (True, 2)])
 def test_buffers_are_reused(server, served, copies):
     def mapped():
-        return {line.split()[4] for line in Path(f"/proc/{child_of(store)}/maps").read_text().splitlines() if "memfd:mstore" in line}
+        return {
+            line.split()[4] for line in Path(f"/proc/{child_of(store)}/maps").read_text().splitlines() if "memfd:mstore" in line
+        }
 
     with server.open() if served else mstore.Store("store") as store:
         seen = set()

@@ -21,7 +21,13 @@ def every_dtype():
     for name in TORCH_DTYPES.split():
         noise = torch.randint(2 if name == "bool" else 256, (3, 24), dtype=torch.uint8, generator=generator)
         tensors[name] = noise.view(getattr(torch, name))
-    odd = {"l.10": torch.ones(3), "l.2": torch.tensor(2.5), "empty": torch.ones(0, 4), 'é<"\\\n\x7f😀': torch.ones(1), "": torch.ones(2)}
+    odd = {
+        "l.10": torch.ones(3),
+        "l.2": torch.tensor(2.5),
+        "empty": torch.ones(0, 4),
+        'é<"\\\n\x7f😀': torch.ones(1),
+        "": torch.ones(2),
+    }
     return tensors | odd
 
 
@@ -92,7 +98,9 @@ def test_other_files_go_along(crossing, store, root_of_folder):
 
 
 def test_a_file_can_be_joined_from_bytes_and_tensors(store):
-    store.save_files({"a.bin": [b"head", torch.arange(3, dtype=torch.uint8), memoryview(b"t-a-i-l")[::2]], "b": "é"}, "m").result()
+    store.save_files(
+        {"a.bin": [b"head", torch.arange(3, dtype=torch.uint8), memoryview(b"t-a-i-l")[::2]], "b": "é"}, "m"
+    ).result()
     version = store.version("m")
     assert (version.read("a.bin"), version.read("b")) == (b"head\0\1\2tail", "é".encode())
 
