@@ -120,3 +120,13 @@ func TestRepairOfASourceHealsItsCopies(t *testing.T) {
 	}
 	s.wantWhole()
 }
+
+func TestAddFindsTheSourceOfPartitionsThatBeginAnywhere(t *testing.T) {
+	base := largeModel(1)
+	s := newTestStore(t, base, largeModel(2), modeltest.New(3, 1, 8), modeltest.New(4, 1, 8), modeltest.New(5, 1, 8))
+	flat := base.Flat()
+	flat[0].Values = slices.Concat(flat[0].Values[1001:], flat[0].Values[:1001])
+	if added := s.addModel("flat", flat); added.StoredBytes*200 > added.LogicalBytes {
+		t.Errorf("it takes %d of %d bytes", added.StoredBytes, added.LogicalBytes)
+	}
+}
