@@ -4,6 +4,7 @@ import (
 	"context"
 	"io/fs"
 	"os"
+	"slices"
 
 	"mstore/internal/checkout"
 	"mstore/internal/chunk"
@@ -39,8 +40,13 @@ func (r *Remote) pullInto(ctx context.Context, o offer, dir string, since usage,
 	s := &folderSink{pool: r.pool, dir: dir, dry: opts.DryRun, write: checkout.WriteOptions{
 		Filter: scan.Filter(opts.Filter), Force: opts.Force, Atomic: opts.Atomic, Keep: keep, Progress: opts.Progress,
 		Resumable: true, Executables: o.About.Executables, Model: o.Name, Remote: r.id(),
-		CheckFiles: func(queries []checkout.Query) ([]repo.FileStatus, error) { return r.checkFiles(ctx, o.Name, queries) },
 	}}
+	s.write.CheckFiles = func(queries []checkout.Query) ([]repo.FileStatus, error) {
+		if r.bucket != nil && len(queries) > 0 {
+			s.notes = []string{"downloaded the files that this replaced, to check that the bucket can bring them back; --force skips that"}
+		}
+		return r.checkFiles(ctx, o.Name, queries)
+	}
 	defer s.close()
 	if err := s.hash(ctx, opts.Seeds); err != nil {
 		return nil, err
@@ -59,6 +65,7 @@ type folderSink struct {
 	dry      bool
 	write    checkout.WriteOptions
 	target   *checkout.Target
+	notes    []string // beside the target's
 }
 
 // hashSeeds returns what the paths hold, and the versions that they are, the first path's first.
@@ -171,7 +178,7 @@ func (s *folderSink) commit(context.Context, commitRequest) (commitReply, error)
 	if _, err := s.target.Finish(); err != nil {
 		return commitReply{}, err
 	}
-	return commitReply{Warnings: s.target.Notes()}, nil
+	return commitReply{Warnings: slices.Concat(s.notes, s.target.Notes())}, nil
 }
 
 func (s *folderSink) close() {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"path/filepath"
+	"strings"
 	gosync "sync"
 
 	"mstore/internal/testkit/modeltest"
@@ -55,6 +56,9 @@ func (r *rig) steps() {
 		if !r.Direct || step <= 10 { // for a skip delta, S3 has to give the older step back
 			r.wantCost("the push of "+ref, pushed, share)
 		}
+		if r.Direct && step == last {
+			r.wantNoteOnReadingBack(ref)
+		}
 		// Unless forced, the client reads the files that it replaces back from S3.
 		opts := sync.FolderOptions{Options: sync.Options{Force: r.Direct}}
 		r.wantCost("the pull of "+ref+" into a folder", must(remote.PullInto(ctx, "run", dir, opts))(r), share)
@@ -63,6 +67,16 @@ func (r *rig) steps() {
 			r.wantCost("the pull of "+ref, r.pull(there, ref), max(share, 0.04))
 			r.wantHeld(there, ref, saved{dir: files})
 		}
+	}
+}
+
+// wantNoteOnReadingBack pulls ref over the first step.
+func (r *rig) wantNoteOnReadingBack(ref string) {
+	dir := filepath.Join(r.TempDir(), "out")
+	must(r.remote().PullInto(r.Context(), "run:0", dir, sync.FolderOptions{}))(r)
+	pulled := must(r.remote().PullInto(r.Context(), ref, dir, sync.FolderOptions{}))(r)
+	if !strings.Contains(strings.Join(pulled.Notes, ""), "--force skips") {
+		r.Errorf("the pull does not say why it was costly: %q", pulled.Notes)
 	}
 }
 
