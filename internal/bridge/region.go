@@ -19,7 +19,7 @@ type region struct {
 	dropped bool
 
 	saved  *store.Version // what save has last read from it, if it is kept as a base
-	loaded loaded        // what load has written to it
+	loaded loaded         // what load has written to it
 }
 
 // regions are those of a session, by the numbers that the parent gave them. No region has the number 0.
