@@ -108,6 +108,9 @@ func tileSides(n, parts int64) []int64 {
 		return []int64{n}
 	}
 	least := ceilDiv(n, parts)
+	if least*parts == n && bits.OnesCount64(uint64(least)) == 1 {
+		return []int64{least} // a rival would shorten the runs that the matcher compares
+	}
 	var sides []int64
 	for _, side := range []int64{1 << bits.Len64(uint64(least-1)), least, (least + 15) &^ 15, (least + 31) &^ 31, (least + 9) / 10 * 10} {
 		if ceilDiv(n, side) == parts && !slices.Contains(sides, side) {

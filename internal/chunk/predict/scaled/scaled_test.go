@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"mstore/internal/chunk/codec"
+	"mstore/internal/chunk/predict"
 )
 
 // hit is the size of a payload that has no misses, with room for its offset.
@@ -184,6 +185,17 @@ func TestSourceMayHaveBeenNarrowedFirst(t *testing.T) {
 		list := derived(t, []tensor{w}, tensors).code(t)
 		wantHits(t, list, tensors[0])
 		wantHits(t, list, tensors[1])
+	}
+}
+
+// At two bits, a short run often has one code throughout, and then says nothing about its source.
+func TestSampleRunsAreWholeGroups(t *testing.T) {
+	for _, cols := range []uint64{384, 576, 1536} {
+		c := codes{siblings: []*predict.Target{{DType: "F16", Shape: []uint64{128, cols / 64}}}}
+		r := c.reading(packing{bits: 2, used: 2}, []uint64{128, cols})
+		if r.run() != 64 {
+			t.Errorf("%d columns in groups of 64 are compared in runs of %d", cols, r.run())
+		}
 	}
 }
 
