@@ -12,6 +12,7 @@ import (
 	"mstore/internal/chunk"
 	"mstore/internal/lib/fault"
 	"mstore/internal/repo/backend"
+	"mstore/internal/repo/catalog"
 	"mstore/internal/repo/pack"
 )
 
@@ -185,6 +186,15 @@ func (r *Repo) guessFormat(ctx context.Context) (format, error) {
 			return format{}, err
 		}
 		f.Version = max(f.Version, int(table.Version))
+	}
+	for i := 0; i < len(names) && f.Version == 1; i++ {
+		audit, err := r.catalog.Audit(ctx, names[i])
+		if err != nil && !IsLoss(err) {
+			return format{}, err
+		}
+		if err == nil && slices.ContainsFunc(audit.Log, func(e catalog.Entry) bool { return e.Op.IsEdit() }) {
+			f.Version = 2
+		}
 	}
 	return f, nil
 }

@@ -26,6 +26,7 @@ const inTempDir = ""
 func (r *Repo) useFormat(f format) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.catalog.SetFormat(f.Version)
 	known := r.format.Load()
 	if known != nil && (*known == f || r.uncached) {
 		return nil

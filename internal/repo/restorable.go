@@ -151,13 +151,14 @@ func (s *fileSearch) lookUp(v modelRoot) (listed bool, err error) {
 	}
 	removed := map[merkle.ID]bool{}
 	for _, e := range audit.Log {
-		switch e.Op {
-		case catalog.OpAdd:
+		for _, root := range e.Roots {
+			removed[root] = e.Op != catalog.OpMoveOut
+		}
+		for _, listed := range e.Versions {
+			delete(removed, listed.Root)
+		}
+		if e.Op == catalog.OpAdd {
 			delete(removed, e.Root)
-		case catalog.OpRemove:
-			for _, root := range e.Roots {
-				removed[root] = true
-			}
 		}
 	}
 	s.removed[v.model] = removed

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/text"
@@ -22,6 +23,7 @@ import (
 // GCOptions are those of store.GC.
 type GCOptions struct {
 	DryRun, Unfinished bool
+	KeepRemoved        time.Duration
 	Progress           work.Progress
 }
 
@@ -30,6 +32,8 @@ type Collected struct {
 	FreedBytes, StoredBytes, WrittenBytes int64
 	DeletedPacks, RecodedChunks           int
 	Notes                                 []string
+	Final                                 []string
+	KeptRemoved                           int
 }
 
 // A collector is one run of gc.
@@ -46,8 +50,11 @@ func GC(ctx context.Context, r *repo.Repo, opts GCOptions) (*Collected, error) {
 		return &Collected{}, err
 	}
 	c := &collector{inventory: newInventory(ctx, r), GCOptions: opts}
+	if opts.KeepRemoved > 0 {
+		c.spareSince = time.Now().Add(-opts.KeepRemoved)
+	}
 	// Deleting comes first, and makes the room for rewriting.
-	for _, step := range []func() error{c.checkFormat, c.plan, c.clearTemp, c.dropAbandoned, c.expireGroups, c.deleteDead, c.rewrite, c.tidy, c.keepParity} {
+	for _, step := range []func() error{c.checkFormat, c.plan, c.clearTemp, c.dropAbandoned, c.expireGroups, c.deleteDead, c.rewrite, c.reportRemovals, c.tidy, c.keepParity} {
 		if err := step(); errors.Is(err, fault.ErrCorrupt) {
 			return nil, fault.WithHint(fmt.Errorf("gc stopped, to be safe: %w", err), "run `mstore verify`, then `mstore repair`")
 		} else if err != nil {
@@ -94,7 +101,11 @@ func (c *collector) findDamage() error {
 	if damaged := c.sorted(func(s *storedPack) bool { return s.damage != nil }); len(damaged) > 0 {
 		return damaged[0].damage
 	}
-	if broken := c.choose(noPack); len(broken) > 0 {
+	broken := c.choose(noPack)
+	if len(broken) > 0 && c.dropBrokenRemovals() {
+		broken = c.choose(noPack)
+	}
+	if len(broken) > 0 {
 		return fault.Errorf(fault.ErrCorrupt, "%s %s, which a version needs, is damaged or missing", broken[0].Kind, broken[0].ID.Short())
 	}
 	orphans, err := c.orphans()

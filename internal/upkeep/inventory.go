@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
@@ -36,11 +37,16 @@ type inventory struct {
 	packs     map[pack.Name]*storedPack
 	graph
 
+	spareSince time.Time       // versions that were removed after this count as live, unless it is zero
+	unsparable map[string]bool // the records of those that are no longer whole
+
 	live []*object // those in the tree of a version, and their sketches
 }
 
 func newInventory(ctx context.Context, r *repo.Repo) *inventory {
-	return &inventory{ctx: ctx, repo: r, catalog: catalog.New(r.Backend()), packs: map[pack.Name]*storedPack{}, graph: newGraph()}
+	inv := &inventory{ctx: ctx, repo: r, catalog: catalog.New(r.Backend()), packs: map[pack.Name]*storedPack{}, graph: newGraph(), unsparable: map[string]bool{}}
+	inv.catalog.TrackRemovals()
+	return inv
 }
 
 func (inv *inventory) checkFormat() error { return inv.repo.CheckFormat(inv.ctx) }
@@ -56,6 +62,7 @@ func (inv *inventory) update() error {
 		}
 	}
 	inv.noteOthers()
+	clear(inv.unsparable) // beside another gc, a version can seem broken for one look
 	inv.markLive()
 	return nil
 }

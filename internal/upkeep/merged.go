@@ -31,16 +31,17 @@ func (r *repairer) restoreDisplaced() error {
 func (r *repairer) addAgain(record unusedRecord) error {
 	var taken []string
 	err := r.repo.Append(r.ctx, record.Name, func(m *catalog.Model) (*catalog.Entry, error) {
-		e := &catalog.Entry{Op: catalog.OpAdd, Root: record.Root, Record: record.file}
+		var free []string
 		taken = nil
-		for _, tag := range slices.DeleteFunc(slices.Clone(record.EntryTags), func(tag string) bool { return tag == catalog.Latest }) {
+		for _, tag := range slices.DeleteFunc(slices.Clone(record.tags()), func(tag string) bool { return tag == catalog.Latest }) {
 			if m.CheckTags(record.Root, []string{tag}, false) == nil {
-				e.Tags = append(e.Tags, tag)
+				free = append(free, tag)
 			} else {
 				taken = append(taken, tag)
 			}
 		}
-		return e, nil
+		e := record.entry(free)
+		return &e, nil
 	})
 	if err != nil {
 		return err
@@ -53,11 +54,14 @@ func (r *repairer) addAgain(record unusedRecord) error {
 	return nil
 }
 
-// lostChanges describes the tags and removals that are only in a sync tool's renamed copies of entries.
+// lostChanges describes the tags, removals and edits that are only in a sync tool's renamed copies of entries.
 // They are not applied: the other side may have built on what they would take away.
 func lostChanges(a *catalog.Audit) (notes []string) {
 	for _, rival := range a.Rivals {
 		what := map[catalog.Op]string{catalog.OpTag: "tag", catalog.OpRemove: "removal"}[rival.Op]
+		if rival.Op.IsEdit() {
+			what = "change (" + string(rival.Op) + ")"
+		}
 		if what != "" {
 			notes = append(notes, fmt.Sprintf("the store's file %s has a %s from another copy of the store, which has not taken effect here; repeat it if you want it, and delete that file", rival.File, what))
 		}

@@ -107,4 +107,7 @@ func (inv *inventory) markLive() {
 			visit(inv.root(v))
 		}
 	}
+	for _, v := range inv.spared() {
+		visit(inv.root(v))
+	}
 }

@@ -22,6 +22,34 @@ type unusedRecord struct {
 	catalog.Record
 }
 
+// entry returns a log entry that lists the record's version as the first one was to, with the given tags.
+func (r *unusedRecord) entry(tags []string) catalog.Entry {
+	if r.Listing == nil {
+		return catalog.Entry{Op: catalog.OpAdd, Root: r.Root, Record: r.file, Tags: tags, Time: r.Created}
+	}
+	e := catalog.Entry{Op: catalog.OpRepair, Time: r.Created}
+	r.listIn(&e, tags)
+	return e
+}
+
+// listIn adds the version of a record that an edit wrote to another edit.
+func (r *unusedRecord) listIn(e *catalog.Entry, tags []string) {
+	v := r.Listing.Version
+	v.Record = r.file
+	e.Versions = append(e.Versions, v)
+	for _, tag := range tags {
+		e.SetTag(tag, r.Root)
+	}
+}
+
+// tags returns those that the record's entry was to give its version.
+func (r *unusedRecord) tags() []string {
+	if r.Listing == nil {
+		return r.EntryTags
+	}
+	return r.Listing.Tags
+}
+
 // unusedRecords returns the backend's names for them.
 func (inv *inventory) unusedRecords() (names []string) {
 	used, owners := map[string]bool{}, inv.owners()
@@ -29,6 +57,9 @@ func (inv *inventory) unusedRecords() (names []string) {
 		for _, v := range m.Versions {
 			used[v.Record] = true
 		}
+	}
+	for _, v := range inv.spared() {
+		used[v.Record] = true
 	}
 	for _, file := range inv.records {
 		record := strings.TrimSuffix(file, backend.MendedSuffix)
@@ -115,7 +146,7 @@ func (inv *inventory) accountsFor(m *catalog.Model, r unusedRecord) (bool, error
 		return true, nil
 	}
 	fenced := slices.ContainsFunc(m.Fenced, func(file string) bool { return claim.OwnerOf(file) == catalog.RecordOwner(r.file) })
-	lastingTags := slices.DeleteFunc(slices.Clone(r.EntryTags), func(tag string) bool { return tag == catalog.Latest })
+	lastingTags := slices.DeleteFunc(slices.Clone(r.tags()), func(tag string) bool { return tag == catalog.Latest })
 	if fenced || m.Version(r.Root) != nil && m.Tagged(r.Root, lastingTags) {
 		return true, nil
 	}
@@ -127,7 +158,7 @@ func (inv *inventory) accountsFor(m *catalog.Model, r unusedRecord) (bool, error
 		} else if err != nil {
 			return false, err
 		}
-		if e.Record == r.file || slices.Contains(e.Roots, r.Root) {
+		if slices.Contains(e.Records(), r.file) || slices.Contains(e.Roots, r.Root) {
 			inv.accounted.Store(r.file, true)
 			return true, nil
 		}

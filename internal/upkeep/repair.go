@@ -102,7 +102,9 @@ func (p *repairer) mendLogs() error {
 		}
 		p.models = append(p.models, audits[name].Model)
 		for _, e := range audits[name].Log {
-			cited[e.Record] = true
+			for _, file := range e.Records() {
+				cited[file] = true
+			}
 		}
 	}
 	stale, err := p.readUnused()
@@ -154,9 +156,9 @@ func (p *repairer) fillGaps(name string, audit *catalog.Audit, records []unusedR
 		fits, _ := slices.BinarySearchFunc(records, n+1, func(o unusedRecord, n int) int { return cmp.Compare(o.Entry, n) })
 		if fits > 0 {
 			o := records[fits-1]
-			e = catalog.Entry{Op: catalog.OpAdd, Root: o.Root, Record: o.file, Tags: o.EntryTags, Time: o.Created}
-			records = slices.Delete(records, fits-1, fits)
-		} else {
+			e, records = entryOf(o, slices.Delete(records, fits-1, fits))
+		}
+		if e.Op != catalog.OpAdd {
 			p.Losses = append(p.Losses, fmt.Sprintf("entry %d in the log of %s is lost: a tag or a removal may have been undone", n, name))
 		}
 		if err := p.catalog.MendEntry(p.ctx, name, n, e); err != nil {
@@ -169,6 +171,19 @@ func (p *repairer) fillGaps(name string, audit *catalog.Audit, records []unusedR
 	}
 	// Whoever has the log cached reads only its end, and learns from this to start over.
 	return p.repo.Append(p.ctx, name, func(*catalog.Model) (*catalog.Entry, error) { return &catalog.Entry{Op: catalog.OpLost}, nil })
+}
+
+// entryOf returns the entry that cited a record, and the others that it did not cite. One edit may have cited many.
+func entryOf(first unusedRecord, others []unusedRecord) (_ catalog.Entry, rest []unusedRecord) {
+	e := first.entry(first.tags())
+	for _, o := range others {
+		if first.Listing != nil && o.Listing != nil && catalog.RecordOwner(o.file) == catalog.RecordOwner(first.file) {
+			o.listIn(&e, o.tags())
+		} else {
+			rest = append(rest, o)
+		}
+	}
+	return e, rest
 }
 
 // mendRecords gives every version a readable record, and deletes damaged ones that none has.
@@ -204,7 +219,11 @@ func (p *repairer) mendRecord(m *catalog.Model, v catalog.Version) error {
 			return nil // without its tree there is nothing to say
 		}
 		record = catalog.Record{Root: v.Root, Size: root.children[1].size, About: catalog.About{Created: v.Added}}
-		p.Losses = append(p.Losses, fmt.Sprintf("%s has lost its message, labels and executable bits", m.RefTo(v.Root)))
+		lost := "message, labels and executable bits"
+		if v.Notes != nil {
+			lost = "executable bits"
+		}
+		p.Losses = append(p.Losses, fmt.Sprintf("%s has lost its %s", m.RefTo(v.Root), lost))
 	}
 	p.Files++
 	return backend.Mend(p.ctx, p.repo.Backend(), name, record)

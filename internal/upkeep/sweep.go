@@ -99,6 +99,9 @@ func (inv *inventory) unneeded(candidates []*storedPack, list string) ([]*stored
 	if _, ok := inv.lists[list]; !ok {
 		return nil, nil // another gc has seen that all its packs are gone
 	}
+	if len(inv.spared()) > 0 && len(inv.choose(noPack)) > 0 {
+		inv.dropBrokenRemovals()
+	}
 	var broken []*object
 	for checked, sound := map[*storedCopy]bool{}, false; !sound; {
 		broken = inv.choose(func(s *storedPack) bool { return s.listed || s.damage != nil })

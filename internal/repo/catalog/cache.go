@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"hash/crc32"
 	"io/fs"
@@ -49,7 +50,7 @@ func (c *Catalog) recall(ctx context.Context, name string) (_ *Model, shared boo
 			return nil, false, err
 		}
 	}
-	return emptyModel(name), false, nil
+	return c.emptyModel(name), false, nil
 }
 
 // remember takes a model that nobody else has seen yet.
@@ -60,25 +61,44 @@ func (c *Catalog) remember(m *Model) {
 		m.cached = m.Entries
 		_ = os.WriteFile(filepath.Join(c.cacheDir, escape(m.Name)), m.snapshot(), 0o600) // a torn one fails its checksum
 	}
-	c.seen.Add(m.Name, m, 512+200*len(m.Versions)+100*(len(m.Tags)+len(m.Fenced)))
+	size := 512 + 250*len(m.Versions) + 100*(len(m.Tags)+len(m.Protected)+len(m.Fenced))
+	for i := range m.Versions {
+		size += m.Versions[i].Notes.size()
+	}
+	c.seen.Add(m.Name, m, size)
 }
 
 // snapshotLayout starts a snapshot. Any other is passed over.
-const snapshotLayout = 1
+const snapshotLayout = 2
+
+// versionExtra is what few versions have. A snapshot holds it as JSON.
+type versionExtra struct {
+	SlimOf merkle.ID `json:",omitzero"`
+	Notes  *Notes    `json:",omitempty"`
+}
 
 func (m *Model) snapshot() []byte {
 	b := []byte{snapshotLayout}
-	for _, n := range []int{m.Entries, m.Numbered, len(m.Versions), len(m.Tags), len(m.Fenced)} {
+	for _, n := range []int{m.Entries, m.Numbered, m.Ordered, len(m.Versions), len(m.Tags), len(m.Protected), len(m.Fenced)} {
 		b = binary.AppendUvarint(b, uint64(n))
 	}
 	appendTime := func(t time.Time) { b = binary.LittleEndian.AppendUint64(b, uint64(t.UnixNano())) }
 	appendTime(m.Changed)
 	for _, v := range m.Versions {
 		b = binary.AppendUvarint(varbuf.AppendString(append(b, v.Root[:]...), v.Record), uint64(v.Number))
+		b = binary.AppendUvarint(b, uint64(v.Order))
 		appendTime(v.Added)
+		var extra []byte
+		if v.Notes != nil || !v.SlimOf.IsZero() {
+			extra, _ = json.Marshal(versionExtra{v.SlimOf, v.Notes}) // it came from JSON
+		}
+		b = varbuf.AppendString(b, string(extra))
 	}
 	for tag, root := range m.Tags {
 		b = varbuf.AppendString(append(b, root[:]...), tag)
+	}
+	for tag := range m.Protected {
+		b = varbuf.AppendString(b, tag)
 	}
 	for _, claim := range m.Fenced {
 		b = varbuf.AppendString(b, claim)
@@ -96,16 +116,26 @@ func decodeSnapshot(name string, data []byte) *Model {
 	number, count := func() int { return int(r.Uint(math.MaxInt32)) }, func() int { return int(r.Uint(uint64(end))) }
 	id, text := func() merkle.ID { return merkle.ID(r.Fixed(len(merkle.ID{}))) }, func() string { return string(r.String(end)) }
 	moment := func() time.Time { return time.Unix(0, int64(binary.LittleEndian.Uint64(r.Fixed(8)))).UTC() }
-	m := &Model{Name: name, Entries: number(), Numbered: number()}
-	versions, tags, fenced := count(), count(), count()
+	m := &Model{Name: name, Entries: number(), Numbered: number(), Ordered: number(), Protected: map[string]bool{}}
+	versions, tags, protected, fenced := count(), count(), count(), count()
 	m.Versions = make([]Version, versions, versions+versions/8) // with room for the rest of the log
 	m.Tags, m.Changed, m.cached = make(map[string]merkle.ID, tags), moment(), m.Entries
 	for i := range m.Versions {
-		m.Versions[i] = Version{Root: id(), Record: text(), Number: number(), Added: moment()}
+		m.Versions[i] = Version{Root: id(), Record: text(), Number: number(), Order: number(), Added: moment()}
+		if encoded := r.String(end); len(encoded) > 0 {
+			var extra versionExtra
+			if json.Unmarshal(encoded, &extra) != nil {
+				return nil
+			}
+			m.Versions[i].SlimOf, m.Versions[i].Notes = extra.SlimOf, extra.Notes
+		}
 	}
 	for range tags {
 		root := id()
 		m.Tags[text()] = root
+	}
+	for range protected {
+		m.Protected[text()] = true
 	}
 	for range fenced {
 		m.Fenced = append(m.Fenced, text())

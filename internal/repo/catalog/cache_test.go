@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -80,11 +81,23 @@ func TestSnapshotDoesNotHideAGapAfterIt(t *testing.T) {
 	}
 }
 
+func survivesASnapshot(m *Model) bool {
+	again := decodeSnapshot("m", m.snapshot())
+	same := again != nil && slices.EqualFunc(m.Versions, again.Versions, Version.equal)
+	if same {
+		again.Versions = m.Versions // equal notes may differ in a time's zone, or in an empty map
+	}
+	return same && reflect.DeepEqual(m, again)
+}
+
 func FuzzSnapshot(f *testing.F) {
 	data, _ := os.ReadFile(filepath.Join(newCachedLog(f, 18).cache, escape("org/M")))
 	f.Add(data[:len(data)-4])
+	edited, _ := Replay("m", everyEdit())
+	data = edited.snapshot()
+	f.Add(data[:len(data)-4])
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if m := decodeSnapshot("m", binary.LittleEndian.AppendUint32(data, crc32.ChecksumIEEE(data))); m != nil && !reflect.DeepEqual(m, decodeSnapshot("m", m.snapshot())) {
+		if m := decodeSnapshot("m", binary.LittleEndian.AppendUint32(data, crc32.ChecksumIEEE(data))); m != nil && !survivesASnapshot(m) {
 			t.Fatalf("%v does not survive a snapshot", m)
 		}
 	})

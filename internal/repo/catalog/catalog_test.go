@@ -111,6 +111,8 @@ func FuzzRef(f *testing.F) {
 func FuzzLog(f *testing.F) {
 	seed, _ := json.Marshal([]Entry{added(1, "a"), added(2), {Op: OpRemove, Roots: []merkle.ID{{1}}}, {Op: OpTag, Root: merkle.ID{2}, Tags: []string{"b"}}})
 	f.Add(seed)
+	edits, _ := json.Marshal(everyEdit())
+	f.Add(edits)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var entries []Entry
 		if json.Unmarshal(data, &entries) != nil {
@@ -131,6 +133,11 @@ func FuzzLog(f *testing.F) {
 		}
 		if _, ok := m.Tags[Latest]; ok != (len(m.Versions) > 0) {
 			t.Fatalf("latest is wrong in %s", describe(m))
+		}
+		for tag := range m.Protected {
+			if _, ok := m.Tags[tag]; !ok {
+				t.Fatalf("%s is protected, and no tag of %s", tag, describe(m))
+			}
 		}
 		for tag, root := range m.Tags {
 			if m.Version(root) == nil {

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"mstore/internal/lib/cache"
@@ -24,7 +25,9 @@ const logDir = "names"
 // A Catalog reads and appends to the logs in a backend. It is safe for
 // concurrent use, and never modifies a Model that it has returned.
 type Catalog struct {
-	backend backend.Backend
+	backend        backend.Backend
+	format         atomic.Int64 // the store's
+	tracksRemovals bool
 
 	mu       sync.Mutex
 	seen     *cache.Cache[string, *Model] // only a repair changes entries, so only newer ones are read again
@@ -35,6 +38,20 @@ type Catalog struct {
 // New returns the catalog in b.
 func New(b backend.Backend) *Catalog {
 	return &Catalog{backend: b, seen: cache.New[string, *Model](math.MaxInt)}
+}
+
+// SetFormat says what may be appended. Until it is called, that is what format 1 allows.
+func (c *Catalog) SetFormat(format int) { c.format.Store(int64(format)) }
+
+// AllowsEdits reports whether the store's format has edits, and says who wrote an entry.
+func (c *Catalog) AllowsEdits() bool { return c.format.Load() >= 2 }
+
+// CheckEdits refuses a store that cannot hold what a command is to write.
+func (c *Catalog) CheckEdits(command string) error {
+	if c.AllowsEdits() {
+		return nil
+	}
+	return fault.WithHint(fmt.Errorf("%s needs a store of format 2, and this one has format 1", command), "run `mstore upgrade` on it")
 }
 
 func logPath(name string) string { return logDir + "/" + escape(name) }
@@ -107,7 +124,7 @@ func (c *Catalog) Model(ctx context.Context, name string) (*Model, error) {
 	entries, err := c.entriesAfter(ctx, m)
 	// A repair has been at work, and what is known may rest on entries that it replaced.
 	if err == nil && m.Entries > 0 && slices.ContainsFunc(entries, func(e Entry) bool { return e.Op == OpLost }) {
-		m = emptyModel(name)
+		m = c.emptyModel(name)
 		entries, err = c.entriesAfter(ctx, m)
 	}
 	if err != nil || len(entries)+m.Entries == 0 {
@@ -195,6 +212,7 @@ func (c *Catalog) Settle(m *Model) error {
 
 // Append adds the entry that decide makes from the model's present state, or
 // nothing if it returns nil. When another writer gets in first, decide is asked again.
+// An entry that takes what is protected is refused.
 func (c *Catalog) Append(ctx context.Context, name string, decide func(*Model) (*Entry, error)) error {
 	for ctx.Err() == nil {
 		m, err := c.Model(ctx, name)
@@ -209,10 +227,26 @@ func (c *Catalog) Append(ctx context.Context, name string, decide func(*Model) (
 		if err != nil || e == nil {
 			return err
 		}
-		e.Time = time.Now().UTC()
+		if err := c.admit(ctx, m, e); err != nil {
+			return err
+		}
 		if err := backend.PutSealed(ctx, c.backend, entryPath(name, m.Entries+1), e); !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 	}
 	return context.Cause(ctx)
+}
+
+// admit checks an entry that is about to follow m's, and says in it when it was written and by whom.
+func (c *Catalog) admit(ctx context.Context, m *Model, e *Entry) error {
+	e.Time = time.Now().UTC()
+	if c.AllowsEdits() {
+		e.Who = whoOf(ctx)
+	} else if e.Op.IsEdit() {
+		return c.CheckEdits(string(e.Op))
+	}
+	if slices.Contains(e.Records(), "") {
+		return fmt.Errorf("an entry for %s lists a version that the store has no record of", m.Name)
+	}
+	return m.CheckProtected(e)
 }

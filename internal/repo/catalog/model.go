@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -11,47 +10,31 @@ import (
 	"mstore/merkle"
 )
 
-// An Op is what a log entry does.
-type Op string
-
-// The operations.
-const (
-	OpAdd    Op = "add"    // make Root the newest version, with Record and Tags
-	OpTag    Op = "tag"    // point Tags at Root
-	OpRemove Op = "remove" // remove Tags, and the versions in Roots with all of theirs
-	OpFence  Op = "fence"  // refuse any later entry under Claim, which gc is about to drop
-	OpLost   Op = "lost"   // do nothing: in place of an entry that could not be repaired, or to end a repair
-)
-
-// An Entry is one step in a model's log.
-type Entry struct {
-	Op     Op          `json:"op"`
-	Root   merkle.ID   `json:"root,omitzero"`
-	Roots  []merkle.ID `json:"roots,omitempty"`
-	Claim  string      `json:"claim,omitempty"`
-	Record string      `json:"record,omitempty"`
-	Tags   []string    `json:"tags,omitempty"`
-	Time   time.Time   `json:"time"` // for people; the log's order decides everything
-}
-
 // A Version is one root under one model name.
 type Version struct {
-	Root   merkle.ID
-	Record string
-	Added  time.Time
-	Number int // 1 for the first version that the model ever had, and so on
+	Root   merkle.ID `json:"root"`
+	Record string    `json:"record,omitempty"`
+	Added  time.Time `json:"added"`
+	Number int       `json:"number"`           // 1 for the first version that the model ever had, and so on
+	Order  int       `json:"order"`            // rises along a model's versions, with gaps
+	SlimOf merkle.ID `json:"slim_of,omitzero"` // the version that had all the files, if this one is slim
+	Notes  *Notes    `json:"notes,omitempty"`  // stand in for the record's, if set
 }
 
 // A Model is the outcome of a log. One that was never written to is empty.
 type Model struct {
-	Name     string
-	Versions []Version // in the order of adding
-	Tags     map[string]merkle.ID
-	Entries  int       // the length of the log
-	Changed  time.Time // of its last entry
+	Name      string
+	Versions  []Version // in the order of adding
+	Tags      map[string]merkle.ID
+	Protected map[string]bool // tags
+	Entries   int             // the length of the log
+	Changed   time.Time       // of its last entry
 
 	Numbered int      // the highest Number so far
+	Ordered  int      // the highest Order so far
 	Fenced   []string // the claims of fence entries
+
+	Removed map[merkle.ID]Removal // nil unless the catalog tracks removals
 
 	cached int // the entries that its snapshot covers
 }
@@ -62,6 +45,7 @@ func (m *Model) after(entries []Entry) (*Model, error) {
 	if len(entries) > 0 {
 		next.Versions = append(make([]Version, 0, len(m.Versions)+len(entries)), m.Versions...)
 		next.Tags, next.Fenced = maps.Clone(m.Tags), slices.Clip(m.Fenced)
+		next.Protected, next.Removed = maps.Clone(m.Protected), maps.Clone(m.Removed)
 	}
 	if err := next.replay(entries); err != nil {
 		return nil, err
@@ -74,11 +58,27 @@ func (m *Model) replay(entries []Entry) error {
 	if len(entries) == 0 {
 		return nil
 	}
+	r := m.newReplay(entries)
+	for _, e := range entries {
+		if err := r.apply(e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *Model) newReplay(entries []Entry) replay {
 	r := replay{m, make(map[merkle.ID]int, len(entries))}
 	for _, e := range entries {
 		r.numbers[e.Root] = 0
 		for _, root := range e.Roots {
 			r.numbers[root] = 0
+		}
+		for _, root := range e.Point {
+			r.numbers[root] = 0
+		}
+		for _, v := range e.Versions {
+			r.numbers[v.Root] = 0
 		}
 	}
 	for _, v := range m.Versions {
@@ -86,12 +86,7 @@ func (m *Model) replay(entries []Entry) error {
 			r.numbers[v.Root] = v.Number
 		}
 	}
-	for _, e := range entries {
-		if err := r.apply(e); err != nil {
-			return err
-		}
-	}
-	return nil
+	return r
 }
 
 // A replay applies entries to a model, without searching its versions for each.
@@ -116,13 +111,47 @@ func (m replay) retire(roots ...merkle.ID) {
 	}
 }
 
+// list puts a version that the model lacks at the end.
+func (m replay) list(v Version) {
+	m.Versions, m.numbers[v.Root] = append(m.Versions, v), v.Number
+	m.Numbered, m.Ordered = max(m.Numbered, v.Number), max(m.Ordered, v.Order)
+	delete(m.Removed, v.Root)
+}
+
+// remove takes away an entry's Tags, and its Roots with all of theirs.
+func (m replay) remove(e Entry) {
+	if m.Removed != nil && e.Op != OpMoveOut && len(e.Roots) > 0 {
+		goes := map[merkle.ID]bool{}
+		for _, root := range e.Roots {
+			goes[root] = true
+		}
+		for _, v := range m.Versions {
+			if goes[v.Root] {
+				m.Removed[v.Root] = Removal{v, e.Time}
+			}
+		}
+	}
+	if len(e.Roots) > 0 {
+		m.retire(e.Roots...)
+		maps.DeleteFunc(m.Tags, func(_ string, root merkle.ID) bool { return m.lacks(root) })
+	}
+	for _, tag := range e.Tags {
+		delete(m.Tags, tag)
+	}
+	maps.DeleteFunc(m.Protected, func(tag string, _ bool) bool { return m.Tags[tag].IsZero() })
+}
+
 func (m replay) apply(e Entry) error {
 	m.Entries, m.Changed = m.Entries+1, e.Time
 	switch e.Op {
 	case OpAdd:
-		added := Version{e.Root, e.Record, e.Time, cmp.Or(m.numbers[e.Root], m.Numbered+1)}
+		added := Version{Root: e.Root, Record: e.Record, Added: e.Time, Number: m.Numbered + 1, Order: m.Ordered + 1}
+		if !m.lacks(e.Root) {
+			old := m.Version(e.Root)
+			added.Number, added.SlimOf = old.Number, old.SlimOf
+		}
 		m.retire(e.Root)
-		m.Versions, m.Numbered, m.numbers[e.Root] = append(m.Versions, added), max(m.Numbered, added.Number), added.Number
+		m.list(added)
 		fallthrough
 	case OpTag:
 		for _, tag := range e.Tags {
@@ -131,16 +160,16 @@ func (m replay) apply(e Entry) error {
 			}
 		}
 	case OpRemove:
-		m.retire(e.Roots...)
-		maps.DeleteFunc(m.Tags, func(_ string, root merkle.ID) bool { return m.lacks(root) })
-		for _, tag := range e.Tags {
-			delete(m.Tags, tag)
-		}
+		m.remove(e)
 	case OpFence:
 		m.Fenced = append(m.Fenced, e.Claim)
 	case OpLost:
 	default:
-		return fault.TooNew("the log of %s has an entry of the unknown kind %q", m.Name, e.Op)
+		if !e.Op.IsEdit() {
+			return fault.TooNew("the log of %s has an entry of the unknown kind %q", m.Name, e.Op)
+		}
+		m.remove(e)
+		m.edit(e)
 	}
 	if _, ok := m.Tags[Latest]; !ok && len(m.Versions) > 0 {
 		m.Tags[Latest] = m.Versions[len(m.Versions)-1].Root
@@ -148,7 +177,9 @@ func (m replay) apply(e Entry) error {
 	return nil
 }
 
-func emptyModel(name string) *Model { return &Model{Name: name, Tags: map[string]merkle.ID{}} }
+func emptyModel(name string) *Model {
+	return &Model{Name: name, Tags: map[string]merkle.ID{}, Protected: map[string]bool{}}
+}
 
 // Updated returns when the last version was added. The model must have one.
 func (m *Model) Updated() time.Time { return m.Versions[len(m.Versions)-1].Added }
@@ -159,6 +190,15 @@ func (m *Model) Version(root merkle.ID) *Version {
 		return &m.Versions[i]
 	}
 	return nil
+}
+
+// ByRoot returns the versions by their roots.
+func (m *Model) ByRoot() map[merkle.ID]Version {
+	versions := make(map[merkle.ID]Version, len(m.Versions))
+	for _, v := range m.Versions {
+		versions[v.Root] = v
+	}
+	return versions
 }
 
 // TagsByRoot returns every version's tags, sorted.
@@ -222,12 +262,15 @@ func (m *Model) Resolve(ref Ref) (*Version, error) {
 	return found, nil
 }
 
-// CheckTags refuses tags that are malformed or, unless force is set, that point
-// to something other than root.
+// CheckTags refuses tags that are malformed or that point to something other
+// than root. With force it refuses only the protected ones among the latter.
 func (m *Model) CheckTags(root merkle.ID, tags []string, force bool) error {
 	for _, tag := range tags {
 		if err := checkTag(tag); err != nil {
 			return err
+		}
+		if m.Protected[tag] && m.Tags[tag] != root {
+			return m.protectedError(tag)
 		}
 		if old, taken := m.Tags[tag]; taken && old != root && tag != Latest && !force {
 			err := fault.Errorf(fault.ErrConflict, "%s:%s already names other content (%s)", m.Name, tag, old.Short())

@@ -58,6 +58,42 @@ func (a About) Update(newer About) (About, bool) {
 	return merged, merged.Message != a.Message || !maps.Equal(merged.Labels, a.Labels) || !slices.Equal(merged.Executables, a.Executables)
 }
 
+// Notes are the part of an About that a log entry can replace.
+type Notes struct {
+	Created time.Time         `json:"created"`
+	Message string            `json:"message,omitempty"`
+	Labels  map[string]string `json:"labels,omitempty"`
+}
+
+// Notes returns a copy of a's notes.
+func (a *About) Notes() *Notes { return &Notes{a.Created, a.Message, maps.Clone(a.Labels)} }
+
+// Equal reports whether both say the same, or both are nil.
+func (n *Notes) Equal(other *Notes) bool {
+	if n == nil || other == nil {
+		return n == other
+	}
+	return n.Created.Equal(other.Created) && n.Message == other.Message && maps.Equal(n.Labels, other.Labels)
+}
+
+// size returns about what the notes take in memory.
+func (n *Notes) size() int {
+	if n == nil {
+		return 0
+	}
+	size := 400 + len(n.Message)
+	for key, value := range n.Labels {
+		size += 32 + len(key) + len(value)
+	}
+	return size
+}
+
+// A Listing is what an edit was to say about one version.
+type Listing struct {
+	Version
+	Tags []string `json:"tags,omitempty"`
+}
+
 // A Record describes one version of one model.
 type Record struct {
 	Root merkle.ID `json:"root"`
@@ -67,6 +103,7 @@ type Record struct {
 	Name      string   `json:"name,omitempty"`
 	Entry     int      `json:"entry,omitempty"`
 	EntryTags []string `json:"tags,omitempty"`
+	Listing   *Listing `json:"listing,omitempty"` // if that entry was an edit. EntryTags are then those of the first add.
 	// These packs, with their sizes, held all that the version needed when the
 	// record was written. They are a hint: gc moves data without rewriting records.
 	Packs     map[pack.Name]int64 `json:"packs"`                // its own nodes and chunks
@@ -100,11 +137,14 @@ func RecordOwner(file string) string {
 	return owner
 }
 
-// Record reads the record of a version.
+// Record reads the record of a version, with any notes that the log has put in place of its own.
 func (c *Catalog) Record(ctx context.Context, v *Version) (*Record, error) {
 	r, err := backend.ReadSealed[Record](ctx, c.backend, RecordDir+"/"+v.Record)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fault.Repairable("the record of version %s is missing", v.Root.Short())
+	}
+	if v.Notes != nil {
+		r.Created, r.Message, r.Labels = v.Notes.Created, v.Notes.Message, maps.Clone(v.Notes.Labels)
 	}
 	return &r, err
 }
