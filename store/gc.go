@@ -2,7 +2,9 @@ package store
 
 import (
 	"context"
+	"time"
 
+	"mstore/internal/lib/fault"
 	"mstore/internal/upkeep"
 )
 
@@ -13,6 +15,8 @@ type GCOptions struct {
 	// otherwise stays for seven days. Those still running may fail, and lose nothing.
 	Unfinished bool
 	Progress   Progress
+	// KeepRemoved keeps the versions that were removed less than this long ago, so that [Store.Undo] still works.
+	KeepRemoved time.Duration
 }
 
 // Collected describes a run of [Store.GC].
@@ -23,6 +27,8 @@ type Collected struct {
 	DeletedPacks  int      `json:"deleted_packs"`
 	RecodedChunks int      `json:"recoded_chunks"` // to let go of removed bases
 	Notes         []string `json:"notes,omitempty"`
+	Final         []string `json:"final,omitempty"`        // NAME@ROOT of the removed versions that can no longer be brought back
+	KeptRemoved   int      `json:"kept_removed,omitempty"` // how many still can
 }
 
 // GC frees what no version needs. Of several copies of a chunk it keeps the one
@@ -30,6 +36,9 @@ type Collected struct {
 // It runs beside readers, writers and other runs, and may be interrupted at any
 // point. If it meets anything unreadable it stops with [ErrCorrupt].
 func (s *Store) GC(ctx context.Context, opts GCOptions) (*Collected, error) {
-	c, err := upkeep.GC(ctx, s.repo(), upkeep.GCOptions{DryRun: opts.DryRun, Unfinished: opts.Unfinished, Progress: opts.Progress})
+	if opts.KeepRemoved < 0 {
+		return nil, fault.Errorf(ErrUsage, "the time to keep removed versions cannot be negative")
+	}
+	c, err := upkeep.GC(ctx, s.repo(), upkeep.GCOptions{DryRun: opts.DryRun, Unfinished: opts.Unfinished, KeepRemoved: opts.KeepRemoved, Progress: opts.Progress})
 	return (*Collected)(c), err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"mstore/internal/lib/work"
@@ -57,9 +58,10 @@ func (s *Store) Versions(ctx context.Context, name string) (infos []Info, err er
 		tags := m.TagsByRoot()
 		infos = make([]Info, len(m.Versions))
 		return work.Requests(ctx, len(infos), func(i int) error {
-			record, err := s.repo().Catalog().Record(ctx, &m.Versions[len(infos)-1-i])
+			v := &m.Versions[len(infos)-1-i]
+			record, err := s.repo().Catalog().Record(ctx, v)
 			if err == nil {
-				infos[i] = infoOf(record, tags[record.Root])
+				infos[i] = infoOf(m, v, record, tags[record.Root])
 			}
 			return err
 		})
@@ -70,6 +72,14 @@ func (s *Store) Versions(ctx context.Context, name string) (infos []Info, err er
 // Warnings returns what a user should know about the store after writing to it, such as that
 // it is not safe for two writers at once. Calls whose results have Notes include them there.
 func (s *Store) Warnings() []string { return s.repo().Warnings() }
+
+// warningNotes is Warnings for a result that a server may pass on to clients, who are not told where its store is.
+func (s *Store) warningNotes() (notes []string) {
+	for _, warning := range s.Warnings() {
+		notes = append(notes, strings.ReplaceAll(warning, s.repo().Location(), "the store"))
+	}
+	return notes
+}
 
 // TagOptions adjust [Store.Tag].
 type TagOptions struct {

@@ -5,10 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
 
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/text"
@@ -26,14 +29,19 @@ type PruneOptions struct {
 	// with the best finite number under that label, and the newest of several. It also
 	// keeps every version that it cannot rank: see [Store.Prune].
 	KeepBest []string
-	DryRun   bool // work out the result, and change nothing
+	// KeepTag has globs (*, ?, [a-z], {a,b}), and keeps each version with a tag that one of them matches.
+	KeepTag []string
+	// Slim has globs like a [Filter]'s. If there are any, a version that no rule keeps loses only the files that match.
+	// What is left takes over its tags, labels and place. This needs a store of format 2.
+	Slim   []string
+	DryRun bool // work out the result, and change nothing
 }
 
 // Prune removes the versions of a model that no rule keeps. It refuses rules
 // that keep nothing, and a label for which no version has a number.
 //
-// Two kinds of version stay besides, each with a note. One has a label that a KeepBest rule
-// cannot rank: it is no number, or an infinity that would win. The other was marked with
+// Three kinds of version stay besides, each with a note. One is protected. One has a label that a KeepBest rule
+// cannot rank: it is no number, or an infinity that would win. The third was marked with
 // a further tag, and has a tag with no digit in it, such as best.
 func (s *Store) Prune(ctx context.Context, name string, opts PruneOptions) (*Removed, error) {
 	if err := catalog.CheckName(name); err != nil {
@@ -46,11 +54,19 @@ func (s *Store) Prune(ctx context.Context, name string, opts PruneOptions) (*Rem
 	if err != nil {
 		return nil, err
 	}
+	for _, glob := range opts.KeepTag {
+		if !doublestar.ValidatePattern(glob) {
+			return nil, fault.Errorf(ErrUsage, "%q is not a valid glob", glob)
+		}
+	}
 	decide := func(m *catalog.Model) (decision, error) {
 		p := &prunePlan{store: s, model: m, tags: m.TagsByRoot(), kept: map[merkle.ID]bool{}}
 		return p.decide(ctx, opts, rules)
 	}
-	return s.remove(ctx, []removal{{name, decide}}, opts.DryRun)
+	if len(opts.Slim) > 0 {
+		return s.slim(ctx, name, opts, decide)
+	}
+	return s.remove(ctx, []removal{{name, catalog.OpPrune, decide}}, opts.DryRun)
 }
 
 // A bestRule keeps the version whose label, times sign, is highest.
@@ -74,16 +90,19 @@ func parseBestRules(texts []string) (rules []bestRule, err error) {
 // score returns how good a label's value is, the higher the better. It is NaN for a run that diverged.
 // rankable is false for what is no number, and for an infinity that would beat every real result.
 func (r bestRule) score(value string) (score float64, rankable bool) {
+	number, ok := labelNumber(value)
+	score = r.sign * number
+	return score, ok && !math.IsInf(score, 1)
+}
+
+// labelNumber reads a label's value as a number, and reports whether it is one.
+func labelNumber(value string) (float64, bool) {
 	value = strings.TrimSpace(value)
 	if strings.EqualFold(value, "-nan") { // as C prints some
 		return math.NaN(), true
 	}
 	number, err := strconv.ParseFloat(value, 64)
-	if err != nil || strings.Contains(value, "_") { // Go reads 0_32 as 32
-		return 0, false
-	}
-	score = r.sign * number
-	return score, !math.IsInf(score, 1)
+	return number, err == nil && !strings.Contains(value, "_") // Go reads 0_32 as 32
 }
 
 // best returns the index of the newest record with the highest finite score, or -1.
@@ -121,6 +140,7 @@ func (p *prunePlan) decide(ctx context.Context, opts PruneOptions, rules []bestR
 		return decision{}, err
 	}
 	p.kept[m.Tags[catalog.Latest]] = true
+	p.keepProtected()
 	if err := p.keepMarked(ctx); err != nil {
 		return decision{}, err
 	}
@@ -156,11 +176,35 @@ func (p *prunePlan) keepByRules(opts PruneOptions, rules []bestRule, records []*
 			p.kept[v.Root] = true
 		}
 	}
+	for _, glob := range opts.KeepTag {
+		p.keepTagged(glob)
+	}
 	if len(p.kept) == 0 {
 		err := fault.Errorf(ErrUsage, "this policy would keep none of the versions of %s", m.Name)
-		return fault.WithHint(err, "give --keep-last, --keep-every or --keep-best; `mstore rm --all "+m.Name+"` removes them all")
+		return fault.WithHint(err, "give --keep-last, --keep-every, --keep-best or --keep-tag; `mstore rm --all "+m.Name+"` removes them all")
 	}
 	return nil
+}
+
+func (p *prunePlan) keepTagged(glob string) {
+	matched := false
+	for tag, root := range p.model.Tags {
+		if doublestar.MatchUnvalidated(glob, tag) {
+			p.kept[root], matched = true, true
+		}
+	}
+	if !matched {
+		p.notes = append(p.notes, fmt.Sprintf("no tag of %s matches %q", p.model.Name, glob))
+	}
+}
+
+func (p *prunePlan) keepProtected() {
+	for _, tag := range slices.Sorted(maps.Keys(p.model.Protected)) {
+		if root := p.model.Tags[tag]; !p.kept[root] {
+			p.kept[root] = true
+			p.notes = append(p.notes, fmt.Sprintf("kept %s:%s, because it is protected", p.model.Name, tag))
+		}
+	}
 }
 
 // keepAnyway keeps a version that no rule keeps, and says why.

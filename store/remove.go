@@ -20,8 +20,9 @@ type RemoveOptions struct {
 // Removed is what [Store.Remove] or [Store.Prune] took away. Their data stays until [Store.GC].
 type Removed struct {
 	Versions []RemovedVersion `json:"removed"`
-	Untagged []string         `json:"untagged"`        // NAME:TAG, of versions that stay
-	Kept     int              `json:"kept"`            // how many versions those models still have
+	Untagged []string         `json:"untagged"` // NAME:TAG, of versions that stay
+	Kept     int              `json:"kept"`     // how many versions those models still have
+	Slimmed  []SlimmedVersion `json:"slimmed"`
 	Notes    []string         `json:"notes,omitempty"` // such as why a version was kept
 }
 
@@ -35,6 +36,7 @@ type RemovedVersion struct {
 // A removal decides, from a model as it is, which tags and versions go.
 type removal struct {
 	name   string
+	op     catalog.Op
 	decide func(*catalog.Model) (decision, error)
 }
 
@@ -47,7 +49,7 @@ type decision struct {
 
 // Remove removes NAME@ROOT, or the tag NAME:TAG and with its last tag the version.
 // The tag latest keeps no version alive, and moves to the newest that is left.
-// If any ref is wrong, nothing is removed.
+// If any ref is wrong or protected, nothing is removed.
 func (s *Store) Remove(ctx context.Context, refs []string, opts RemoveOptions) (*Removed, error) {
 	var removals []removal
 	byName := map[string][]catalog.Ref{}
@@ -61,7 +63,7 @@ func (s *Store) Remove(ctx context.Context, refs []string, opts RemoveOptions) (
 		}
 		if byName[ref.Name] == nil {
 			decide := func(m *catalog.Model) (decision, error) { return decideByRefs(m, byName[m.Name]) }
-			removals = append(removals, removal{ref.Name, decide})
+			removals = append(removals, removal{ref.Name, catalog.OpRemove, decide})
 		}
 		byName[ref.Name] = append(byName[ref.Name], ref)
 	}
@@ -104,7 +106,7 @@ func decideByRefs(m *catalog.Model, refs []catalog.Ref) (d decision, err error) 
 
 // remove writes one log entry for each model. It decides again if another writer gets in first.
 func (s *Store) remove(ctx context.Context, removals []removal, dryRun bool) (*Removed, error) {
-	all := &Removed{Versions: []RemovedVersion{}, Untagged: []string{}}
+	all := &Removed{Versions: []RemovedVersion{}, Untagged: []string{}, Slimmed: []SlimmedVersion{}}
 	for _, r := range removals {
 		m, err := s.repo().Model(ctx, r.name)
 		if err != nil {
@@ -115,7 +117,13 @@ func (s *Store) remove(ctx context.Context, removals []removal, dryRun bool) (*R
 			d, err := r.decide(m)
 			var e *catalog.Entry
 			one, e = removalOf(m, d)
-			return e, err
+			if err != nil || e == nil {
+				return nil, err
+			}
+			if s.repo().Catalog().AllowsEdits() {
+				e.Op = r.op
+			}
+			return e, m.CheckProtected(e)
 		}
 		if dryRun {
 			_, err = decide(m)
@@ -132,10 +140,7 @@ func (s *Store) remove(ctx context.Context, removals []removal, dryRun bool) (*R
 	}
 	if !dryRun {
 		s.repo().CheckConditions(ctx)
-		for _, warning := range s.Warnings() {
-			// A server passes the notes on to clients, who are not told where its store is.
-			all.Notes = append(all.Notes, strings.ReplaceAll(warning, s.repo().Location(), "the store"))
-		}
+		all.Notes = append(all.Notes, s.warningNotes()...)
 	}
 	return all, nil
 }
@@ -149,8 +154,8 @@ func removalOf(m *catalog.Model, d decision) (r Removed, _ *catalog.Entry) {
 	e, tagsOf := &catalog.Entry{Op: catalog.OpRemove}, m.TagsByRoot()
 	for _, v := range m.Versions {
 		if gone[v.Root] {
-			ref := catalog.RefAmong(m.Name, v.Root, slices.DeleteFunc(slices.Clone(tagsOf[v.Root]), func(tag string) bool { return tag == catalog.Latest }))
-			e.Roots, r.Versions = append(e.Roots, v.Root), append(r.Versions, RemovedVersion{ref.String(), v.Root, append([]string{}, tagsOf[v.Root]...)})
+			ref := lastingRef(m.Name, v.Root, tagsOf[v.Root])
+			e.Roots, r.Versions = append(e.Roots, v.Root), append(r.Versions, RemovedVersion{ref, v.Root, append([]string{}, tagsOf[v.Root]...)})
 		}
 	}
 	for _, tag := range slices.Compact(slices.Sorted(slices.Values(d.tags))) {

@@ -19,10 +19,12 @@ type Info struct {
 	Created      time.Time         `json:"created,omitzero"`
 	Message      string            `json:"message,omitempty"`
 	Labels       map[string]string `json:"labels,omitempty"`
+	Protected    []string          `json:"protected,omitempty"` // those of Tags that are
+	SlimOf       merkle.ID         `json:"slim_of,omitzero"`    // the root that it had with all its files, if it has been slimmed
 }
 
-func infoOf(r *catalog.Record, tags []string) Info {
-	return Info{r.Root, append([]string{}, tags...), r.Size, r.Created, r.Message, r.Labels}
+func infoOf(m *catalog.Model, v *catalog.Version, r *catalog.Record, tags []string) Info {
+	return Info{r.Root, append([]string{}, tags...), r.Size, r.Created, r.Message, r.Labels, m.ProtectedTagsOf(v.Root), v.SlimOf}
 }
 
 // A Version is open for reading, from a store or from plain files. The context
@@ -56,7 +58,7 @@ func (s *Store) Version(ctx context.Context, ref string) (*Version, error) {
 	view := s.repo().View(ctx)
 	opened := &repo.Opened{Context: ctx, Called: ref, Model: found.Model.Name, About: found.About, Source: view, View: view}
 	opened.Scheme, _ = merkle.SchemeOf(view, found.Root) // whatever needs the tree reports what is wrong with it
-	return &Version{Info: infoOf(found.Record, found.Tags()), handle: repo.Wrap(opened)}, nil
+	return &Version{Info: infoOf(found.Model, found.Model.Version(found.Root), found.Record, found.Tags()), handle: repo.Wrap(opened)}, nil
 }
 
 // Hash reads a file or folder, and returns it as the version that adding it

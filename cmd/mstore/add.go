@@ -74,15 +74,18 @@ func addFlags(flags *pflag.FlagSet, opts *store.AddOptions, labels *[]string) {
 	readFlags(flags, &opts.ReadOptions)
 }
 
-func parseLabels(args []string) (map[string]string, error) {
+func parseLabels(args []string) (map[string]string, error) { return parsePairs("--label", args) }
+
+// parsePairs reads KEY=VALUE arguments, which errors call what.
+func parsePairs(what string, args []string) (map[string]string, error) {
 	labels := map[string]string{}
 	for _, arg := range args {
 		key, value, ok := strings.Cut(arg, "=")
 		if !ok || key == "" {
-			return nil, fault.Errorf(store.ErrUsage, "--label %q is not KEY=VALUE", arg)
+			return nil, fault.Errorf(store.ErrUsage, "%s %q is not KEY=VALUE", what, arg)
 		}
 		if earlier, given := labels[key]; given && earlier != value {
-			return nil, fault.Errorf(store.ErrUsage, "--label %s was given as both %q and %q", key, earlier, value)
+			return nil, fault.Errorf(store.ErrUsage, "%s %s was given as both %q and %q", what, key, earlier, value)
 		}
 		labels[key] = value
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"mstore/internal/lib/fault"
 	"mstore/store"
 )
 
@@ -54,6 +55,26 @@ func (a *app) withStoreOrRemote(f *whereFlags, body func(ctx context.Context, k 
 		}
 		return body(ctx, k, args)
 	})
+}
+
+// A storeCommand is the body of a command that works on the store alone.
+type storeCommand func(ctx context.Context, s *store.Store, args []string) error
+
+// withStore adapts such a body to cobra.
+func (a *app) withStore(body storeCommand) func(*cobra.Command, []string) error {
+	return a.run(func(ctx context.Context, args []string) error {
+		s, err := a.store(ctx)
+		if err != nil {
+			return err
+		}
+		return body(ctx, s, args)
+	})
+}
+
+// refuseRemote is for a flag that no request carries. A remote would do the rest without it, and take too much.
+func refuseRemote(flag string) error {
+	err := fault.Errorf(store.ErrUsage, "%s does not work with --remote", flag)
+	return fault.WithHint(err, "run the command where the store is, or name a folder or a bucket with --store")
 }
 
 // checkNamed refuses a store that was named and does not exist, which would otherwise pass

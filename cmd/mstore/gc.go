@@ -1,10 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"math"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"mstore/internal/lib/fault"
 	"mstore/internal/lib/text"
 	"mstore/store"
 )
@@ -12,18 +18,27 @@ import (
 func (a *app) gc() *cobra.Command {
 	var where whereFlags
 	var opts store.GCOptions
+	var keepRemoved string
 	cmd := &cobra.Command{
 		Use:   "gc",
 		Short: "Free the space that no version needs",
 		Long: `Free the space that no version needs. A removed version's chunks stay while deltas
-need them, unless coding those deltas anew takes less room.
+need them, unless coding those deltas anew takes less room. gc makes removals final,
+and names them: mstore undo cannot take them back afterwards.
 
 gc runs beside readers and writers, works on a full disk, and may be interrupted.
 It stops if it meets anything unreadable.`,
 		Example: `  mstore gc -n
+  mstore gc --keep-removed 7d
   mstore gc --remote gpu1:models`,
 		Args: takes(0, 0),
-		RunE: a.withStoreOrRemote(&where, func(ctx context.Context, k storeOrRemote, _ []string) error {
+		RunE: a.withStoreOrRemote(&where, func(ctx context.Context, k storeOrRemote, _ []string) (err error) {
+			if opts.KeepRemoved, err = parseAge("keep-removed", keepRemoved); err != nil {
+				return err
+			}
+			if where.given() && opts.KeepRemoved > 0 {
+				return refuseRemote("--keep-removed")
+			}
 			opts.Progress = a.report()
 			c, err := k.GC(ctx, opts)
 			if err == nil && c.StoredBytes == 0 {
@@ -42,11 +57,45 @@ It stops if it meets anything unreadable.`,
 				if c.DeletedPacks > 0 {
 					a.printf("  %s %s, %s %s, with %s coded anew", deleted, text.Count(c.DeletedPacks, "pack"), wrote, text.Bytes(c.WrittenBytes), text.Count(c.RecodedChunks, "chunk"))
 				}
+				a.printRemovals(c, opts.DryRun)
 			})
 		}),
 	}
 	cmd.Flags().BoolVarP(&opts.DryRun, "dry-run", "n", false, "only say what would be freed")
 	cmd.Flags().BoolVar(&opts.Unfinished, "unfinished", false, "also free what unfinished writes and transfers hold, without waiting seven days; any still running may fail")
+	cmd.Flags().StringVar(&keepRemoved, "keep-removed", "", "keep what was removed within this `time`, such as 7d or 12h, so that undo still works")
 	where.register(cmd.Flags())
 	return cmd
+}
+
+// printRemovals says which removals can no longer be undone, and how many still can.
+func (a *app) printRemovals(c *store.Collected, dryRun bool) {
+	const named = 5
+	made := "made"
+	if dryRun {
+		made = "would make"
+	}
+	if len(c.Final) > 0 {
+		refs := strings.Join(c.Final[:min(named, len(c.Final))], ", ")
+		if len(c.Final) > named {
+			refs += fmt.Sprintf(" and %d more", len(c.Final)-named)
+		}
+		a.printf("  %s the removal of %s final: %s", made, text.Count(len(c.Final), "version"), refs)
+	}
+	if c.KeptRemoved > 0 {
+		a.printf("  kept %s, which `mstore undo` can bring back", text.Count(c.KeptRemoved, "removed version"))
+	}
+}
+
+// parseAge reads a number of days, such as 7d, or else what [time.ParseDuration] does. No value means zero.
+func parseAge(flag, value string) (time.Duration, error) {
+	asHours, factor := cmp.Or(value, "0"), time.Duration(1)
+	if days, ok := strings.CutSuffix(value, "d"); ok && strings.Trim(days, "0123456789.") == "" {
+		asHours, factor = days+"h", 24
+	}
+	age, err := time.ParseDuration(asHours)
+	if err != nil || age < 0 || age > math.MaxInt64/factor {
+		return 0, fault.Errorf(store.ErrUsage, "--%s %q is not a time such as 7d, 12h or 30m", flag, value)
+	}
+	return age * factor, nil
 }

@@ -19,7 +19,7 @@ func (a *app) rm() *cobra.Command {
 The tag latest keeps no version alive, and moves to the newest that is left.
 
 Other versions are never harmed, even if they are deltas against this one.
-The space comes back with mstore gc.`,
+The space comes back with mstore gc. Until then, mstore undo takes the removal back.`,
 		Example: `  mstore rm run:step-100 run:step-200
   mstore rm run@3f9c2a71
   mstore rm --all old-run --remote gpu1:models`,
@@ -45,16 +45,25 @@ func (a *app) printRemoved(r *store.Removed, dryRun bool) error {
 	for _, v := range r.Versions {
 		roots = append(roots, v.Root.String())
 	}
+	for _, v := range r.Slimmed {
+		roots = append(roots, v.From.String())
+	}
+	if r.Slimmed == nil { // an older remote has no such list
+		r.Slimmed = []store.SlimmedVersion{}
+	}
 	return result(a, r, roots, func() {
-		removed, untagged := "removed", "untagged"
+		removed, untagged, slimmed := "removed", "untagged", "slimmed"
 		if dryRun {
-			removed, untagged = "would remove", "would untag"
+			removed, untagged, slimmed = "would remove", "would untag", "would slim"
 		}
 		for _, tag := range r.Untagged {
 			a.printf("%s %s", untagged, tag)
 		}
 		for _, v := range r.Versions {
 			a.printf("%s %s  %s", removed, v.Ref, v.Root.Short())
+		}
+		for _, v := range r.Slimmed {
+			a.printf("%s %s  %s to %s, %s less", slimmed, v.Ref, v.From.Short(), v.Root.Short(), text.Bytes(v.DroppedBytes))
 		}
 		if len(roots) > 0 && !dryRun {
 			a.printf("%s left; `mstore gc` frees the space", text.Count(r.Kept, "version"))

@@ -99,6 +99,12 @@ func (a *app) printShown(s *shown) {
 	if len(s.Tags) > 0 {
 		rows = append(rows, []string{"tags", strings.Join(s.Tags, ", ")})
 	}
+	if len(s.Protected) > 0 {
+		rows = append(rows, []string{"protected", strings.Join(s.Protected, ", ")})
+	}
+	if !s.SlimOf.IsZero() {
+		rows = append(rows, []string{"slim of", s.SlimOf.String()})
+	}
 	if !s.Created.IsZero() {
 		rows = append(rows, []string{"created", when(s.Created)})
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"math/rand/v2"
 	"path"
 	"slices"
@@ -80,13 +81,18 @@ func (tr *trial) midway() action {
 	if tr.intact != nil {
 		return tr.intact
 	}
+	if tr.bothStates {
+		both := maps.Clone(tr.old)
+		maps.Copy(both, tr.finished)
+		return holds(tr.old, both, tr.finished)
+	}
 	return holds(tr.old, tr.finished)
 }
 
 // again is the operation as a user would run it after a crash.
 func (tr *trial) again(ctx context.Context, s *store.Store) error {
 	err := tr.run(ctx, s)
-	if tr.name == "rm" && errors.Is(err, store.ErrNotFound) {
+	if tr.takesItsName && errors.Is(err, store.ErrNotFound) {
 		return gc(true)(ctx, s) // its entry has landed, and gc makes that durable before it relies on it
 	}
 	return err
@@ -141,7 +147,7 @@ func (tr *trial) recover(d *disk, deep bool) error {
 	if _, err := tr.cutEverywhere(d, tr.again, kinds, tr.midway()); err != nil {
 		return fmt.Errorf("running it again: %w", err)
 	}
-	if deep && tr.name != "rm" {
+	if deep && !tr.takesItsName {
 		if err := tr.acknowledged(d, dropAll); err != nil {
 			return fmt.Errorf("running it again: %w", err)
 		}

@@ -89,6 +89,7 @@ var samples = sync.OnceValue(func() map[string]*sample {
 		"base": save(base), "a": save(base.Tune(1, 2e-4)), "b": save(base.Tune(2, 2e-4)),
 		"part": save(base.Tune(3, 2e-4, "layers.0.mlp.weight")), "other": save(modeltest.New(2, 1, 4)),
 	}
+	all["full-a"], all["full-b"] = withOptimizer(base.Tune(1, 2e-4), 7), withOptimizer(base.Tune(2, 2e-4), 8)
 	late := modeltest.New(5, 0, 64) // the others are too small for a better base to pay
 	all["late-a"], all["late-b"], all["late-base"] = save(late.Tune(1, 2e-4)), save(late.Tune(2, 2e-4)), save(late)
 	wide := modeltest.New(3, 0, 48).Rounded()
@@ -216,7 +217,7 @@ func (img image) then(a action) image {
 	return readImage(dir)
 }
 
-// A state is a store's refs: every NAME:TAG and every NAME@ROOT.
+// A state is a store's refs: every NAME:TAG and every NAME@ROOT. It also has their labels and protections.
 type state map[string]merkle.ID
 
 func stateOf(ctx context.Context, s *store.Store) (state, error) {
@@ -229,6 +230,9 @@ func stateOf(ctx context.Context, s *store.Store) (state, error) {
 		}
 		for _, v := range versions {
 			refs[m.Name+"@"+v.Root.String()] = v.Root
+			if len(v.Labels)+len(v.Protected) > 0 {
+				refs[fmt.Sprint(m.Name, v.Labels, v.Protected)] = v.Root
+			}
 			for _, tag := range v.Tags {
 				refs[m.Name+":"+tag] = v.Root
 			}

@@ -23,7 +23,9 @@ type operation struct {
 	before func() image
 	run    action
 	// intact, for a store that starts damaged, is all that must hold until run has succeeded.
-	intact action
+	intact       action
+	takesItsName bool // once it has taken effect, running it again finds nothing
+	bothStates   bool // midway, the store may have the old names and the new
 }
 
 func from(actions ...action) func() image {
@@ -35,7 +37,7 @@ func operations() []operation {
 		// base is wholly needed, other is wholly dead, and part shares a pack with a dead tensor.
 		return from(add("m:base", "m:a", "other", "part"), rm("m:base", "other"))()
 	}
-	return []operation{
+	return append([]operation{
 		{name: "first add", before: func() image { return image{} }, run: add("m:base")},
 		{name: "add", before: from(add("m:base")), run: add("m:a")},
 		{name: "add of removed data", before: from(add("m:base", "m:a"), rm("m:a")), run: add("n:a")},
@@ -43,7 +45,7 @@ func operations() []operation {
 		{name: "pull", before: from(add("m:base")), run: pull("m:a")},
 		{name: "load", before: from(add("m:base")), run: load("m:a")},
 		{name: "tag", before: from(add("m:base")), run: tag("m:base", "n:v1")},
-		{name: "rm", before: from(add("m:base", "m:a")), run: rm("m:base")},
+		{name: "rm", before: from(add("m:base", "m:a")), run: rm("m:base"), takesItsName: true},
 		{name: "prune", before: from(add("m:base", "m:a", "m:b")), run: func(ctx context.Context, s *store.Store) error {
 			_, err := s.Prune(ctx, "m", store.PruneOptions{KeepLast: 1})
 			return err
@@ -67,7 +69,7 @@ func operations() []operation {
 		{name: "parity on", before: from(add("m:base")), run: parityOn},
 		{name: "add with parity", before: from(parityOn, add("m:base")), run: add("m:a")},
 		{name: "upgrade", before: from(format1, add("m:base")), run: upgrade},
-	}
+	}, historyOperations()...)
 }
 
 func optimize(ctx context.Context, s *store.Store) error {
