@@ -45,7 +45,8 @@ var layers = []string{
 	"upkeep/*",
 	"store",
 
-	"serve/conceal",
+	"serve/conceal serve/tokens",
+	"serve/scope",
 	"serve/httpd",
 	"serve/hubapi serve/web",
 	"serve",

@@ -1,0 +1,84 @@
+package tokens
+
+import (
+	"io/fs"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"mstore/merkle"
+)
+
+// A Follower gives grants by what a file of tokens says now. It is safe for concurrent use.
+type Follower struct {
+	path string
+
+	mu      sync.Mutex
+	info    fs.FileInfo // of the file that entries came from; nil if it could not be read
+	readAt  time.Time
+	entries map[merkle.ID]Token // by hash, which is zero for Anonymous
+}
+
+// Follow fails unless the file can be read.
+func Follow(path string) (*Follower, error) {
+	f := &Follower{path: path}
+	_, err := f.current()
+	return f, err
+}
+
+// current returns a map that never changes.
+func (f *Follower) current() (map[merkle.ID]Token, error) {
+	info, _ := os.Stat(f.path) // reading says what is wrong
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.isUnchanged(info) {
+		return f.entries, nil
+	}
+	f.info, f.readAt = nil, time.Now()
+	file, err := ReadFile(f.path)
+	if err != nil {
+		return nil, err
+	}
+	f.info, f.entries = info, make(map[merkle.ID]Token, len(file.Entries))
+	for _, e := range file.Entries {
+		f.entries[e.Hash] = e.Token
+	}
+	return f.entries, nil
+}
+
+func (f *Follower) isUnchanged(info fs.FileInfo) bool {
+	const tick = 2 * time.Second // of the coarsest clock that a file system has
+	if info == nil || f.info == nil || !os.SameFile(info, f.info) || info.Size() != f.info.Size() {
+		return false
+	}
+	// A file that was read within a tick of its change may have changed again, and look the same.
+	return info.ModTime().Equal(f.info.ModTime()) && f.readAt.Sub(info.ModTime()).Abs() > tick
+}
+
+// Grant returns what a secret allows, which includes what everybody may read. The secret
+// may be empty or wrong. It fails while the file cannot be read.
+func (f *Follower) Grant(secret string) (*Grant, error) {
+	entries, err := f.current()
+	if err != nil {
+		return nil, err
+	}
+	g, now := &Grant{Name: Anonymous}, time.Now()
+	if everybody := entries[merkle.ID{}]; !everybody.Expired(now) {
+		g.Read = everybody.Read
+	}
+	// The time that a look-up takes depends on the hash, which tells nothing of a secret.
+	hash := merkle.Sum([]byte(secret))
+	token, known := entries[hash]
+	switch {
+	case secret == "":
+	case !known:
+		g.Problem = "the token is wrong, or has been revoked"
+	case token.Expired(now):
+		g.Name, g.Problem = token.Name, "the token expired at "+token.Expires.UTC().Format(time.RFC3339)
+	default:
+		g.Name, g.Hash = token.Name, hash
+		g.Scopes = Scopes{slices.Concat(token.Read, g.Read), token.Write, token.Delete}
+	}
+	return g, nil
+}
