@@ -10,12 +10,12 @@ import (
 
 // The requests that look after a remote store. It does the work itself, except on S3.
 var (
-	opVerify = op[verifyRequest, *store.Verdict]{"verify", mayRead, overWholeStore(ofStore((*storePeer).verifyOnly))}
-	opScrub  = op[verifyRequest, *store.Verdict]{"scrub", mayWrite, overWholeStore(ofStore((*storePeer).verifyAndMark))}
-	opRemove = op[removeRequest, *store.Removed]{"remove", mayWrite, overNames(ofStore((*storePeer).remove))}
-	opPrune  = op[pruneRequest, *store.Removed]{"prune", mayWrite, overNames(ofStore((*storePeer).prune))}
-	opGC     = op[gcRequest, *store.Collected]{"gc", mayWrite, overWholeStore(ofStore((*storePeer).gc))}
-	opUsage  = op[listRequest, *store.Usage]{"usage", mayRead, overWholeStore(ofStore((*storePeer).diskUsage))}
+	opVerify = op[verifyRequest, *store.Verdict]{"verify", overWholeStore(ofStore((*storePeer).verifyOnly))}
+	opScrub  = op[verifyRequest, *store.Verdict]{"scrub", overWholeStore(ofStore((*storePeer).verifyAndMark))}
+	opRemove = op[removeRequest, *store.Removed]{"remove", overNames(ofStore((*storePeer).remove))}
+	opPrune  = op[pruneRequest, *store.Removed]{"prune", overNames(ofStore((*storePeer).prune))}
+	opGC     = op[gcRequest, *store.Collected]{"gc", overWholeStore(ofStore((*storePeer).gc))}
+	opUsage  = op[listRequest, *store.Usage]{"usage", overWholeStore(ofStore((*storePeer).diskUsage))}
 )
 
 // A caretaker answers them.
@@ -48,11 +48,19 @@ type gcRequest struct {
 }
 
 func (c caretaker) verifyOnly(ctx context.Context, req verifyRequest) (*store.Verdict, error) {
-	return c.hide.verdict(c.store.Verify(ctx, req.Ref, store.VerifyOptions{ReadOnly: true}))
+	return c.verify(ctx, req.Ref, store.VerifyOptions{ReadOnly: true})
 }
 
 func (c caretaker) verifyAndMark(ctx context.Context, req verifyRequest) (*store.Verdict, error) {
-	return c.hide.verdict(c.store.Verify(ctx, req.Ref, store.VerifyOptions{}))
+	return c.verify(ctx, req.Ref, store.VerifyOptions{})
+}
+
+func (c caretaker) verify(ctx context.Context, ref string, opts store.VerifyOptions) (*store.Verdict, error) {
+	verdict, err := c.hide.verdict(c.store.Verify(ctx, ref, opts))
+	if err == nil {
+		hideReasons(ctx, verdict)
+	}
+	return verdict, err
 }
 
 func (c caretaker) remove(ctx context.Context, req removeRequest) (*store.Removed, error) {

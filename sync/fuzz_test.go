@@ -16,6 +16,7 @@ import (
 
 	"mstore/internal/chunk"
 	"mstore/internal/net/wire"
+	"mstore/internal/serve/tokens"
 	"mstore/internal/testkit/modeltest"
 	"mstore/merkle"
 	"mstore/store"
@@ -62,7 +63,7 @@ func FuzzRequest(f *testing.F) {
 	seed(opMeasure.name)(cbor.Marshal(sendRequest{Wants: []want{{ID: tensor.Chunks[0].ID, Size: 3, Type: 3}}}))
 	answer := handler(func(ctx context.Context) (peer, error) { return peerOf(ctx, s), nil })
 	f.Fuzz(func(t *testing.T, op string, message []byte) {
-		if op == opWait.name || routes()[op].access != mayRead {
+		if op == opWait.name || ruleOf(op).right != tokens.Read {
 			return
 		}
 		body := append([]byte{0}, message...)

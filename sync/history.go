@@ -6,6 +6,7 @@ import (
 
 	"mstore/internal/repo"
 	"mstore/internal/repo/index"
+	"mstore/internal/serve/scope"
 	"mstore/internal/source"
 	"mstore/merkle"
 )
@@ -33,14 +34,18 @@ func (noHistory) nameOf(context.Context, string, string, merkle.ID) string { ret
 func (noHistory) nameOfHolder(context.Context, map[merkle.ID]bool) string  { return "" }
 func (noHistory) choseBases() bool                                         { return false }
 
-type storeHistory struct{ view *repo.View }
+type storeHistory struct {
+	view   *repo.View
+	copies storedCopies
+	scope  *scope.Scope
+}
 
 func (h storeHistory) catchUp(ctx context.Context) error { return h.view.Repo().Catchup(ctx) }
 
 func (storeHistory) choseBases() bool { return true }
 
 func (h storeHistory) firstCopy(t *merkle.Tensor) *index.Copy {
-	c, err := h.view.Shallowest(source.Base{Tensor: t}.Chunk(0))
+	c, err := h.copies.Shallowest(source.Base{Tensor: t}.Chunk(0))
 	if err != nil {
 		return &index.Copy{}
 	}
@@ -50,7 +55,7 @@ func (h storeHistory) firstCopy(t *merkle.Tensor) *index.Copy {
 func (h storeHistory) nameOf(ctx context.Context, set, name string, first merkle.ID) string {
 	// It is for advice, so it looks no further than is cheap.
 	const maxTried = 256
-	models, _ := h.view.Repo().Catalog().Sample(ctx, "", maxTried)
+	models, _ := h.scope.Sample(ctx, h.view.Repo(), "", maxTried)
 	tried := 0
 	for _, m := range slices.Backward(models) {
 		for _, v := range m.Versions {
@@ -81,7 +86,7 @@ func (h storeHistory) startsTensorWith(root merkle.ID, set, name string, first m
 
 func (h storeHistory) nameOfHolder(ctx context.Context, chunks map[merkle.ID]bool) (best string) {
 	const maxModels, maxNodes = 256, 1 << 15 // it is for advice, so it looks no further than is cheap
-	models, _ := h.view.Repo().Catalog().Sample(ctx, "", maxModels)
+	models, _ := h.scope.Sample(ctx, h.view.Repo(), "", maxModels)
 	nodesLeft, most := maxNodes, 0
 	for _, m := range slices.Backward(models) {
 		for _, v := range m.Versions {

@@ -8,6 +8,8 @@ import (
 	"mstore/internal/net/wire"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
+	"mstore/internal/serve/scope"
+	"mstore/internal/serve/tokens"
 	"mstore/internal/source"
 	"mstore/merkle"
 )
@@ -38,9 +40,10 @@ func (f *fileInventory) holds(_ context.Context, req holdsRequest) (holdsReply, 
 
 // A storeInventory is that of a store.
 type storeInventory struct {
-	src  source.Source
-	view *repo.View
-	pool chunk.Pool
+	src   source.Source
+	view  *repo.View
+	pool  chunk.Pool
+	scope *scope.Scope
 }
 
 // maxRoots bounds the versions that a receiver names as possible bases.
@@ -56,7 +59,8 @@ func (s storeInventory) greet(ctx context.Context, req greetRequest) (reply gree
 	if err != nil {
 		return reply, err
 	}
-	if err := m.CheckTags(req.Root, req.Tags, req.Force); err != nil {
+	checkTags := func(force bool) error { return m.CheckTags(req.Root, req.Tags, force) }
+	if err := withForce(ctx, req.Name, req.Force, checkTags); err != nil {
 		return reply, err
 	}
 	if err := r.Catchup(ctx); err != nil {
@@ -94,7 +98,7 @@ func (s storeInventory) likelyBases(ctx context.Context, m *catalog.Model, first
 	if !thorough {
 		return roots, nil
 	}
-	others, err := s.view.Repo().Catalog().Sample(ctx, m.Name, maxRoots)
+	others, err := s.scope.Sample(ctx, s.view.Repo(), m.Name, maxRoots)
 	for _, other := range others {
 		add(other.Tags[catalog.Latest], maxRoots)
 	}
@@ -127,7 +131,11 @@ func (s storeInventory) checkFiles(ctx context.Context, req holdsRequest) ([]rep
 	for i, o := range req.Origins {
 		queries[i].Model, queries[i].Root, queries[i].Replaceable = o.Model, o.Root, o.Replaceable
 	}
-	return s.view.Repo().CheckFiles(ctx, repo.FileCheck{Files: queries, Model: req.Model, Pool: s.pool})
+	check := repo.FileCheck{Files: queries, Model: req.Model, Pool: s.pool}
+	if s.scope != nil {
+		check.Among = func(model string) bool { return tokens.From(ctx).May(tokens.Read, model) }
+	}
+	return s.view.Repo().CheckFiles(ctx, check)
 }
 
 // answerHolds looks up the nodes and chunks of a request, and adds what is known of its files.

@@ -70,7 +70,8 @@ func (n names) models(ctx context.Context, _ none) ([]store.Model, error) {
 			return nil, err
 		}
 	}
-	return storeOf(n.repo).Models(ctx)
+	models, err := storeOf(n.repo).Models(ctx)
+	return keepReadable(ctx, models, func(m store.Model) string { return m.Name }), err
 }
 
 func (n names) versions(ctx context.Context, req listRequest) ([]store.Info, error) {

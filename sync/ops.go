@@ -6,31 +6,31 @@ import (
 	"mstore/internal/lib/budget"
 	"mstore/internal/lib/fault"
 	"mstore/internal/net/wire"
+	"mstore/internal/serve/tokens"
 	"mstore/store"
 )
 
-// An op is a request of one message, answered by one message.
+// An op is a request of one message, answered by one message. [rules] says who may make it.
 type op[Request, Reply any] struct {
 	name   string
-	access access
 	answer answerFunc[Request, Reply]
 }
 
 var (
-	opResolve  = op[resolveRequest, offer]{"resolve", mayRead, ofStore((*storePeer).resolve)}
-	opGreet    = op[greetRequest, greetReply]{"greet", mayRead, peer.greet}
-	opOffer    = op[greetRequest, greetReply]{"offer", mayWrite, peer.greet} // greet, from one who means to write
-	opWait     = op[waitRequest, offer]{"wait", mayRead, ofStore((*storePeer).waitIfRoom)}
-	opNodes    = op[idList, blobList]{"nodes", mayRead, costing(nodesCacheCost, costing(nodesCost, answerNodes))}
-	opHolds    = op[holdsRequest, holdsReply]{"holds", mayRead, costing(holdsCost, holdsInTurn)}
-	opSurvey   = op[surveyRequest, surveyReply]{"survey", mayRead, costing(surveyCacheCost, costing(surveyCost, peer.survey))}
-	opSketches = op[idList, blobList]{"sketches", mayRead, costing(sketchesCost, peer.sketches)}
-	opMatch    = op[matchRequest, matchReply]{"match", mayRead, costing(matchCost, peer.match)}
-	opDerive   = op[deriveRequest, deriveReply]{"derive", mayRead, peer.derive}
-	opMeasure  = op[sendRequest, byteCounts]{"measure", mayRead, measureAdmitted}
-	opCommit   = op[commitRequest, commitReply]{"commit", mayWrite, ofStore((*storePeer).commit)}
-	opModels   = op[none, []store.Model]{"models", mayRead, overNames(ofStore((*storePeer).models))}
-	opVersions = op[listRequest, []store.Info]{"versions", mayRead, overNames(ofStore((*storePeer).versions))}
+	opResolve  = op[resolveRequest, offer]{"resolve", ofStore((*storePeer).resolve)}
+	opGreet    = op[greetRequest, greetReply]{"greet", peer.greet}
+	opOffer    = op[greetRequest, greetReply]{"offer", peer.greet} // greet, from one who means to write
+	opWait     = op[waitRequest, offer]{"wait", ofStore((*storePeer).waitIfRoom)}
+	opNodes    = op[idList, blobList]{"nodes", costing(nodesCacheCost, costing(nodesCost, answerNodes))}
+	opHolds    = op[holdsRequest, holdsReply]{"holds", costing(holdsCost, holdsInTurn)}
+	opSurvey   = op[surveyRequest, surveyReply]{"survey", costing(surveyCacheCost, costing(surveyCost, peer.survey))}
+	opSketches = op[idList, blobList]{"sketches", costing(sketchesCost, peer.sketches)}
+	opMatch    = op[matchRequest, matchReply]{"match", costing(matchCost, peer.match)}
+	opDerive   = op[deriveRequest, deriveReply]{"derive", peer.derive}
+	opMeasure  = op[sendRequest, byteCounts]{"measure", measureAdmitted}
+	opCommit   = op[commitRequest, commitReply]{"commit", ofStore((*storePeer).commit)}
+	opModels   = op[none, []store.Model]{"models", overNames(ofStore((*storePeer).models))}
+	opVersions = op[listRequest, []store.Info]{"versions", overNames(ofStore((*storePeer).versions))}
 )
 
 // These two carry chunks: in the reply, and after the request's message.
@@ -39,24 +39,14 @@ const (
 	opReceive = "receive"
 )
 
-// An access is what a request needs to be allowed.
-type access int
-
-const (
-	mayRead access = iota
-	mayWrite
-)
-
-type route struct {
-	access access
-	serve  func(peer, context.Context, *wire.Reader, *wire.Writer) error
-}
+// A route reads one kind of request, and answers it.
+type route func(peer, context.Context, *wire.Reader, *wire.Writer) error
 
 // routable is any op.
 type routable interface{ route() (string, route) }
 
 func routes() map[string]route {
-	all := map[string]route{opSend: {mayRead, serveSend}, opReceive: {mayWrite, serveReceive}}
+	all := map[string]route{opSend: serveSend, opReceive: serveReceive}
 	for _, o := range []routable{
 		opResolve, opGreet, opOffer, opWait, opNodes, opHolds, opSurvey, opSketches, opMatch, opDerive, opMeasure, opCommit, opModels, opVersions,
 		opVerify, opScrub, opRemove, opPrune, opGC, opUsage, opJoin, opPart, opGroups,
@@ -71,9 +61,12 @@ func routes() map[string]route {
 func handler(open func(context.Context) (peer, error)) wire.Handler {
 	all := routes()
 	return func(ctx context.Context, name string, r *wire.Reader, w *wire.Writer) error {
-		serve := all[name].serve
+		serve := all[name]
 		if serve == nil {
 			return fault.WithHint(fault.Errorf(fault.ErrTooNew, "the remote mstore does not know the request %.40q", name), "upgrade it")
+		}
+		if err := checkClassified(ctx, name); err != nil {
+			return err
 		}
 		p, err := open(ctx)
 		if err != nil {
@@ -88,20 +81,23 @@ func handler(open func(context.Context) (peer, error)) wire.Handler {
 }
 
 func (o op[Request, Reply]) route() (string, route) {
-	return o.name, route{o.access, func(p peer, ctx context.Context, r *wire.Reader, w *wire.Writer) error {
+	return o.name, func(p peer, ctx context.Context, r *wire.Reader, w *wire.Writer) error {
 		req, err := receiveOnly[Request](r)
 		if err != nil {
+			return err
+		}
+		if err := authorize(ctx, o.name, req); err != nil {
 			return err
 		}
 		reply, err := o.answer(p, ctx, req)
 		if err != nil {
 			return err
 		}
-		if o.access == mayWrite { // its work is done, so it must not be refused any more
+		if ruleOf(o.name).right != tokens.Read { // its work is done, so it must not be refused any more
 			return wire.Send(w, reply)
 		}
 		return wire.SendLast(w, reply, budget.From(ctx))
-	}}
+	}
 }
 
 // receiveOnly reads a run that has one message.

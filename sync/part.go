@@ -15,9 +15,9 @@ import (
 
 // The requests by which several writers make one version.
 var (
-	opJoin   = op[partName, joinReply]{"join", mayWrite, ofStore((*storePeer).join)}
-	opPart   = op[partRequest, partReply]{"part", mayWrite, ofStore((*storePeer).commitPart)}
-	opGroups = op[none, []store.Group]{"groups", mayRead, overNames(ofStore((*storePeer).groups))}
+	opJoin   = op[partName, joinReply]{"join", ofStore((*storePeer).join)}
+	opPart   = op[partRequest, partReply]{"part", ofStore((*storePeer).commitPart)}
+	opGroups = op[none, []store.Group]{"groups", overNames(ofStore((*storePeer).groups))}
 )
 
 type partName struct {
@@ -60,7 +60,8 @@ func (r receiver) join(ctx context.Context, req partName) (joinReply, error) {
 	if err := r.repo.Create(ctx); err != nil {
 		return joinReply{}, err
 	}
-	return joinReply{CreatedStore: !existed && !r.access.served}, defined.Join(ctx, r.repo.Backend())
+	err = defined.Join(ctx, r.repo.Backend())
+	return joinReply{CreatedStore: !existed && !r.access.served}, hideOtherGroup(ctx, r.repo, req.Group, err)
 }
 
 // commitPart is commit for a part. If that was the last, it makes the version.
@@ -69,13 +70,16 @@ func (p *storePeer) commitPart(ctx context.Context, req partRequest) (reply part
 	if err != nil {
 		return reply, err
 	}
+	if err := checkPartForce(ctx, defined, req.Commit.Force); err != nil {
+		return reply, err
+	}
 	part := &group.Part{Definition: defined, Index: req.Part.Index, About: req.Commit.Offer.About, Force: req.Commit.Force, AllowDamaged: req.AllowDamaged}
 	part.Created = time.Now().UTC()
 	reply.Commit, err = p.commitWith(ctx, req.Commit, func(w *repo.Writer, tree *merkle.Version, nodes merkle.NodeMap) error {
 		return w.CommitPart(tree, nodes, nil, part)
 	})
 	if err != nil || reply.Commit.Incomplete {
-		return reply, err
+		return reply, hideOtherGroup(ctx, p.receiver.repo, part.ID, err)
 	}
 	// The trees of all parts take memory that this request has not been charged for.
 	finish := inTurn(func(l *limits) budget.Turns { return l.groups }, ofStore((*storePeer).finishGroup))
@@ -84,7 +88,7 @@ func (p *storePeer) commitPart(ctx context.Context, req partRequest) (reply part
 		return reply, err
 	}
 	reply.Root, reply.Missing = whole.Root, whole.MissingParts
-	if whole.Notes != nil { // they include the store's warnings
+	if whole.Notes != nil && p.access.scope == nil { // they include the store's warnings, and may tell of bases
 		reply.Commit.Warnings = p.receiver.hide.texts(whole.Notes)
 	}
 	return reply, part.CheckOutcome(ctx, p.receiver.repo.Backend())
@@ -95,7 +99,8 @@ func (c caretaker) finishGroup(ctx context.Context, id string) (*store.Added, er
 }
 
 func (c caretaker) groups(ctx context.Context, _ none) ([]store.Group, error) {
-	return c.store.Groups(ctx)
+	groups, err := c.store.Groups(ctx)
+	return keepReadable(ctx, groups, func(g store.Group) string { return g.Ref }), err
 }
 
 // Groups is [store.Store.Groups] on the remote.

@@ -6,6 +6,7 @@ import (
 
 	"mstore/internal/chunk"
 	"mstore/internal/repo"
+	"mstore/internal/serve/scope"
 	"mstore/internal/source"
 	"mstore/merkle"
 )
@@ -52,6 +53,8 @@ type storeAccess struct {
 	pool chunk.Pool
 	// served means that a Server chose the store, not the client, who is not told where it is.
 	served bool
+	// scope is what a Server's client may see, or nil for everything.
+	scope *scope.Scope
 	// clientChunks, with a bucket, are those that the client has itself and need not read from there.
 	clientChunks source.Source
 }
@@ -59,16 +62,20 @@ type storeAccess struct {
 func newStorePeer(ctx context.Context, r *repo.Repo, access storeAccess) *storePeer {
 	view := r.View(ctx)
 	view.ReadFirstFrom(access.clientChunks)
-	return viewPeer(view, view, access)
+	return viewPeer(view, access.scope.Source(view), access)
 }
 
-// viewPeer returns the peer of view's store. src has all that view has, and may have more.
+// viewPeer returns the peer of view's store. src has all that view has within access.scope, and may have more.
 func viewPeer(view *repo.View, src source.Source, access storeAccess) *storePeer {
-	r, encoder := view.Repo(), newEncoder(src, view, access.pool)
+	var copies storedCopies = view
+	if access.scope != nil {
+		copies = visibleCopies{access.scope, view}
+	}
+	r, encoder := view.Repo(), newEncoder(src, copies, access.pool)
 	hide := concealer{location: r.Location(), active: access.served}
 	p := &storePeer{
-		storeInventory: storeInventory{src: src, view: view, pool: access.pool},
-		baseFinder:     baseFinder{src: src, copies: view, history: storeHistory{view}},
+		storeInventory: storeInventory{src: src, view: view, pool: access.pool, scope: access.scope},
+		baseFinder:     baseFinder{src: src, copies: copies, history: storeHistory{view, copies, access.scope}},
 		sender:         encoder,
 		names:          names{repo: r, served: access.served},
 		receiver:       receiver{repo: r, access: access, hide: hide},

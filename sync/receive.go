@@ -14,6 +14,7 @@ import (
 	"mstore/internal/net/wire"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
+	"mstore/internal/serve/scope"
 	"mstore/internal/source"
 	"mstore/merkle"
 )
@@ -77,11 +78,20 @@ func (r receiver) receive(ctx context.Context, req receiveRequest, stream chunkS
 	if err != nil {
 		return idList{}, err
 	}
+	needs := needsCheck{scope: r.access.scope}
 	rejected, err := keepEach(ctx, r.access.pool, stream, func(s *chunk.Scratch, c *dataFrame) error {
+		if err := needs.check(s, &c.Encoded); err != nil {
+			return err
+		}
 		return writers.use(func(w *repo.Writer) error {
+			// PutEncoded decodes and hashes even a chunk that the store has, which NoteUpload relies on.
 			plain, err := w.PutEncoded(s, &c.Encoded)
-			if err != nil || c.first.tensor.IsZero() {
+			if err != nil {
 				return err
+			}
+			r.access.scope.NoteUpload(c.ID)
+			if c.first.tensor.IsZero() {
+				return nil
 			}
 			return w.PutSketch(c.first.tensor, sketch.New(c.first.label, plain))
 		})
@@ -97,7 +107,9 @@ func (r receiver) receive(ctx context.Context, req receiveRequest, stream chunkS
 func (r receiver) commit(ctx context.Context, req commitRequest) (commitReply, error) {
 	o := req.Offer
 	return r.commitWith(ctx, req, func(w *repo.Writer, tree *merkle.Version, nodes merkle.NodeMap) error {
-		return w.Commit(tree, nodes, nil, repo.Naming{Name: o.Name, Tags: o.Tags, Force: req.Force, About: o.About})
+		return withForce(ctx, o.Name, req.Force, func(force bool) error {
+			return w.Commit(tree, nodes, nil, repo.Naming{Name: o.Name, Tags: o.Tags, Force: force, About: o.About})
+		})
 	})
 }
 
@@ -121,7 +133,7 @@ func (r receiver) commitWith(ctx context.Context, req commitRequest, commit comm
 	}
 	defer w.Close()
 	w.ReadFirstFrom(r.access.clientChunks)
-	err = commitTree(ctx, w, overlay{sent, w}, req.Offer, commit)
+	err = commitTree(ctx, w, overlay{sent, r.access.scope.Source(w)}, req.Offer, commit)
 	if errors.As(err, new(*repo.IncompleteError)) || errors.Is(err, errAbsent) {
 		return commitReply{Incomplete: true}, nil
 	}
@@ -137,6 +149,9 @@ func commitTree(ctx context.Context, w *repo.Writer, known overlay, o offer, com
 		return err
 	}
 	if err := greetingOf(w.Repo().Format()).checkScheme(o.Name, tree); err != nil {
+		return err
+	}
+	if err := checkChunksVisible(scope.From(ctx), nodes); err != nil {
 		return err
 	}
 	return commit(w, tree, nodes)

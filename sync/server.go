@@ -11,6 +11,8 @@ import (
 	"mstore/internal/net/wire"
 	"mstore/internal/repo"
 	"mstore/internal/serve"
+	"mstore/internal/serve/scope"
+	"mstore/internal/serve/tokens"
 	"mstore/store"
 )
 
@@ -18,9 +20,12 @@ import (
 type ServerOptions struct {
 	WriteToken string // allows reading and writing
 	ReadToken  string // allows reading
+	// TokensFile is a file of named tokens with scopes, as `mstore token` writes it.
+	// The server follows every change to it.
+	TokensFile string
 	ReadOnly   bool
 	// AllowAnonymous lets a server with no token listen beyond loopback, and one
-	// with a WriteToken be read without it.
+	// with tokens but no ReadToken be read without one.
 	AllowAnonymous bool
 	Log            *slog.Logger // gets a line for each request; nil for none
 	// Memory is the server's budget in bytes: 4 GiB if 0, and best at least 1 GiB. It counts
@@ -35,9 +40,9 @@ type Server struct{ server *serve.Server }
 // NewServer prepares to serve s on l, which may be a TLS listener. It refuses to
 // offer a store beyond loopback with no token, unless opts allow that.
 func NewServer(ctx context.Context, s *store.Store, l net.Listener, opts ServerOptions) (*Server, error) {
-	protocol := serve.Protocol{Writes: map[string]bool{}, Handler: servedHandler}
-	for name, route := range routes() {
-		protocol.Writes[name] = route.access == mayWrite
+	protocol := serve.Protocol{Needs: map[string]tokens.Need{}, Handler: servedHandler}
+	for name := range routes() {
+		protocol.Needs[name] = ruleOf(name).need()
 	}
 	server, err := serve.New(ctx, repo.Of(s), l, protocol, serve.Options(opts))
 	if err != nil {
@@ -53,7 +58,7 @@ func (s *Server) Serve(ctx context.Context) error { return s.server.Serve(ctx) }
 func servedHandler(serving context.Context, r *repo.Repo, maxWaits int) wire.Handler {
 	pool, limits := chunk.NewPool(), newLimits(maxWaits)
 	answer := handler(func(ctx context.Context) (peer, error) {
-		return newStorePeer(ctx, r, storeAccess{pool: pool, served: true}), nil
+		return newStorePeer(ctx, r, storeAccess{pool: pool, served: true, scope: scope.From(ctx)}), nil
 	})
 	return func(ctx context.Context, op string, r *wire.Reader, w *wire.Writer) error {
 		ctx, cancel := context.WithCancelCause(context.WithValue(ctx, limitsKey{}, limits))

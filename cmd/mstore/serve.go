@@ -39,6 +39,7 @@ Connections, requests and caches share one budget of memory, --memory, and a
 request waits until there is room for it. Only work on the whole store (verify,
 gc and du, which run one at a time, and the web page's tasks) comes on top.`,
 		Example: `  mstore serve
+  mstore serve --listen :7733 --tokens tokens.json
   echo "hf_$(openssl rand -hex 32)" > write.token
   mstore serve --listen :7733 --token-file write.token --read-token-file read.token \
       --tls-cert server.crt --tls-key server.key
@@ -48,10 +49,11 @@ gc and du, which run one at a time, and the web page's tasks) comes on top.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&opts.listen, "listen", "127.0.0.1:7733", "the `address` to listen on; port 0 picks one")
+	flags.StringVar(&opts.TokensFile, "tokens", "", "follow the named tokens in this `file`, which mstore token writes")
 	flags.StringVar(&opts.tokenFile, "token-file", "", "the `file` with the token that allows reading and writing")
 	flags.StringVar(&opts.readTokenFile, "read-token-file", "", "the `file` with a token that allows only reading")
 	flags.BoolVar(&opts.ReadOnly, "read-only", false, "refuse every write")
-	flags.BoolVar(&opts.AllowAnonymous, "allow-anonymous", false, "with no token, listen beyond loopback; with --token-file alone, let anyone read")
+	flags.BoolVar(&opts.AllowAnonymous, "allow-anonymous", false, "with no token, listen beyond loopback; with tokens but no --read-token-file, let anyone read")
 	flags.StringVar(&opts.cert, "tls-cert", "", "serve HTTPS with the certificate in this PEM `file`")
 	flags.StringVar(&opts.key, "tls-key", "", "the PEM `file` with the certificate's key")
 	flags.StringVar(&opts.memory, "memory", "", "the budget of memory, a `size` of at least 1GiB (default 4GiB, or a container's limit if that is lower)")

@@ -42,7 +42,11 @@ type FileCheck struct {
 	Model    string // if set, its versions are searched before other models'
 	Pool     chunk.Pool
 	Progress work.Progress
+	// Among, if set, says which models count. The answers then do not depend on any other.
+	Among func(model string) bool
 }
+
+func (c *FileCheck) counts(model string) bool { return c.Among == nil || c.Among(model) }
 
 // CheckFiles returns the status of each file. A file is sound only if a version
 // that is listed has it, and its chunks have been read and give its SHA-256.
@@ -113,7 +117,7 @@ func (s *fileSearch) findOrigins() (origins []modelRoot, err error) {
 	listed := map[modelRoot]bool{}
 	for _, q := range s.Files {
 		origin := modelRoot{q.Model, q.Root}
-		if _, seen := listed[origin]; !seen && q.Model != "" {
+		if _, seen := listed[origin]; !seen && q.Model != "" && s.counts(q.Model) {
 			listed[origin], err = s.lookUp(origin)
 			if err != nil {
 				return nil, err
@@ -180,11 +184,11 @@ func (s *fileSearch) searchStore() error {
 			return err
 		case !indexed:
 			delete(s.wanted, sum)
-		case s.status[sum] == "":
+		case s.status[sum] == "" && s.Among == nil:
 			s.status[sum] = FileRemoved // unless a listed version turns out to have it
 		}
 	}
-	if len(s.wanted) > 0 && s.Model != "" {
+	if len(s.wanted) > 0 && s.Model != "" && s.counts(s.Model) {
 		m, err := s.repo.Catalog().Model(s.ctx, s.Model)
 		if err == nil {
 			err = s.searchModels(m)
@@ -200,7 +204,7 @@ func (s *fileSearch) searchStore() error {
 	if err != nil {
 		return err
 	}
-	return s.searchModels(models...)
+	return s.searchModels(slices.DeleteFunc(models, func(m *catalog.Model) bool { return !s.counts(m.Name) })...)
 }
 
 func (s *fileSearch) searchModels(models ...*catalog.Model) error {

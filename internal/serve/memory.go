@@ -29,18 +29,25 @@ const connectionMemory = 384<<10 + budget.Allowance
 type plan struct {
 	requests    budget.Limits
 	connections int
+	scopes      int64 // for what scoped tokens can see
 }
 
-func planMemory(total int64, inBucket bool) plan {
+func planMemory(total int64, inBucket, hasScopes bool) plan {
 	const least = 128 << 20
 	rest := total - hubMemory - cacheMemory - web.Memory - 2*int64(work.Workers())*workerMemory // sync and the Hub API each have workers
 	if inBucket {
 		rest -= bucketMemory
 	}
+	var scopes int64
+	if hasScopes {
+		scopes = max(total, least) / 16
+		rest -= scopes
+	}
 	sixteenth := max(rest, least) / 16
 	connections := int(3 * sixteenth / connectionMemory)
 	return plan{
 		connections: connections,
+		scopes:      scopes,
 		requests:    budget.Limits{Small: sixteenth, Stream: 4 * sixteenth, Large: 8 * sixteenth, Waiting: connections / 4},
 	}
 }

@@ -17,8 +17,11 @@ import (
 	"mstore/internal/net/transport"
 	"mstore/internal/net/wire"
 	"mstore/internal/repo"
+	"mstore/internal/serve/conceal"
 	"mstore/internal/serve/httpd"
 	"mstore/internal/serve/hubapi"
+	"mstore/internal/serve/scope"
+	"mstore/internal/serve/tokens"
 	"mstore/internal/serve/web"
 )
 
@@ -26,6 +29,7 @@ import (
 type Options struct {
 	WriteToken     string
 	ReadToken      string
+	TokensFile     string
 	ReadOnly       bool
 	AllowAnonymous bool
 	Log            *slog.Logger
@@ -34,10 +38,11 @@ type Options struct {
 
 // A Protocol is the server's side of the sync protocol.
 type Protocol struct {
-	// Writes has the name of every request, and whether that needs the right to write.
-	Writes map[string]bool
+	// Needs has the name of every request, and what it needs before its body is read.
+	Needs map[string]tokens.Need
 	// Handler returns what answers from r. serving ends when a shutdown begins. At most
-	// maxIdle requests may wait for something to happen. Each request's context has a budget.Lease.
+	// maxIdle requests may wait for something to happen. Each request's context has a budget.Lease,
+	// a tokens.Grant and, unless that may read everything, a scope.Scope.
 	Handler func(serving context.Context, r *repo.Repo, maxIdle int) wire.Handler
 }
 
@@ -54,21 +59,28 @@ type Server struct {
 
 // New refuses to offer a store beyond loopback with no token, unless opts allow that.
 func New(ctx context.Context, r *repo.Repo, l net.Listener, protocol Protocol, opts Options) (*Server, error) {
-	unguarded := opts.WriteToken == "" && opts.ReadToken == "" && !opts.AllowAnonymous
+	unguarded := opts.WriteToken == "" && opts.ReadToken == "" && opts.TokensFile == "" && !opts.AllowAnonymous
 	tcp, isTCP := l.Addr().(*net.TCPAddr)
 	if unguarded && isTCP && !tcp.IP.IsLoopback() {
 		err := fault.Errorf(fault.ErrUsage, "anyone who can reach %s could use the store", l.Addr())
-		return nil, fault.WithHint(err, "give --token-file, or say --allow-anonymous")
+		return nil, fault.WithHint(err, "give --tokens or --token-file, or say --allow-anonymous")
 	}
 	if err := r.CheckIsStore(ctx); err != nil {
 		return nil, err
 	}
-	plan := planMemory(cmp.Or(opts.Memory, DefaultMemory), r.Distant())
+	var named *tokens.Follower
+	if opts.TokensFile != "" {
+		var err error
+		if named, err = tokens.Follow(opts.TokensFile); err != nil {
+			return nil, err
+		}
+	}
+	plan := planMemory(cmp.Or(opts.Memory, DefaultMemory), r.Distant(), named != nil)
 	return &Server{
 		repo: r, listener: l, protocol: protocol, plan: plan, budget: budget.New(plan.requests),
 		log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)),
 		guard: httpd.Guard{
-			WriteToken: opts.WriteToken, ReadToken: opts.ReadToken, ReadOnly: opts.ReadOnly,
+			WriteToken: opts.WriteToken, ReadToken: opts.ReadToken, Named: named, ReadOnly: opts.ReadOnly,
 			PublicRead: opts.AllowAnonymous && opts.ReadToken == "", LocalOnly: unguarded,
 		},
 	}, nil
@@ -84,29 +96,28 @@ func (s *Server) Serve(ctx context.Context) error {
 		}
 		defer r.Close()
 	}
-	observer, mux := httpd.NewObserver(s.log), http.NewServeMux()
+	observer := httpd.NewObserver(s.log)
 	observer.WatchMemory(s.budget)
-	mux.Handle("GET /healthz", health(r))
-	mux.Handle("GET /metrics", s.guard.Read(observer.Metrics()))
-
 	// Followers, requests that wait for memory and uploads between two parts each get
 	// only a share of the connections, so that some are left for the rest.
 	answer := s.protocol.Handler(ctx, r, s.plan.connections/2)
-	protocol := transport.NewHTTPServer(s.withLease(answer), link.DefaultStall, s.plan.connections/8)
+	answer = s.withLease(withScope(scope.NewRegistry(r, s.plan.scopes), answer))
+	protocol := transport.NewHTTPServer(answer, link.DefaultStall, s.plan.connections/8)
 	defer protocol.Close()
-	for op, writes := range s.protocol.Writes {
-		mux.Handle("POST "+transport.Route+op, s.syncRoute(protocol, writes))
-	}
-	mux.Handle("POST "+transport.Route+"{unknown}", s.syncRoute(protocol, true))
-
 	site := web.ForRepo(r)
 	defer site.Close()
-	for pattern, page := range site.Routes() {
-		mux.Handle(pattern, s.guard.Read(page))
+
+	mux := http.NewServeMux()
+	mux.Handle("GET /healthz", health(r))
+	for pattern, h := range guardedRoutes(site, hubapi.Handler(r, s.plan.connections), observer.Metrics()) {
+		mux.Handle(pattern, s.guard.Require(needOf(pattern), h))
 	}
-	// The Hub's paths begin with a model's name, so it takes all that no other route does.
-	mux.Handle("/", s.guard.Read(hubapi.Handler(r, s.plan.connections)))
-	return httpd.Run(ctx, s.listener, observer.Observe(mux), s.log, s.plan.connections)
+	for op, need := range s.protocol.Needs {
+		mux.Handle("POST "+transport.Route+op, s.guard.Require(need, syncRoute(protocol)))
+	}
+	// An unknown request is only told that it is.
+	mux.Handle("POST "+transport.Route+"{unknown}", s.guard.Require(tokens.Need{Right: tokens.Read, OnSome: true}, syncRoute(protocol)))
+	return httpd.Run(ctx, s.listener, s.guard.Identify(observer.Observe(mux)), s.log, s.plan.connections)
 }
 
 func (s *Server) withLease(answer wire.Handler) wire.Handler {
@@ -121,11 +132,21 @@ func (s *Server) withLease(answer wire.Handler) wire.Handler {
 	}
 }
 
-func (s *Server) syncRoute(protocol *transport.HTTPServer, writes bool) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		if s.guard.Allow(w, r, writes) {
-			httpd.Failed(r, protocol.Answer(w, r, strings.TrimPrefix(r.URL.Path, transport.Route)))
+func withScope(registry *scope.Registry, answer wire.Handler) wire.Handler {
+	return func(ctx context.Context, op string, r *wire.Reader, w *wire.Writer) error {
+		ctx, done := registry.Open(ctx)
+		defer done()
+		err := answer(ctx, op, r, w)
+		if scope.From(ctx) != nil {
+			return conceal.Cause(err)
 		}
+		return err
+	}
+}
+
+func syncRoute(protocol *transport.HTTPServer) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		httpd.Failed(r, protocol.Answer(w, r, strings.TrimPrefix(r.URL.Path, transport.Route)))
 	}
 }
 

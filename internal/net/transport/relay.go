@@ -26,8 +26,8 @@ type relay struct {
 	err     error // the handler's, once done
 }
 
-// An uploadKey has the op too, since that is what a token was checked for.
-type uploadKey struct{ op, id string }
+// An uploadKey has the token and the op too, since the request runs with the rights of its first part.
+type uploadKey struct{ authorization, op, id string }
 
 // A part is what an HTTP request holds of a request of the protocol.
 type part struct {
@@ -55,7 +55,7 @@ func (s *HTTPServer) answerAfterBody(w http.ResponseWriter, r *http.Request, op 
 		http.Error(w, partHeader+" is malformed", http.StatusBadRequest)
 		return nil
 	}
-	key := uploadKey{op, p.id}
+	key := uploadKey{r.Header.Get("Authorization"), op, p.id}
 	relay, err := s.relayFor(r.Context(), key, p.offset)
 	if err != nil {
 		discardRest(body)

@@ -105,6 +105,25 @@ func Error(location string, err error) error {
 	return fault.WithHint(c, f.Text(clip(fault.Hint(err))))
 }
 
+// Cause returns an error of the same kind and with the same hint, for a client that may not
+// know of all models. If the store has failed, the text does not say on what: that may be
+// another model, or a base in one.
+func Cause(err error) error {
+	text := "the request failed on the server; its log says why"
+	switch kind := fault.KindNamed(fault.KindName(err)); {
+	case slices.Contains([]error{fault.ErrUsage, fault.ErrNotFound, fault.ErrConflict, fault.ErrDenied}, kind):
+		return err
+	case err == nil || errors.Is(err, wire.ErrBroken) || errors.Is(err, budget.ErrBusy):
+		return err
+	case errors.Is(err, fault.ErrCorrupt):
+		text = "data is missing or damaged, or the request is malformed; the server's log says which"
+	case errors.Is(err, fault.ErrTooNew):
+		text = "the request or the data needs a later release than the server's"
+	}
+	kinds := []error{fault.KindNamed(fault.KindName(err))}
+	return fault.WithHint(&concealed{text: text, full: Full(err), kinds: kinds}, fault.Hint(err))
+}
+
 // clip copies the start of a text, which may repeat all that a client has sent.
 func clip(text string) string {
 	const most = 8 << 10

@@ -11,6 +11,7 @@ import (
 
 	"mstore/internal/lib/budget"
 	"mstore/internal/serve/conceal"
+	"mstore/internal/serve/tokens"
 
 	"github.com/felixge/httpsnoop"
 	"github.com/prometheus/client_golang/prometheus"
@@ -107,6 +108,11 @@ func (o *Observer) Observe(mux *http.ServeMux) http.Handler {
 		level, attrs := slog.LevelInfo, []slog.Attr{
 			slog.String("method", r.Method), slog.String("path", r.URL.Path), slog.Int("status", m.Code), slog.String("client", r.RemoteAddr),
 			slog.Int64("bytes_in", body.n.Load()), slog.Int64("bytes_out", m.Written), slog.Float64("seconds", m.Duration.Seconds()),
+		}
+		grant := tokens.From(r.Context())
+		attrs = append(attrs, slog.String("token", grant.Name))
+		if grant.Problem != "" {
+			attrs = append(attrs, slog.String("token_problem", grant.Problem))
 		}
 		if failure != nil {
 			o.failures.WithLabelValues(route).Inc()

@@ -21,6 +21,7 @@ import (
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
 	"mstore/internal/serve/httpd"
+	"mstore/internal/serve/tokens"
 )
 
 type server struct {
@@ -29,7 +30,7 @@ type server struct {
 	memory    memory
 }
 
-// Handler returns the handler for every path that has no other use. It checks no token.
+// Handler returns the handler for every path that has no other use. It keeps to the models that a request's grant may read.
 // It uses at most [BufferBytes] of buffers, and one scratch for each worker.
 // Stalled clients can keep at most half of the server's connections from others.
 func Handler(r *repo.Repo, connections int) http.Handler {
@@ -111,8 +112,13 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (s *server) dispatch(w http.ResponseWriter, r *http.Request) error {
 	method := strings.Replace(r.Method, http.MethodHead, http.MethodGet, 1)
 	routes := slices.DeleteFunc(routesOf(r.URL.EscapedPath()), func(ro route) bool { return !strings.HasPrefix(ro.pattern, method+" ") })
+	grant, hidden := tokens.From(r.Context()), false
 	for _, ro := range routes {
 		r.Pattern = ro.pattern
+		if !grant.May(tokens.Read, ro.name) {
+			hidden = true
+			continue
+		}
 		m, err := s.repo.Model(r.Context(), ro.name)
 		if err == nil {
 			return ro.answer(&request{s, w, r, m, ro.revision, ro.path})
@@ -121,6 +127,11 @@ func (s *server) dispatch(w http.ResponseWriter, r *http.Request) error {
 		}
 	}
 	switch {
+	case hidden && !grant.HasToken():
+		httpd.AskForToken(w, r)
+		return nil
+	case hidden: // whether it exists or not
+		return notFound(hub.RepoNotFound, "%s", grant.Refusal(tokens.Read, routes[0].name))
 	case len(routes) > 0:
 		return notFound(hub.RepoNotFound, "there is no model called %s", routes[0].name)
 	case method != http.MethodGet:

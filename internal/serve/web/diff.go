@@ -107,7 +107,7 @@ func (s *Site) diff(r *http.Request) ([]byte, error) {
 		side.Root, pinned[i] = v.Root, v.pinned()
 	}
 	f.Title = page.A.Name + " → " + page.B.Name
-	key := page.A.Root.String() + page.B.Root.String()
+	key := taskPrefix(r) + page.A.Root.String() + page.B.Root.String()
 	if page.Same() {
 		return render("diff", f, page)
 	}
@@ -160,7 +160,7 @@ func (s *Site) compare(refs [2]string, measured bool) task[comparison] {
 // suggestRefs returns the newest refs of the models that are being compared, and some of each other's.
 func (s *Site) suggestRefs(ctx context.Context, chosen ...string) (refs []string, err error) {
 	const ofChosen, ofOthers, most = 200, 8, 1000
-	models, err := s.catalog().Models(ctx)
+	models, err := s.models(ctx)
 	for _, m := range models {
 		n := min(ofOthers, most-len(refs))
 		if slices.ContainsFunc(chosen, func(ref string) bool { return modelOf(ref) == m.Name }) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"mstore/internal/repo/catalog"
+	"mstore/internal/serve/tokens"
 	"mstore/store"
 )
 
@@ -35,7 +36,7 @@ func (m modelRow) Latest() []string {
 }
 
 func (s *Site) overview(r *http.Request) ([]byte, error) {
-	models, err := s.catalog().Models(r.Context())
+	models, err := s.models(r.Context())
 	if err != nil {
 		return nil, err
 	}
@@ -97,6 +98,9 @@ type logState struct {
 // versionsOf is [store.Store.Versions], which reads a record for each, remembered until the model changes.
 func (s *Site) versionsOf(ctx context.Context, name string) ([]store.Info, error) {
 	if err := catalog.CheckName(name); err != nil {
+		return nil, err
+	}
+	if err := tokens.From(ctx).Check(tokens.Read, name); err != nil {
 		return nil, err
 	}
 	m, err := s.catalog().Model(ctx, name)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"mstore/internal/repo/catalog"
+	"mstore/internal/serve/tokens"
 	"mstore/merkle"
 	"mstore/store"
 )
@@ -22,11 +23,18 @@ func (v resolvedVersion) pinned() string { return v.Model + "@" + v.Root.String(
 func (v resolvedVersion) Ref() string { return refTo(v.Model, v.Root, v.Tags) }
 
 func (s *Site) resolve(ctx context.Context, ref string) (resolvedVersion, error) {
+	parsed, err := catalog.ParseRef(ref)
+	if err != nil {
+		return resolvedVersion{}, err
+	}
+	if err := tokens.From(ctx).Check(tokens.Read, parsed.Name); err != nil {
+		return resolvedVersion{}, err
+	}
 	v, err := s.store.Version(ctx, ref)
 	if err != nil {
 		return resolvedVersion{}, err
 	}
-	return resolvedVersion{v.Info, modelOf(ref)}, nil
+	return resolvedVersion{v.Info, parsed.Name}, nil
 }
 
 func modelOf(ref string) string {

@@ -18,11 +18,13 @@ import (
 	"mstore/internal/repo/catalog"
 	"mstore/internal/serve/conceal"
 	"mstore/internal/serve/httpd"
+	"mstore/internal/serve/tokens"
 	"mstore/merkle"
 	"mstore/store"
 )
 
 // A Site is the pages of one store. It reads the store, and never writes to it.
+// Each page keeps to the models that its request's grant may read.
 type Site struct {
 	store            *store.Store
 	stop             context.CancelFunc
@@ -65,6 +67,7 @@ func (s *Site) Routes() map[string]http.Handler {
 		"GET /-/model":    s.serve(s.model),
 		"GET /-/version":  s.serve(s.version),
 		"GET /-/diff":     s.serve(s.diff),
+		"GET /login":      http.HandlerFunc(login),
 		"GET /-/progress": http.HandlerFunc(s.progress),
 	}
 }
@@ -84,6 +87,10 @@ func (s *Site) serve(page func(*http.Request) ([]byte, error)) http.HandlerFunc 
 func (s *Site) compressed(page func(*http.Request) ([]byte, error)) http.Handler {
 	return gzhttp.GzipHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, err := page(r)
+		if errors.Is(err, fault.ErrDenied) && !tokens.From(r.Context()).HasToken() {
+			httpd.AskForToken(w, r)
+			return
+		}
 		code := http.StatusOK
 		if err != nil {
 			httpd.Failed(r, err)
@@ -109,6 +116,8 @@ func errorPage(err error) (int, []byte) {
 		code, title, why = http.StatusServiceUnavailable, "The server is busy", "Try again in a moment."
 	case errors.Is(err, fault.ErrUsage):
 		code, title, why = http.StatusBadRequest, "That is not a ref", err.Error()
+	case errors.Is(err, fault.ErrDenied):
+		code, title, why = http.StatusForbidden, "Not allowed", err.Error()
 	case errors.Is(err, fault.ErrNotFound):
 		code, title = http.StatusNotFound, "Not found"
 		why, _, _ = strings.Cut(err.Error(), " in ") // no ref has a space
@@ -126,7 +135,7 @@ func (s *Site) progress(w http.ResponseWriter, r *http.Request) {
 		s.sizes.name: s.sizes.poll, s.contents.name: s.contents.poll, s.hashes.name: s.hashes.poll, s.values.name: s.values.poll,
 	}[r.FormValue("of")]
 	w.Header().Set("Cache-Control", "no-store")
-	if poll == nil {
+	if poll == nil || !strings.HasPrefix(r.FormValue("key"), taskPrefix(r)) {
 		http.NotFound(w, r)
 		return
 	}

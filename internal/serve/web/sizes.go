@@ -8,6 +8,7 @@ import (
 
 	"mstore/internal/repo/catalog"
 	"mstore/internal/serve/httpd"
+	"mstore/internal/serve/tokens"
 	"mstore/merkle"
 	"mstore/store"
 )
@@ -74,6 +75,10 @@ func (s *storeUsage) ofVersion(model string, root merkle.ID) *versionUsage {
 // meanwhile it returns the last ones, or none. Sizes that cannot be had never fail a page.
 // models is nil unless the caller has read them.
 func (s *Site) measure(r *http.Request, models []*catalog.Model) (*storeUsage, *pending) {
+	// What a version takes, and what it is based on, depends on the other models.
+	if !tokens.From(r.Context()).MayAll(tokens.Read) {
+		return &storeUsage{Note: "Stored sizes are shown only to those who may read every model."}, nil
+	}
 	var err error
 	if models == nil {
 		models, err = s.catalog().Models(r.Context())

@@ -34,7 +34,7 @@ func (s *Site) version(r *http.Request) ([]byte, error) {
 	}
 	page := versionPage{resolvedVersion: v, Commands: pullCommands(origin(r), v), Token: r.Header.Get("Authorization") != ""}
 	f := frame{Title: v.Ref(), Served: true, Crumbs: []anchor{{v.Model, link("model", "name", v.Model)}, {Text: v.Ref()[len(v.Model)+1:]}}}
-	page.Contents, f.Pending, err = s.contents.get(r.Context(), v.Root.String(), s.taskWait, func(ctx context.Context, _ store.Progress) (*contents, error) {
+	page.Contents, f.Pending, err = s.contents.get(r.Context(), taskPrefix(r)+v.Root.String(), s.taskWait, func(ctx context.Context, _ store.Progress) (*contents, error) {
 		return readContents(repo.Of(s.store).View(ctx), v.Root)
 	})
 	if err != nil {

@@ -1,0 +1,22 @@
+package serve
+
+import (
+	"maps"
+	"slices"
+	"testing"
+
+	"mstore/internal/serve/tokens"
+	"mstore/internal/serve/web"
+)
+
+func TestEveryRouteIsClassified(t *testing.T) {
+	site := web.New(nil)
+	defer site.Close()
+	routes := slices.Sorted(maps.Keys(guardedRoutes(site, nil, nil)))
+	if classified := slices.Sorted(maps.Keys(keepsToScope)); !slices.Equal(routes, classified) {
+		t.Errorf("the routes are %q, and keepsToScope has %q", routes, classified)
+	}
+	if needOf("GET /-/new").MetBy(&tokens.Grant{Scopes: tokens.Scopes{Read: []string{"a/*"}}}) {
+		t.Error("a scoped token may use a route that is not classified")
+	}
+}
