@@ -61,6 +61,7 @@ func servedHandler(serving context.Context, r *repo.Repo, maxWaits int) wire.Han
 		return newStorePeer(ctx, r, storeAccess{pool: pool, served: true, scope: scope.From(ctx)}), nil
 	})
 	return func(ctx context.Context, op string, r *wire.Reader, w *wire.Writer) error {
+		ctx = store.WithWho(ctx, tokens.From(ctx).Name)
 		ctx, cancel := context.WithCancelCause(context.WithValue(ctx, limitsKey{}, limits))
 		defer cancel(nil)
 		if op == opWait.name { // it must not hold up a shutdown
