@@ -140,7 +140,7 @@ func (tr *bucketTrial) fail(v *victim, afterAgain bool) error {
 			want = holds(tr.finished)
 		}
 		// gc refuses a store that is still damaged.
-		err := b.run(gc(true), nil)
+		err := b.run(tr.gcBetweenTries, nil)
 		if err != nil && (tr.intact == nil || afterAgain) {
 			return fmt.Errorf("gc before the request lands: %w", err)
 		}

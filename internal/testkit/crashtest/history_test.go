@@ -60,17 +60,27 @@ func gcKeepingRemoved(ctx context.Context, s *store.Store) error {
 	return err
 }
 
+// gcBetweenTries takes every other process for dead, and leaves what the operation needs to be run again.
+func (op operation) gcBetweenTries(ctx context.Context, s *store.Store) error {
+	opts := store.GCOptions{Unfinished: true}
+	if op.undoes {
+		opts.KeepRemoved = time.Hour
+	}
+	_, err := s.GC(ctx, opts)
+	return err
+}
+
 func historyOperations() []operation {
 	run := add("m:full-a", "m:full-b", "m:base")
 	return []operation{
 		{name: "label", before: from(add("m:base", "m:a")), run: label},
 		{name: "protect", before: from(add("m:base")), run: protect},
 		{name: "unprotect", before: from(add("m:base"), protect), run: unprotect},
-		{name: "undo", before: from(add("m:base", "m:a"), rm("m")), run: undo("m", 3)},
+		{name: "undo", before: from(add("m:base", "m:a"), rm("m")), run: undo("m", 3), undoes: true},
 		{name: "slim", before: from(run), run: slim},
-		{name: "undo of a slim", before: from(run, slim), run: undo("m", 4)},
+		{name: "undo of a slim", before: from(run, slim), run: undo("m", 4), undoes: true},
 		{name: "mv", before: from(add("m:base", "m:a")), run: move("m", "n"), takesItsName: true, bothStates: true},
-		{name: "gc that keeps a removal, and undo", before: from(add("other"), rm("other"), gc(false), add("m:base", "m:a"), rm("m:base")), run: inTurn(gcKeepingRemoved, undo("m", 3))},
+		{name: "gc that keeps a removal, and undo", before: from(add("other"), rm("other"), gc(false), add("m:base", "m:a"), rm("m:base")), run: inTurn(gcKeepingRemoved, undo("m", 3)), undoes: true},
 	}
 }
 

@@ -24,6 +24,7 @@ type operation struct {
 	run    action
 	// intact, for a store that starts damaged, is all that must hold until run has succeeded.
 	intact       action
+	undoes       bool // it needs what was removed, so a gc before it must keep that
 	takesItsName bool // once it has taken effect, running it again finds nothing
 	bothStates   bool // midway, the store may have the old names and the new
 }
