@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"mstore/internal/lib/fault"
+	"mstore/internal/lib/text"
 	"mstore/internal/repo/catalog"
 	"mstore/internal/upkeep"
 	"mstore/internal/upkeep/optimize"
@@ -68,6 +69,9 @@ func (s *Store) optimize(ctx context.Context, opts optimize.Options) (*Optimized
 		return nil, err
 	}
 	o.FreedBytes, o.Notes = o.FreedBytes+collected.FreedBytes, collected.Notes
+	if len(collected.Final) > 0 {
+		o.Notes = append(o.Notes, "optimize ends with a gc, which has made the removal of "+text.Count(len(collected.Final), "version")+" final")
+	}
 	return o, nil
 }
 
