@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math"
-	"math/bits"
 	"slices"
 
 	"mstore/internal/chunk"
 	"mstore/internal/lib/fault"
+	"mstore/internal/lib/sample"
 	"mstore/internal/lib/work"
 	"mstore/merkle"
 )
@@ -17,7 +16,6 @@ import (
 // An estimate encodes chunks in rounds, until it is sure enough.
 const (
 	firstSample = 16
-	maxSample   = 512
 	targetError = 0.015 // the standard error, as a share of all that would be sent
 )
 
@@ -153,9 +151,8 @@ func (e *encoder) likeness(w want) float64 {
 	return likeness
 }
 
-// size encodes those of the chunks that have not been yet.
+// size encodes the chunks.
 func (m *measurement) size(ctx context.Context, chunks []*measuredWant) error {
-	chunks = slices.DeleteFunc(slices.Clone(chunks), func(s *measuredWant) bool { return s.sent > 0 })
 	return work.Each(ctx, len(chunks), func(buf *[]byte, i int) error {
 		s := chunks[i]
 		c, err := m.encode(s.want, m.methods, m.plans, *buf)
@@ -166,41 +163,29 @@ func (m *measurement) size(ctx context.Context, chunks []*measuredWant) error {
 	})
 }
 
-// countSample lines the chunks up so that like is beside like, and encodes those at
-// evenly spaced bytes. Each stands for the bytes around it, and the differences
-// between neighbours tell how far the sum can be trusted.
+// countSample lines the chunks up so that like is beside like, and encodes a sample.
 func (m *measurement) countSample(ctx context.Context, chunks []*measuredWant) error {
 	slices.SortStableFunc(chunks, func(a, b *measuredWant) int { return cmp.Or(cmp.Compare(a.likeness, b.likeness), a.Size-b.Size) })
-	ends := make([]float64, len(chunks))
-	total := 0.0
-	for i, s := range chunks {
-		total += float64(s.Size)
-		ends[i] = total
+	req := sample.Request{First: firstSample, Ratio: func(i int) float64 { return chunks[i].ratio() }}
+	for _, c := range chunks {
+		req.Sizes = append(req.Sizes, float64(c.Size))
 	}
-	for n := firstSample; ; n *= 2 {
-		// Every round keeps the points of the one before, and each lies well inside its stretch.
-		picks := make([]*measuredWant, n)
-		for i := range picks {
-			offset := float64(1+bits.Len(uint(n))%2) / 3
-			at, _ := slices.BinarySearch(ends, (float64(i)+offset)*total/float64(n))
-			picks[i] = chunks[min(at, len(chunks)-1)]
+	req.Measure = func(items []int) error {
+		var picked []*measuredWant
+		for _, i := range items {
+			picked = append(picked, chunks[i])
 		}
-		if err := m.size(ctx, slices.Compact(slices.Clone(picks))); err != nil {
-			return err
-		}
-		t, stretch, squares := m.counts, total/float64(n), 0.0
-		t.Sampled = true
-		for i, s := range picks {
-			t.add(stretch, stretch*s.ratio(), s.delta)
-			if i > 0 {
-				squares += math.Pow(stretch*(s.ratio()-picks[i-1].ratio()), 2) / 2
-			}
-		}
-		if n == maxSample || math.Sqrt(squares) <= targetError*float64(t.DeltaSent+t.AloneSent) {
-			m.counts = t
-			return nil
-		}
+		return m.size(ctx, picked)
 	}
+	req.Enough = func(sum, stdErr float64) bool {
+		return stdErr <= targetError*(sum+float64(m.counts.DeltaSent+m.counts.AloneSent))
+	}
+	picks, stretch, err := sample.Take(req)
+	m.counts.Sampled = true
+	for _, i := range picks {
+		m.counts.add(stretch, stretch*chunks[i].ratio(), chunks[i].delta)
+	}
+	return err
 }
 
 func (s *measuredWant) ratio() float64 { return s.sent / float64(s.Size) }
