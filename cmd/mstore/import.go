@@ -25,8 +25,9 @@ type importOptions struct {
 
 func (a *app) importHub() *cobra.Command {
 	var opts importOptions
+	var fromCache bool
 	cmd := &cobra.Command{
-		Use:   "import hf://ORG/NAME[@REV] [REF]",
+		Use:   "import (hf://ORG/NAME[@REV] [REF] | --hf-cache [DIR])",
 		Short: "Store a model straight from a Hugging Face hub",
 		Long: `Store a model straight from a Hugging Face hub, with no second copy on disk.
 
@@ -35,17 +36,30 @@ tag. Every file is checked against the hub's hash, and files that the store has
 are not downloaded. Running the command again resumes it.
 
 HF_ENDPOINT names another hub. The token is HF_TOKEN, or the one that
-"hf auth login" saved. With HF_HUB_OFFLINE=1 the command refuses to run.`,
+"hf auth login" saved. With HF_HUB_OFFLINE=1 the command refuses to run.
+
+With --hf-cache, store every model that Hugging Face's clients have downloaded, bases
+first, and contact nobody. DIR is their cache, by default as HF_HUB_CACHE or HF_HOME say.`,
 		Example: `  mstore import hf://HuggingFaceTB/SmolLM2-135M smol:base
   mstore import hf://HuggingFaceTB/SmolLM2-135M-Instruct smol:instruct --include '*.safetensors' --include '*.json'
-  HF_ENDPOINT=https://hub.example.com mstore import hf://team/model@v3`,
-		Args: takes(1, 2),
+  HF_ENDPOINT=https://hub.example.com mstore import hf://team/model@v3
+  mstore import --hf-cache`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if fromCache {
+				return nil
+			}
+			return takes(1, 2)(cmd, args)
+		},
 		RunE: a.run(func(ctx context.Context, args []string) error {
+			if fromCache {
+				return a.importCache(ctx, args, &opts)
+			}
 			return a.runImport(ctx, args[0], append(args, "")[1], &opts)
 		}),
 	}
 	flags := cmd.Flags()
 	addFlags(flags, &opts.AddOptions, &opts.labels)
+	flags.BoolVar(&fromCache, "hf-cache", false, "take every model in a Hugging Face cache, instead of one from a hub")
 	flags.StringVar(&opts.tokenFile, "token-file", "", "the `file` with the hub's token (default $HF_TOKEN, else the saved login)")
 	flags.StringVar(&opts.caFile, "ca-file", "", "also trust the CA in this PEM `file`")
 	flags.StringVar(&opts.bwlimit, "bwlimit", "", "download at most this `rate` of bytes a second, such as 50M")

@@ -38,16 +38,28 @@ func FindToken() (variable, file string) {
 			return name, ""
 		}
 	}
-	home := cmp.Or(os.Getenv("HF_HOME"), filepath.Join(cmp.Or(os.Getenv("XDG_CACHE_HOME"), "~/.cache"), "huggingface"))
-	file = cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home, "token"))
-	if rest, ok := strings.CutPrefix(filepath.ToSlash(file), "~/"); ok {
+	return "", expand(cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(home(), "token")))
+}
+
+// CacheDir returns where the Hub's own client keeps its downloads.
+func CacheDir() string {
+	return expand(cmp.Or(os.Getenv("HF_HUB_CACHE"), os.Getenv("HUGGINGFACE_HUB_CACHE"), filepath.Join(home(), "hub")))
+}
+
+func home() string {
+	return cmp.Or(os.Getenv("HF_HOME"), filepath.Join(cmp.Or(os.Getenv("XDG_CACHE_HOME"), "~/.cache"), "huggingface"))
+}
+
+// expand replaces ~ and variables in a path, as the Hub's own client does. It returns "" if there is no home folder for a ~.
+func expand(path string) string {
+	if rest, ok := strings.CutPrefix(filepath.ToSlash(path), "~/"); ok {
 		dir, err := os.UserHomeDir()
 		if err != nil {
-			return "", ""
+			return ""
 		}
-		file = filepath.Join(dir, rest)
+		path = filepath.Join(dir, rest)
 	}
-	return "", os.Expand(file, func(name string) string {
+	return os.Expand(path, func(name string) string {
 		if value, set := os.LookupEnv(name); set {
 			return value
 		}
