@@ -17,13 +17,6 @@ import (
 	"mstore/merkle"
 )
 
-// searchAfter is how many bytes of tensors, or which share of a small version, must have
-// found no base before an add looks for a source. A fine-tune with a new head does not get there.
-const (
-	searchAfter      = 256 << 10
-	searchAfterShare = 64
-)
-
 // A planner finds recipes during an add, once it has met tensors that have no ordinary base.
 type planner struct {
 	ctx     context.Context
@@ -69,7 +62,7 @@ func (p *planner) consider(w source.Wanted, base source.Base) error {
 		if t != nil && derive.NeedOf(t, w.Query, base) == derive.HasNoBase {
 			p.withoutBase.Add(t.Size)
 		}
-		if sum := p.withoutBase.Load(); sum == 0 || sum < min(searchAfter, p.listing.Size()/searchAfterShare) {
+		if !derive.WorthASearch(p.withoutBase.Load(), p.listing.Size()) {
 			return nil
 		}
 	}

@@ -18,6 +18,7 @@ func (a *app) add() *cobra.Command {
 	var opts store.AddOptions
 	var labels []string
 	var part partFlags
+	var dryRun bool
 	cmd := &cobra.Command{
 		Use:   "add PATH REF",
 		Short: "Store a file or folder",
@@ -49,6 +50,9 @@ version appears when the last part is in. Use a new ID for each attempt.`,
 				return err
 			}
 			opts.Progress = a.report()
+			if dryRun {
+				return a.estimateAdd(ctx, s, args[0], args[1], opts)
+			}
 			added, err := s.Add(ctx, args[0], args[1], opts)
 			if err != nil {
 				return err
@@ -61,6 +65,7 @@ version appears when the last part is in. Use a new ID for each attempt.`,
 		}),
 	}
 	addFlags(cmd.Flags(), &opts, &labels)
+	cmd.Flags().BoolVarP(&dryRun, "dry-run", "n", false, "only estimate what would be stored, from a sample")
 	part.register(cmd.Flags())
 	return cmd
 }

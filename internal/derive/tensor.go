@@ -52,6 +52,13 @@ func NeedOf(t *Tensor, q *sketch.Query, base source.Base) Need {
 	return MayGain
 }
 
+// WorthASearch reports whether enough bytes of a version's tensors have found no base for an
+// add to look for a source. A fine-tune with a new head does not get there.
+func WorthASearch(withoutBase, versionSize int64) bool {
+	const enough, enoughShare = 256 << 10, 64
+	return withoutBase > 0 && withoutBase >= min(enough, versionSize/enoughShare)
+}
+
 func elements(shape []uint64) uint64 {
 	n := uint64(1)
 	for _, dim := range shape {

@@ -28,9 +28,9 @@ func chainWork(chain []index.Copy) (work int) {
 // maxCopiesToRestore bounds the copies that one predicted chunk rests on, through all of its bases.
 const maxCopiesToRestore = 4096
 
-// hasRoom reports whether policy allows a predicted link on top of a chain, where a skip would lose
+// HasRoom reports whether policy allows a predicted link on top of a chain, where a skip would lose
 // the prediction. A derived copy may rest on the longest chain that a series makes.
-func hasRoom(m codec.Method, chain []index.Copy) bool {
+func HasRoom(m codec.Method, chain []index.Copy) bool {
 	limit := WorkLimit - chunk.DenseWork
 	if chunk.Derived(m) {
 		limit = WorkLimit + WorkLimit/2
@@ -57,13 +57,13 @@ func depthCharge(cost float64, chain []index.Copy) float64 {
 	return 0
 }
 
-// skip decides how far back a new delta should reach. It took stored bytes
+// Skip decides how far back a new delta should reach. It took stored bytes
 // against chain[0], its nearest relative; the result says to use chain[back].
 //
 // One delta over k steps is far smaller than k single ones. So a chain grows
 // until it reaches the limit, and the next delta then replaces the run of links of
 // one level on top, and is a level higher. This binomial counter rewrites least.
-func skip(chain []index.Copy, stored, size int) (back int, level uint8) {
+func Skip(chain []index.Copy, stored, size int) (back int, level uint8) {
 	const unlike = 8
 	links := aligned(chain)
 	chain, inherited := chain[:len(links)+1], 0

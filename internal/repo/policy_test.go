@@ -27,7 +27,7 @@ func series(steps int, share drift) (cost float64, mostWork int) {
 	bytes := func(k int) int { return int(size * share(k)) }
 	chain, stepOf := []index.Copy{{Entry: pack.Entry{Stored: size * 2 / 3, Coding: chunk.Coding{Size: size}}}}, []int{0}
 	for step := 1; step <= steps; step++ {
-		back, level := skip(chain, bytes(1), size)
+		back, level := Skip(chain, bytes(1), size)
 		link := pack.Entry{Stored: bytes(step - stepOf[back]), Coding: chunk.Coding{Size: size, Depth: chain[back].Depth + 1, Skip: level}}
 		chain, stepOf = append([]index.Copy{{Entry: link}}, chain[back:]...), append([]int{step}, stepOf[back:]...)
 		cost, mostWork = cost+float64(link.Stored)/float64(steps*bytes(1)), max(mostWork, chainWork(chain))

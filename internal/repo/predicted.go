@@ -81,7 +81,7 @@ func (v *View) admitBases(m codec.Method, bases []merkle.ID) (needs []chunk.Need
 	copies := 0
 	for _, id := range bases {
 		chain, err := v.chain(id)
-		if ok, err := present(err); !ok || !hasRoom(m, chain) {
+		if ok, err := present(err); !ok || !HasRoom(m, chain) {
 			return nil, err
 		}
 		whole, err := v.withOtherNeeds(chain)

@@ -98,7 +98,7 @@ func (w *Writer) store(s *chunk.Scratch, id merkle.ID, plain codec.Chunk, payloa
 	var back int
 	var level uint8
 	if chunk.UsesBase(codec.MethodOf(payload)) {
-		back, level = skip(chain, len(payload), len(plain.Data))
+		back, level = Skip(chain, len(payload), len(plain.Data))
 	}
 	if back > 0 {
 		// S3 cannot code a delta for a reader, and most readers hold the version before.

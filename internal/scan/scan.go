@@ -215,7 +215,7 @@ func (f *fileScan) run() error {
 	defer file.Close()
 	if f.buffered == nil {
 		f.buffered = bufio.NewReaderSize(nil, 32<<10)
-		f.cutter, err = chunkers.NewChunker(cutAlgorithm, nil, &chunkers.ChunkerOpts{MinSize: cutMin, NormalSize: cutNormal, MaxSize: cutMax})
+		f.cutter, err = newChunker()
 		if err != nil {
 			return err
 		}
