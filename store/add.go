@@ -97,7 +97,7 @@ func (s *Store) addListing(ctx context.Context, plan addPlan, listing *scan.List
 		if err == nil {
 			added := new(Added)
 			a.count(added)
-			a.describe(added, scanned.Version, slices.Concat(listing.Notes, report.Notes, s.schemeNotes(listing), plan.latestNotes(scanned.Version.Root)))
+			a.describe(added, scanned.Version, slices.Concat(listing.Notes, report.Notes, s.schemeNotes(listing), plan.latestNotes(scanned.Root)))
 			if plan.part != nil {
 				return s.afterPart(ctx, plan, added)
 			}

@@ -183,7 +183,7 @@ func (im *importer) attempt(ctx context.Context) error {
 		return err
 	}
 	w.EndTransfer()
-	a.describe(&im.added, scanned.Version, slices.Concat(notes, listing.Notes, report.Notes, im.store.schemeNotes(listing), plan.latestNotes(scanned.Version.Root)))
+	a.describe(&im.added, scanned.Version, slices.Concat(notes, listing.Notes, report.Notes, im.store.schemeNotes(listing), plan.latestNotes(scanned.Root)))
 	return nil
 }
 

@@ -31,10 +31,10 @@ var (
 )
 
 // A Store is safe for concurrent use, also beside other processes.
-type Store struct{ holder }
+type Store struct{ holder } //nolint:unused // repo.Of and repo.As reach it through its method
 
 // holder lets package sync see inside a Store, and nobody else.
-type holder = repo.Holder
+type holder = repo.Holder //nolint:unused // as above
 
 func (s *Store) repo() *repo.Repo { return repo.Of(s) }
 

@@ -13,6 +13,7 @@ func main() {
 	greatest()
 	round("roundToBF16AVX2", 16, false)
 	round("roundToF16AVX2", 13, true)
+	fromBF16()
 	asm.Generate()
 }
 
@@ -73,6 +74,24 @@ func round(name string, drop uint8, subnormals bool) {
 	}
 	asm.VMOVDQU(rounded, operand.Mem{Base: x})
 	asm.ADDQ(operand.U8(32), x)
+	asm.SUBQ(operand.U8(8), n)
+	asm.JG(operand.LabelRef("loop"))
+	asm.VZEROUPPER()
+	asm.RET()
+}
+
+func fromBF16() {
+	asm.TEXT("fromBF16AVX2", attr.NOSPLIT, "func(dst *float32, src *byte, n int)")
+	asm.Pragma("noescape")
+	asm.Doc("fromBF16AVX2 needs a positive multiple of 8 values.")
+	dst, src, n := asm.Load(asm.Param("dst"), asm.GP64()), asm.Load(asm.Param("src"), asm.GP64()), asm.Load(asm.Param("n"), asm.GP64())
+	value := asm.YMM()
+	asm.Label("loop")
+	asm.VPMOVZXWD(operand.Mem{Base: src}, value)
+	asm.VPSLLD(operand.U8(16), value, value)
+	asm.VMOVDQU(value, operand.Mem{Base: dst})
+	asm.ADDQ(operand.U8(16), src)
+	asm.ADDQ(operand.U8(32), dst)
 	asm.SUBQ(operand.U8(8), n)
 	asm.JG(operand.LabelRef("loop"))
 	asm.VZEROUPPER()

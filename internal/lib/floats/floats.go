@@ -3,6 +3,7 @@
 package floats
 
 import (
+	"encoding/binary"
 	"math"
 	"unsafe"
 )
@@ -52,5 +53,19 @@ func roundToF16Portable(x []float32) {
 			bits = (bits + 0xfff + bits>>13&1) &^ 0x1fff
 		}
 		x[i] = math.Float32frombits(bits)
+	}
+}
+
+// FromBF16 fills dst with the first BF16 values of src.
+func FromBF16(dst []float32, src []byte) {
+	done := mostFromBF16(dst, src)
+	dst, src = dst[done:], src[2*done:]
+	for ; len(dst) >= 4 && len(src) >= 8; dst, src = dst[4:], src[8:] {
+		low, high := binary.LittleEndian.Uint32(src), binary.LittleEndian.Uint32(src[4:])
+		dst[0], dst[1] = math.Float32frombits(low<<16), math.Float32frombits(low&0xffff0000)
+		dst[2], dst[3] = math.Float32frombits(high<<16), math.Float32frombits(high&0xffff0000)
+	}
+	for i := range dst {
+		dst[i] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(src[2*i:])) << 16)
 	}
 }

@@ -59,3 +59,21 @@ func TestRoundingAgreesWithItsPortableTwin(t *testing.T) {
 		}
 	}
 }
+
+func TestFromBF16OfEveryLength(t *testing.T) {
+	src := make([]byte, 80)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(src)
+	for n := range len(src) / 2 {
+		dst := make([]float32, n+1)
+		FromBF16(dst[:n], src)
+		for i, x := range dst {
+			want := uint32(src[2*i])<<16 | uint32(src[2*i+1])<<24
+			if i == n {
+				want = 0
+			}
+			if math.Float32bits(x) != want {
+				t.Fatalf("value %d of %d is %x, want the bits %x", i, n, x, want)
+			}
+		}
+	}
+}

@@ -18,3 +18,8 @@ func roundToBF16AVX2(x *float32, n int)
 //
 //go:noescape
 func roundToF16AVX2(x *float32, n int)
+
+// fromBF16AVX2 needs a positive multiple of 8 values.
+//
+//go:noescape
+func fromBF16AVX2(dst *float32, src *byte, n int)

@@ -23,3 +23,12 @@ func roundVectors(x []float32, kernel func(*float32, int)) (done int) {
 	kernel(&x[0], n)
 	return n
 }
+
+func mostFromBF16(dst []float32, src []byte) (done int) {
+	n := min(len(dst), len(src)/2) &^ 7
+	if n == 0 || !cpu.X86.HasAVX2 {
+		return 0
+	}
+	fromBF16AVX2(&dst[0], &src[0], n)
+	return n
+}

@@ -7,3 +7,5 @@ func greatest(x []float32) (signed int32, unsigned uint32) { return greatestPort
 func roundMostToBF16([]float32) (done int) { return 0 }
 
 func roundMostToF16([]float32) (done int) { return 0 }
+
+func mostFromBF16([]float32, []byte) (done int) { return 0 }

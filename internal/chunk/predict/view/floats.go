@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"mstore/internal/chunk/codec"
+	"mstore/internal/lib/floats"
 )
 
 // halves returns the value of every F16.
@@ -22,11 +23,8 @@ func toFloats(dst []float32, src []byte, t codec.Type) {
 	le := binary.LittleEndian
 	switch t {
 	case codec.BF16:
-		for ; len(dst) >= 4 && len(src) >= 8; dst, src = dst[4:], src[8:] {
-			low, high := le.Uint32(src), le.Uint32(src[4:])
-			dst[0], dst[1] = math.Float32frombits(low<<16), math.Float32frombits(low&0xffff0000)
-			dst[2], dst[3] = math.Float32frombits(high<<16), math.Float32frombits(high&0xffff0000)
-		}
+		floats.FromBF16(dst, src)
+		return
 	case codec.F16:
 		table := halves()
 		for ; len(dst) >= 4 && len(src) >= 8; dst, src = dst[4:], src[8:] {
