@@ -19,6 +19,7 @@ import (
 // trees only, never what a chunk is stored against. Tokens with the same globs share one.
 type reach struct {
 	registry *Registry
+	name     string // in the Registry
 	scopes   tokens.Scopes
 
 	// The Registry's lock guards these.

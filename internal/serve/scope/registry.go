@@ -45,25 +45,39 @@ func (g *Registry) Open(ctx context.Context) (_ context.Context, done func()) {
 	if grant.MayAll(tokens.Read) {
 		return ctx, func() {}
 	}
-	globs := slices.Compact(slices.Sorted(slices.Values(grant.Globs(tokens.Read))))
+	s, opened := &Scope{registry: g, grant: grant}, time.Now()
+	// A request that asks about no object, such as a follower's, must not keep a reach in use.
+	s.update = sync.OnceValue(func() error {
+		s.reach = g.acquire(grant.Globs(tokens.Read))
+		return s.reach.update(ctx, opened)
+	})
+	return context.WithValue(ctx, scopeKey{}, s), func() {
+		if s.reach != nil {
+			g.release(s.reach)
+		}
+	}
+}
+
+func (g *Registry) acquire(globs []string) *reach {
+	globs = slices.Compact(slices.Sorted(slices.Values(globs)))
 	name := strings.Join(globs, " ")
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	r := g.reaches[name]
 	if r == nil {
-		r = &reach{registry: g, scopes: tokens.Scopes{Read: globs}, objects: newSet(), roots: map[merkle.ID]bool{}}
+		r = &reach{registry: g, name: name, scopes: tokens.Scopes{Read: globs}, objects: newSet(), roots: map[merkle.ID]bool{}}
 		g.reaches[name] = r
 	}
 	r.users++
-	opened := time.Now()
-	s := &Scope{reach: r, token: grant.Hash, update: sync.OnceValue(func() error { return r.update(ctx, opened) })}
-	return context.WithValue(ctx, scopeKey{}, s), func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		r.users, r.lastUsed = r.users-1, time.Now()
-		if r.users == 0 && r.paid == 0 {
-			delete(g.reaches, name)
-		}
+	return r
+}
+
+func (g *Registry) release(r *reach) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	r.users, r.lastUsed = r.users-1, time.Now()
+	if r.users == 0 && r.paid == 0 {
+		delete(g.reaches, r.name)
 	}
 }
 
@@ -101,16 +115,15 @@ func (g *Registry) settle(r *reach, size int64) {
 
 func (g *Registry) dropIdlest() bool {
 	var idlest *reach
-	var itsName string
-	for name, r := range g.reaches {
+	for _, r := range g.reaches {
 		if r.users == 0 && (idlest == nil || r.lastUsed.Before(idlest.lastUsed)) {
-			idlest, itsName = r, name
+			idlest = r
 		}
 	}
 	if idlest == nil {
 		return false
 	}
 	g.used -= idlest.paid
-	delete(g.reaches, itsName)
+	delete(g.reaches, idlest.name)
 	return true
 }

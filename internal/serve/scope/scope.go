@@ -19,14 +19,15 @@ import (
 
 // A Scope is what one request can see. It is safe for concurrent use. A nil Scope sees everything.
 type Scope struct {
-	reach  *reach
-	token  merkle.ID
-	update func() error // runs once, when the request first asks about an object
+	registry *Registry
+	grant    *tokens.Grant
+	update   func() error // runs once, when the request first asks about an object
+	reach    *reach       // which update sets
 }
 
 // check returns ErrCorrupt for a hidden object, as a store does for a missing one.
 func (s *Scope) check(kind merkle.Kind, id merkle.ID) error {
-	if s == nil || kind == merkle.KindChunk && s.reach.registry.uploads.has(s.token, id) {
+	if s == nil || kind == merkle.KindChunk && s.registry.uploads.has(s.grant.Hash, id) {
 		return nil
 	}
 	if err := s.update(); err != nil {
@@ -58,7 +59,7 @@ func (s *Scope) Sees(kind merkle.Kind, ids ...merkle.ID) (bool, error) {
 // follows from what the token sent and what it can see.
 func (s *Scope) NoteUpload(id merkle.ID) {
 	if s != nil {
-		s.reach.registry.uploads.add(s.token, id)
+		s.registry.uploads.add(s.grant.Hash, id)
 	}
 }
 
@@ -67,7 +68,7 @@ func (s *Scope) Sample(ctx context.Context, r *repo.Repo, near string, limit int
 	if s == nil {
 		return r.Catalog().Sample(ctx, near, limit)
 	}
-	return readModels(ctx, r, s.reach.scopes, near, limit)
+	return readModels(ctx, r, s.grant.Scopes, near, limit)
 }
 
 // readModels reads no log outside the scopes.

@@ -79,7 +79,11 @@ func TestScopesShareTheirMemory(t *testing.T) {
 	a, b := s.add("a/m", 1), s.add("b/m", 1)
 	s.check(g, "a/*", a, nil)
 	s.check(g, "b/*", b, nil) // the idle one has made room
-	_, done := s.open(g, "b/*")
+	busy, done := s.open(g, "b/*")
+	s.check(g, "a/*", a, nil) // so has one whose request has asked nothing
+	if seen, err := busy.Sees(merkle.KindVersion, b); !seen {
+		t.Fatal(err)
+	}
 	s.check(g, "a/*", a, budget.ErrBusy)
 	done()
 	s.check(g, "a/*", a, nil)
