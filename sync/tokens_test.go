@@ -700,7 +700,9 @@ func TestLosingATokenEndsItsRequests(t *testing.T) {
 			t.Errorf("%s: the download gets %d bytes (%v)", c.token, n, err)
 		}
 		stop()
-		<-uploaded
+		if err := <-uploaded; err == nil {
+			t.Errorf("%s: the upload succeeds", c.token)
+		}
 		_, _ = wait.Body.Close(), download.Body.Close()
 	}
 }
