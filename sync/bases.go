@@ -35,7 +35,7 @@ func (t *transfer) chooseBases(ctx context.Context, p *plan) (map[merkle.ID]sour
 	if err != nil {
 		return nil, err
 	}
-	var theirs string
+	var theirs matchReply
 	if poor := p.poorlyBased(all); len(poor) > 0 && len(p.Roots) > 0 {
 		theirs, err = t.compareSketches(ctx, poor)
 		if err != nil {
@@ -50,7 +50,11 @@ func (t *transfer) chooseBases(ctx context.Context, p *plan) (map[merkle.ID]sour
 	if err == nil && survey.Derives {
 		err = t.askToDerive(ctx, p, all)
 	}
-	p.advise(p.poorlyBased(all), survey.Relative, theirs)
+	poor := p.poorlyBased(all)
+	if theirs.Rebases {
+		p.noteRelatives(poor)
+	}
+	p.advise(poor, survey.Relative, theirs.Relative)
 	return bases, err
 }
 
@@ -137,23 +141,23 @@ func takeFirstHeld(ctx context.Context, e endpoint, tensors []*lackingTensor, ca
 }
 
 // compareSketches learns the receiver's relatives of the tensors, and the name of a version that has some.
-func (t *transfer) compareSketches(ctx context.Context, tensors []*lackingTensor) (string, error) {
+func (t *transfer) compareSketches(ctx context.Context, tensors []*lackingTensor) (matchReply, error) {
 	var ids idList
 	for _, n := range tensors {
 		ids.IDs = append(ids.IDs, n.ID)
 	}
 	sketches, err := opSketches.ask(ctx, t.from, ids)
 	if err := sameLength(len(sketches.Blobs), len(tensors), err); err != nil {
-		return "", err
+		return matchReply{}, err
 	}
 	reply, err := opMatch.ask(ctx, t.to, matchRequest{sketches.Blobs, tensors[0].Set, tensors[0].Name})
 	if err := sameLength(len(reply.Tensors), len(tensors), err); err != nil {
-		return "", err
+		return matchReply{}, err
 	}
 	for i, n := range tensors {
 		n.relatives = reply.Tensors[i]
 	}
-	return reply.Relative, nil
+	return reply, nil
 }
 
 // advise says what a base that only one side has would save.
@@ -163,8 +167,12 @@ func (p *plan) advise(poor []*lackingTensor, senders, receivers string) {
 		atSender += n.Saving
 		atReceiver += saving(n.tensor, float64(n.Gain))
 	}
+	worthTelling := p.tree.Size() / 50
+	if atReceiver > worthTelling {
+		p.suggestedBase = receivers
+	}
 	note := func(saved int64, has, lacks, relative string) {
-		if saved > p.tree.Size()/50 {
+		if saved > worthTelling {
 			p.notes = append(p.notes, fmt.Sprintf("only the %s has %s; if the %s had it too, about %s less would move",
 				has, cmp.Or(relative, "a close relative of this version"), lacks, humanize.Bytes(uint64(saved))))
 		}

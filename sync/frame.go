@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"io"
+	"math"
 	"slices"
 
 	"mstore/internal/chunk"
@@ -20,7 +21,9 @@ import (
 type dataFrame struct {
 	chunk.Encoded
 	first tensorStart
-	after frameRun // what the frames before it have carried, so that it need not
+	// relative is what the receiver may keep the chunk as a delta against, if it comes alone.
+	relative relativeChunk
+	after    frameRun // what the frames before it have carried, so that it need not
 }
 
 // tensorStart names the tensor that a chunk begins, so that the receiver can sketch
@@ -40,6 +43,7 @@ const (
 	namesRecipe
 	hasRecipe
 	hasOtherBases
+	hasRelative
 )
 
 // A frameRun is what the frames of a run may refer back to.
@@ -91,6 +95,10 @@ func (c *dataFrame) appendHead(b []byte) []byte {
 		b = c.appendOtherBases(b)
 		b[flags] |= hasOtherBases
 	}
+	if !c.relative.tensor.IsZero() {
+		b = binary.AppendUvarint(append(b, c.relative.tensor[:]...), uint64(c.relative.index))
+		b[flags] |= hasRelative
+	}
 	return binary.AppendUvarint(b, uint64(len(c.Payload)))
 }
 
@@ -119,7 +127,7 @@ const idSize = len(merkle.ID{})
 // parse decodes the next frame of a run. The payload refers to the frame.
 func (c *dataFrame) parse(frame []byte, run frameRun) bool {
 	r := varbuf.NewReader(frame)
-	flags := r.Uint(hasBase | hasFirst | namesRecipe | hasRecipe | hasOtherBases)
+	flags := r.Uint(hasBase | hasFirst | namesRecipe | hasRecipe | hasOtherBases | hasRelative)
 	*c = dataFrame{after: run}
 	c.Type, c.ID, c.Size = codec.Type(r.Byte()), merkle.ID(r.Fixed(idSize)), int(r.Uint(merkle.MaxChunkSize))
 	if flags&hasBase != 0 {
@@ -149,6 +157,9 @@ func (c *dataFrame) parse(frame []byte, run frameRun) bool {
 		} else if place <= len(run.otherBases) {
 			c.OtherBases[i] = run.otherBases[place-1]
 		}
+	}
+	if flags&hasRelative != 0 {
+		c.relative = relativeChunk{merkle.ID(r.Fixed(idSize)), int(r.Uint(math.MaxInt32))}
 	}
 	c.Payload = r.String(codec.MaxEncodedLen(c.Size))
 	if len(c.OtherBases) > 0 && !chunk.Derived(codec.MethodOf(c.Payload)) {

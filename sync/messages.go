@@ -131,6 +131,7 @@ type matchRequest struct {
 type matchReply struct {
 	Tensors  []relatives `cbor:"1,keyasint,omitempty"`
 	Relative string      `cbor:"2,keyasint,omitempty"` // the version that has the first tensor's closest relative, if known
+	Rebases  bool        `cbor:"3,keyasint,omitempty"` // it takes frames that name a relative
 }
 
 type relatives struct {

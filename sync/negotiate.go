@@ -22,6 +22,9 @@ type plan struct {
 	firsts  map[merkle.ID]tensorStart
 	notes   []string
 
+	relatives     map[merkle.ID]relativeChunk // of the chunks whose base only the receiver holds
+	suggestedBase string                      // the ref of that base, if it would save much
+
 	copyKeys  map[merkle.ID]uint32 // of the derived copy that each chunk can travel as
 	source    merkle.ID            // the receiver's version that the derivable chunks follow from
 	derivable map[merkle.ID]bool

@@ -78,7 +78,7 @@ func viewPeer(view *repo.View, src source.Source, access storeAccess) *storePeer
 		baseFinder:     baseFinder{src: src, copies: copies, history: storeHistory{view, copies, access.scope}},
 		sender:         encoder,
 		names:          names{repo: r, served: access.served},
-		receiver:       receiver{repo: r, access: access, hide: hide},
+		receiver:       receiver{repo: r, bases: src, access: access, hide: hide},
 		caretaker:      caretaker{store: storeOf(r), hide: hide},
 	}
 	if access.clientChunks != nil {

@@ -22,6 +22,7 @@ import (
 // A receiver takes chunks and versions into a store.
 type receiver struct {
 	repo   *repo.Repo
+	bases  source.Source // what the client may see of repo
 	access storeAccess
 	hide   concealer
 }
@@ -79,13 +80,14 @@ func (r receiver) receive(ctx context.Context, req receiveRequest, stream chunkS
 		return idList{}, err
 	}
 	needs := needsCheck{scope: r.access.scope}
+	rebaser := rebaser{src: r.bases}
 	rejected, err := keepEach(ctx, r.access.pool, stream, func(s *chunk.Scratch, c *dataFrame) error {
 		if err := needs.check(s, &c.Encoded); err != nil {
 			return err
 		}
 		return writers.use(func(w *repo.Writer) error {
-			// PutEncoded decodes and hashes even a chunk that the store has, which NoteUpload relies on.
-			plain, err := w.PutEncoded(s, &c.Encoded)
+			// put decodes and hashes even a chunk that the store has, which NoteUpload relies on.
+			plain, err := rebaser.put(w, s, c)
 			if err != nil {
 				return err
 			}

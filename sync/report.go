@@ -1,6 +1,7 @@
 package sync
 
 import (
+	"cmp"
 	"context"
 
 	"mstore/merkle"
@@ -29,6 +30,9 @@ type Report struct {
 	// CreatesStore means that a push found no store at the remote's location. A server never lacks one.
 	CreatesStore bool `json:"creates_store,omitempty"`
 
+	// SuggestedBase is the ref of a version that only the receiver has, and that would have saved much of the transfer as its base.
+	SuggestedBase string `json:"suggested_base,omitempty"`
+
 	// Only the push of a part sets these. Root is then the whole version's, and zero until that is complete.
 	Complete     bool  `json:"complete,omitempty"`
 	MissingParts []int `json:"missing_parts,omitempty"`
@@ -49,6 +53,7 @@ func (r *Report) Add(later *Report) {
 	r.DeltaSentBytes += later.DeltaSentBytes
 	r.NewSentBytes += later.NewSentBytes
 	r.CreatesStore = r.CreatesStore || later.CreatesStore
+	r.SuggestedBase = cmp.Or(r.SuggestedBase, later.SuggestedBase)
 	r.Notes = append(r.Notes, later.Notes...)
 	r.derive()
 }
@@ -101,7 +106,7 @@ func (t *transfer) report(ctx context.Context, used func() usage, since usage, o
 	now := used()
 	r.IncrementalSyncBytes = now.bytes - since.bytes + unsent
 	r.RoundTrips = int(now.trips - since.trips)
-	r.Notes, r.CreatesStore = t.notes, t.createsStore
+	r.Notes, r.SuggestedBase, r.CreatesStore = t.notes, t.suggestedBase, t.createsStore
 	r.derive()
 	return r, nil
 }

@@ -24,8 +24,9 @@ type transfer struct {
 	force, dry bool
 	progress   work.Progress
 
-	notes        []string
-	createsStore bool
+	notes         []string
+	suggestedBase string
+	createsStore  bool
 
 	mu    gosync.Mutex
 	moved map[merkle.ID]measuredWant // each chunk's last trip
@@ -82,7 +83,7 @@ func (t *transfer) round(ctx context.Context, thorough bool) (done bool, err err
 		return false, err
 	}
 	if t.notes == nil {
-		t.notes = p.notes
+		t.notes, t.suggestedBase = p.notes, p.suggestedBase
 	}
 	t.createsStore = t.createsStore || t.remoteLacksStore(ctx, p.greetReply)
 	var size int64
@@ -174,7 +175,7 @@ func (t *transfer) checkedStream(p *plan, req sendRequest, meter *work.Meter) ch
 				return nil
 			}
 			delete(asked, c.ID)
-			c.Type, c.first = w.Type, p.firsts[c.ID]
+			c.Type, c.first, c.relative = w.Type, p.firsts[c.ID], p.relatives[c.ID]
 			if err := emit(c); err != nil {
 				return err
 			}
@@ -203,11 +204,11 @@ func (t *transfer) estimate(ctx context.Context, exact bool) (sum byteCounts, me
 	if err != nil {
 		return sum, 0, err
 	}
-	t.notes, t.createsStore = p.notes, t.remoteLacksStore(ctx, p.greetReply)
+	t.notes, t.suggestedBase, t.createsStore = p.notes, p.suggestedBase, t.remoteLacksStore(ctx, p.greetReply)
 	if t.to.local != nil {
 		return sum, 0, nil // the request to measure was as long as that to send
 	}
-	const firstSize = len(merkle.ID{}) + 16
+	const firstSize, relativeSize = idSize + 16, idSize + 1
 	body, err := wire.Encode(t.commitRequest(p))
-	return sum, int64(len(body) + firstSize*len(p.firsts)), err
+	return sum, int64(len(body) + firstSize*len(p.firsts) + relativeSize*len(p.relatives)), err
 }

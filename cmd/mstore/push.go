@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -92,7 +93,7 @@ func (a *app) runPush(ctx context.Context, remote string, args []string, opts pu
 			a.tellOfNewStore("created", locationOf(remote))
 		}
 		if !isStored(versions[arg]) && slices.ContainsFunc(report.Notes, tellsOfReceiversBase) {
-			report.Notes = append(report.Notes, pathNeedsBaseNote)
+			report.Notes = append(report.Notes, pathNeedsBaseNote(report.SuggestedBase))
 		}
 		return report, nil
 	}
@@ -113,8 +114,11 @@ func (a *app) runPush(ctx context.Context, remote string, args []string, opts pu
 	return a.printTransfers(all, opts.DryRun)
 }
 
-const pathNeedsBaseNote = "a path makes deltas only against --base: give --base with that relative's ref or files, " +
-	"or `mstore add` the path to a store that has the relative"
+// pathNeedsBaseNote takes the remote's ref for the relative, or "" if it has named none.
+func pathNeedsBaseNote(relative string) string {
+	const note = "a path makes deltas only against --base: next time give --base with the files of %s, or with its ref in your own store"
+	return fmt.Sprintf(note, cmp.Or(relative, "that relative"))
+}
 
 func tellsOfReceiversBase(note string) bool { return strings.HasPrefix(note, "only the receiver has") }
 

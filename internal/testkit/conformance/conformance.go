@@ -34,6 +34,7 @@ func Run(t *testing.T, open func(t *testing.T) Far) {
 		{"Derived", (*rig).derived, false},
 		{"DerivedFromFiles", (*rig).derivedFromFiles, false},
 		{"DerivedWithoutSource", (*rig).derivedWithoutSource, false},
+		{"ReceiversBase", (*rig).receiversBase, false},
 		{"Names", (*rig).names, false},
 		{"Estimate", (*rig).estimate, false},
 		{"RaceForTag", (*rig).raceForTag, false},
