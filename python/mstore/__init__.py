@@ -1,5 +1,8 @@
 """A content-addressed model store with delta sync. docs/python.md is the manual."""
 
+import importlib
+from types import ModuleType
+
 from ._binary import find_binary
 from ._errors import (
     ConflictError,
@@ -50,3 +53,10 @@ __all__ = [
     "VersionInfo",
     "find_binary",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports an integration when it is first used, since each needs a library that may not be installed."""
+    if name not in ("dcp", "fsspec", "lightning", "transformers"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f".{name}", __name__)
