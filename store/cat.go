@@ -49,8 +49,11 @@ func (v *Version) WriteChunk(w io.Writer, name string, chunk int) error {
 
 func (v *Version) writeChunks(w io.Writer, what string, chunks []merkle.Chunk) error {
 	o := v.opened()
-	reader := source.Reader{Source: o.Source}
-	for data, err := range reader.InOrder(o.Context, chunks) {
+	inOrder := source.Reader{Source: o.Source}.InOrder(o.Context, chunks)
+	if remote, ok := o.Source.(source.Fetcher); ok {
+		inOrder = fetchInOrder(o.Context, remote, chunks)
+	}
+	for data, err := range inOrder {
 		if err != nil {
 			return fmt.Errorf("%s: %q: %w", o.Called, what, err)
 		}

@@ -54,7 +54,7 @@ func (s *Store) Log(ctx context.Context, name string) ([]LogEntry, error) {
 	return entries, err
 }
 
-// readLog returns ErrNotFound for a name that was never used.
+// readLog returns ErrNotFound for a name that was never used. An entry's Other is empty if that model is hidden.
 func (s *Store) readLog(ctx context.Context, name string) ([]catalog.Entry, error) {
 	m, err := s.repo().Catalog().Model(ctx, name)
 	if err == nil && m.Entries == 0 {
@@ -63,7 +63,16 @@ func (s *Store) readLog(ctx context.Context, name string) ([]catalog.Entry, erro
 	if err != nil {
 		return nil, err
 	}
-	return s.repo().Catalog().Log(ctx, m)
+	log, err := s.repo().Catalog().Log(ctx, m)
+	if hidden := catalog.Hidden(ctx); hidden != nil {
+		log = slices.Clone(log)
+		for i := range log {
+			if hidden(log[i].Other) {
+				log[i].Other = ""
+			}
+		}
+	}
+	return log, err
 }
 
 func rootsOf(versions []catalog.Version) (roots []merkle.ID) {
@@ -98,9 +107,9 @@ func summarise(before *catalog.Model, e *catalog.Entry) string {
 	case catalog.OpUndo:
 		return fmt.Sprint("entry ", e.Undoes)
 	case catalog.OpMoveIn:
-		return text.Count(len(e.Versions), "version") + " from " + e.Other
+		return text.Count(len(e.Versions), "version") + " from " + cmp.Or(e.Other, "another model")
 	case catalog.OpMoveOut:
-		return text.Count(len(e.Roots), "version") + " to " + e.Other
+		return text.Count(len(e.Roots), "version") + " to " + cmp.Or(e.Other, "another model")
 	case catalog.OpFence:
 		return "gc dropped an unfinished write"
 	case catalog.OpLost:

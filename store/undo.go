@@ -54,7 +54,7 @@ func (s *Store) Undo(ctx context.Context, name string, opts UndoOptions) (*Undon
 	err = edit.Append(func(now *catalog.Model) (*catalog.Entry, error) {
 		e, err := u.decide(now)
 		for i := 0; err == nil && i < len(u.returning); i++ {
-			err = u.asFinal(u.returning[i], s.secureAgain(ctx, edit, u.returning[i]))
+			err = u.asFinal(ctx, u.returning[i], s.secureAgain(ctx, edit, u.returning[i]))
 		}
 		return e, err
 	})
@@ -120,7 +120,9 @@ func checkUndoable(name string, number int, e *catalog.Entry, movesTag bool) err
 		}
 		hint = "`mstore rm` removes a version or a tag"
 	case catalog.OpMoveOut:
-		hint = fmt.Sprintf("`mstore mv %s %s` moves the model back", e.Other, name)
+		if e.Other != "" {
+			hint = fmt.Sprintf("`mstore mv %s %s` moves the model back", e.Other, name)
+		}
 	}
 	return fault.WithHint(fault.Errorf(ErrUsage, "entry %d of %s (%s) is no removal and moved no tag", number, name, e.Op), hint)
 }
@@ -197,11 +199,14 @@ func (u *undoPlan) restoreTags(now *catalog.Model, e *catalog.Entry) error {
 }
 
 // asFinal explains why a removed version's record, tree or chunks are missing.
-func (u *undoPlan) asFinal(v catalog.Version, err error) error {
+func (u *undoPlan) asFinal(ctx context.Context, v catalog.Version, err error) error {
 	if !errors.Is(err, ErrCorrupt) {
 		return err
 	}
 	ref := lastingRef(u.before.Name, v.Root, u.before.TagsOf(v.Root))
-	final := fault.Errorf(ErrNotFound, "entry %d cannot be taken back, because gc has made the removal of %s final (%s)", u.Entry, ref, err.Error())
+	final := fault.Errorf(ErrNotFound, "entry %d cannot be taken back, because gc has made the removal of %s final", u.Entry, ref)
+	if catalog.Hidden(ctx) == nil { // the cause may name a base in another model
+		final = fmt.Errorf("%w (%s)", final, err.Error())
+	}
 	return fault.WithHint(final, "pull or add "+v.Root.Short()+" again; `mstore gc --keep-removed 7d` leaves time to undo")
 }

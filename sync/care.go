@@ -3,6 +3,7 @@ package sync
 import (
 	"context"
 	"errors"
+	"time"
 
 	"mstore/internal/net/wire"
 	"mstore/store"
@@ -16,6 +17,13 @@ var (
 	opPrune  = op[pruneRequest, *store.Removed]{"prune", overNames(ofStore((*storePeer).prune))}
 	opGC     = op[gcRequest, *store.Collected]{"gc", overWholeStore(ofStore((*storePeer).gc))}
 	opUsage  = op[listRequest, *store.Usage]{"usage", overWholeStore(ofStore((*storePeer).diskUsage))}
+)
+
+// A server ignores a field that it does not know, and would then remove too much. So a request
+// with later options goes under a name of its own, which an older server refuses.
+var (
+	opPruneByGlob   = op[pruneRequest, *store.Removed]{"prune-by-glob", opPrune.answer}
+	opGCKeepRemoved = op[gcRequest, *store.Collected]{"gc-keep-removed", opGC.answer}
 )
 
 // A caretaker answers them.
@@ -40,11 +48,14 @@ type pruneRequest struct {
 	KeepEvery int      `cbor:"3,keyasint,omitempty"`
 	KeepBest  []string `cbor:"4,keyasint,omitempty"`
 	DryRun    bool     `cbor:"5,keyasint,omitempty"`
+	KeepTag   []string `cbor:"6,keyasint,omitempty"` // only for opPruneByGlob, like Slim
+	Slim      []string `cbor:"7,keyasint,omitempty"`
 }
 
 type gcRequest struct {
-	DryRun     bool `cbor:"1,keyasint,omitempty"`
-	Unfinished bool `cbor:"2,keyasint,omitempty"`
+	DryRun      bool          `cbor:"1,keyasint,omitempty"`
+	Unfinished  bool          `cbor:"2,keyasint,omitempty"`
+	KeepRemoved time.Duration `cbor:"3,keyasint,omitempty"` // only for opGCKeepRemoved
 }
 
 func (c caretaker) verifyOnly(ctx context.Context, req verifyRequest) (*store.Verdict, error) {
@@ -68,11 +79,12 @@ func (c caretaker) remove(ctx context.Context, req removeRequest) (*store.Remove
 }
 
 func (c caretaker) prune(ctx context.Context, req pruneRequest) (*store.Removed, error) {
-	return c.hide.removed(c.store.Prune(ctx, req.Name, store.PruneOptions{KeepLast: req.KeepLast, KeepEvery: req.KeepEvery, KeepBest: req.KeepBest, DryRun: req.DryRun}))
+	opts := store.PruneOptions{KeepLast: req.KeepLast, KeepEvery: req.KeepEvery, KeepBest: req.KeepBest, KeepTag: req.KeepTag, Slim: req.Slim, DryRun: req.DryRun}
+	return c.hide.removed(c.store.Prune(ctx, req.Name, opts))
 }
 
 func (c caretaker) gc(ctx context.Context, req gcRequest) (*store.Collected, error) {
-	collected, err := c.store.GC(ctx, store.GCOptions{DryRun: req.DryRun, Unfinished: req.Unfinished})
+	collected, err := c.store.GC(ctx, store.GCOptions{DryRun: req.DryRun, Unfinished: req.Unfinished, KeepRemoved: req.KeepRemoved})
 	if err != nil {
 		return nil, err
 	}
@@ -108,12 +120,16 @@ func (r *Remote) Remove(ctx context.Context, refs []string, opts store.RemoveOpt
 	return answered(opRemove.ask(ctx, r.endpoint(), removeRequest{refs, opts.All, opts.DryRun}))
 }
 
-// Prune is [store.Store.Prune] on the remote.
+// Prune is [store.Store.Prune] on the remote. One that is too old for KeepTag or Slim refuses them, and changes nothing.
 func (r *Remote) Prune(ctx context.Context, name string, opts store.PruneOptions) (*store.Removed, error) {
-	return answered(opPrune.askWithRetries(ctx, r, pruneRequest{name, opts.KeepLast, opts.KeepEvery, opts.KeepBest, opts.DryRun}))
+	request := opPrune
+	if len(opts.KeepTag)+len(opts.Slim) > 0 {
+		request = opPruneByGlob
+	}
+	return answered(request.askWithRetries(ctx, r, pruneRequest{name, opts.KeepLast, opts.KeepEvery, opts.KeepBest, opts.DryRun, opts.KeepTag, opts.Slim}))
 }
 
-// GC is [store.Store.GC] on the remote. Only S3 reports progress.
+// GC is [store.Store.GC] on the remote. Only S3 reports progress. One that is too old for KeepRemoved refuses it, and changes nothing.
 func (r *Remote) GC(ctx context.Context, opts store.GCOptions) (*store.Collected, error) {
 	s, err := r.asStore(ctx)
 	if err != nil {
@@ -122,7 +138,11 @@ func (r *Remote) GC(ctx context.Context, opts store.GCOptions) (*store.Collected
 	if s != nil {
 		return s.GC(ctx, opts)
 	}
-	return answered(opGC.askWithRetries(ctx, r, gcRequest{opts.DryRun, opts.Unfinished}))
+	request := opGC
+	if opts.KeepRemoved != 0 {
+		request = opGCKeepRemoved
+	}
+	return answered(request.askWithRetries(ctx, r, gcRequest{opts.DryRun, opts.Unfinished, opts.KeepRemoved}))
 }
 
 // Usage is [store.Store.Usage] on the remote.

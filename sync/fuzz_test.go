@@ -53,6 +53,7 @@ func FuzzRequest(f *testing.F) {
 	methods := chunk.MethodsOf(chunk.Format)
 	seed := func(op string) func([]byte, error) { return func(message []byte, _ error) { f.Add(op, message) } }
 	seed(opResolve.name)(cbor.Marshal(resolveRequest{"m"}))
+	seed(opLog.name)(cbor.Marshal(listRequest{"m"}))
 	seed(opGreet.name)(cbor.Marshal(greetRequest{Root: v.Root, Name: "m"}))
 	seed(opNodes.name)(cbor.Marshal(idList{[]merkle.ID{v.Root}}))
 	seed(opSurvey.name)(cbor.Marshal(surveyRequest{[]merkle.ID{v.Root}, []tensorRef{{tensor.ID, "model", tensor.Name}}, methods}))

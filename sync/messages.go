@@ -19,6 +19,10 @@ type offer struct {
 	Tags  []string      `cbor:"3,keyasint,omitempty"`
 	Size  int64         `cbor:"4,keyasint"`
 	About catalog.About `cbor:"5,keyasint"`
+
+	// These only describe the sender's version. A receiver passes over them.
+	Protected []string  `cbor:"6,keyasint,omitempty"`
+	SlimOf    merkle.ID `cbor:"7,keyasint,omitzero"`
 }
 
 type resolveRequest struct {

@@ -29,7 +29,10 @@ func (n names) resolve(ctx context.Context, req resolveRequest) (offer, error) {
 	if err != nil {
 		return offer{}, err
 	}
-	return offer{found.Root, ref.Name, found.Tags(), found.Size, found.About}, nil
+	return offer{
+		Root: found.Root, Name: ref.Name, Tags: found.Tags(), Size: found.Size, About: found.About,
+		Protected: found.Model.ProtectedTagsOf(found.Root), SlimOf: found.Model.Version(found.Root).SlimOf,
+	}, nil
 }
 
 // wait answers once ref names something other than what the client has, or after

@@ -48,6 +48,7 @@ type routable interface{ route() (string, route) }
 func routes() map[string]route {
 	all := map[string]route{opSend: serveSend, opReceive: serveReceive}
 	for _, o := range []routable{
+		opLog, opTag, opLabel, opMove, opProtect, opUnprotect, opUndo, opPruneByGlob, opGCKeepRemoved, opParity, opParityOn, opParityOff, opUpgrade,
 		opResolve, opGreet, opOffer, opWait, opNodes, opHolds, opSurvey, opSketches, opMatch, opDerive, opMeasure, opCommit, opModels, opVersions,
 		opVerify, opScrub, opRemove, opPrune, opGC, opUsage, opJoin, opPart, opGroups,
 	} {

@@ -73,7 +73,7 @@ func (r *Remote) fitToRemote(ctx context.Context, name string, versions ...*open
 // offerOf returns a version under the name and tags that it is to have at the receiver.
 func offerOf(v *store.Version, opts PushOptions) (offer, error) {
 	opened := repo.Unwrap(v)
-	o := offer{v.Root, opened.Model, v.Tags, v.LogicalBytes, opened.About}
+	o := offer{Root: v.Root, Name: opened.Model, Tags: v.Tags, Size: v.LogicalBytes, About: opened.About}
 	switch {
 	case opts.As != "":
 		ref, err := catalog.ParseTarget(opts.As)

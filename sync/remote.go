@@ -48,6 +48,7 @@ type Remote struct {
 	stall     time.Duration
 	gauge     *link.Gauge
 	trips     atomic.Int64
+	warnings  atomic.Pointer[[]string]
 	pool      chunk.Pool
 	close     func() error
 }

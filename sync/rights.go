@@ -29,6 +29,27 @@ var rules = map[string]rule{
 	"prune":    onModel(tokens.Delete, func(r pruneRequest) string { return r.Name }),
 	"remove":   onModels(tokens.Delete, func(r removeRequest) []string { return r.Refs }),
 
+	"log":           onModel(tokens.Read, func(r listRequest) string { return r.Name }),
+	"label":         onModel(tokens.Write, func(r labelRequest) string { return r.Ref }),
+	"protect":       onModel(tokens.Write, func(r resolveRequest) string { return r.Ref }),
+	"unprotect":     onModel(tokens.Delete, func(r resolveRequest) string { return r.Ref }),
+	"prune-by-glob": onModel(tokens.Delete, func(r pruneRequest) string { return r.Name }),
+	"tag": both(
+		onModel(tokens.Write, func(r tagRequest) string { return r.NewRef }),
+		onModel(tokens.Read, func(r tagRequest) string { return r.Ref })),
+	"move": both(
+		onModel(tokens.Write, func(r moveRequest) string { return r.NewName }),
+		onModel(tokens.Delete, func(r moveRequest) string { return r.Name })),
+	"undo": both( // it adds versions, and may also remove some and move tags
+		onModel(tokens.Write, func(r undoRequest) string { return r.Name }),
+		onModel(tokens.Delete, func(r undoRequest) string { return r.Name })),
+
+	"parity":          onWholeStore(tokens.Read),
+	"parity-on":       onWholeStore(tokens.Write),
+	"parity-off":      onWholeStore(tokens.Delete),
+	"gc-keep-removed": onWholeStore(tokens.Delete),
+	"upgrade":         both(onWholeStore(tokens.Write), onWholeStore(tokens.Delete)), // there is no way back
+
 	"models":   withinScope(tokens.Read),
 	"groups":   withinScope(tokens.Read),
 	"nodes":    withinScope(tokens.Read),
@@ -50,6 +71,13 @@ type rule struct {
 	right      tokens.Right
 	wholeStore bool                       // the right must hold for every name
 	refs       func(request any) []string // or else for the models of these, if set
+	also       *rule                      // that must hold too, if set
+}
+
+// both is for a request that needs two rights. The first is the one that a Server checks before it reads the request.
+func both(first, second rule) rule {
+	first.also = &second
+	return first
 }
 
 // need returns what a Server checks before it reads the request.
@@ -92,6 +120,17 @@ func checkClassified(ctx context.Context, name string) error {
 // authorize checks what only a request's message tells. The Server has checked the rest of its rule.
 func authorize(ctx context.Context, name string, request any) error {
 	grant, r := tokens.From(ctx), ruleOf(name)
+	if err := r.checkModels(grant, request); err != nil || r.also == nil {
+		return err
+	}
+	if r.also.wholeStore && !grant.MayAll(r.also.right) {
+		return grant.Refusal(r.also.right, "every model, which this request needs")
+	}
+	return r.also.checkModels(grant, request)
+}
+
+// checkModels refuses a request that names a model for which the rule's right does not hold.
+func (r rule) checkModels(grant *tokens.Grant, request any) error {
 	if r.refs == nil || grant.MayAll(r.right) {
 		return nil
 	}

@@ -56,6 +56,9 @@ type need struct {
 	on    string // a model, "some" or "all"
 }
 
+// writeAndDelete stands for both rights.
+const writeAndDelete tokens.Right = "write and delete"
+
 type ratedProbe struct {
 	probe
 	need
@@ -94,6 +97,20 @@ func probes(k, own known) (all []ratedProbe) {
 	add(read, "greet", greetRequest{Root: root, Name: name})
 	add(need{tokens.Read, "a/new"}, "greet", greetRequest{Root: root, Name: "a/new", Base: root})
 	add(write, "offer", greetRequest{Root: root, Name: name})
+	change, absent := need{writeAndDelete, name}, name+":absent"
+	add(read, "log", listRequest{name})
+	add(write, "tag", tagRequest{Ref: absent, NewRef: k.ref})
+	add(write, "label", labelRequest{Ref: absent})
+	add(write, "protect", resolveRequest{absent})
+	add(remove, "unprotect", resolveRequest{k.ref})
+	add(change, "move", moveRequest{name, name})
+	add(change, "undo", undoRequest{Name: name})
+	add(remove, "prune-by-glob", pruneRequest{Name: name, KeepTag: []string{"v*"}, Slim: []string{"*.json"}, DryRun: true})
+	add(need{tokens.Delete, "all"}, "gc-keep-removed", gcRequest{DryRun: true, KeepRemoved: time.Hour})
+	add(whole, "parity", none{})
+	add(need{tokens.Write, "all"}, "parity-on", none{})
+	add(need{tokens.Delete, "all"}, "parity-off", none{})
+	add(need{writeAndDelete, "all"}, "upgrade", none{})
 	add(read, "versions", listRequest{name})
 	add(read, "verify", verifyRequest{k.ref})
 	add(whole, "verify", verifyRequest{})
@@ -194,7 +211,7 @@ func TestEveryRequestWithEveryKindOfToken(t *testing.T) {
 		for token, letters := range rights {
 			letters[0] += open
 			for _, p := range probes(know(t, s, ref), own) {
-				has := map[tokens.Right]string{"": "*", tokens.Read: letters[0], tokens.Write: letters[1], tokens.Delete: letters[2]}[p.right]
+				has := map[tokens.Right]string{"": "*", tokens.Read: letters[0], tokens.Write: letters[1], tokens.Delete: letters[2], writeAndDelete: min(letters[1], letters[2])}[p.right]
 				allowed := strings.Contains(has, "*") || p.on == "some" && has != "" || p.on != "all" && strings.Contains(has, p.on[:1])
 				if a := m.try(token, p.probe); a.refused == allowed {
 					t.Errorf("%q asks %s about %s, and hears %.300s", token, p.route, ref, a.text)

@@ -1,6 +1,7 @@
 package sync
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	gosync "sync"
@@ -20,21 +21,30 @@ import (
 // Version opens the version that ref names on the remote. It fetches and checks the tree.
 // A chunk crosses the link when it is read, so [Remote.PullInto] is faster for whole files.
 func (r *Remote) Version(ctx context.Context, ref string) (*store.Version, error) {
+	return r.VersionLike(ctx, ref, nil)
+}
+
+// VersionLike is [Remote.Version], but does not fetch the parts of the tree that like has too. like may be nil.
+func (r *Remote) VersionLike(ctx context.Context, ref string, like *store.Version) (*store.Version, error) {
+	var known source.Source = new(source.Empty)
+	if like != nil {
+		known = repo.Unwrap(like).Source
+	}
 	since := r.usage()
 	o, err := r.resolve(ctx, ref)
 	if err != nil {
 		return nil, err
 	}
-	t := &transfer{from: r.endpoint(), to: endpoint{local: newFilePeer(new(source.Empty), nil, r.pool)}, offer: o}
+	t := &transfer{from: r.endpoint(), to: endpoint{local: newFilePeer(known, nil, r.pool)}, offer: o}
 	p := &plan{nodes: merkle.NodeMap{}, lacking: map[merkle.ID]bool{}}
 	if err := retry(ctx, func() int { return 0 }, func() error { return t.walk(ctx, p, false) }); err != nil {
 		return nil, err
 	}
-	tree, err := t.loadTree(p)
+	tree, nodes, err := checkTree(overlay{p.nodes, known}, o.Root)
 	if err != nil {
 		return nil, err
 	}
-	src := &remoteSource{ctx: ctx, remote: r, offer: o, nodes: p.nodes, chunks: requestsOf(tree)}
+	src := &remoteSource{ctx: ctx, remote: r, offer: o, nodes: nodes, chunks: requestsOf(tree)}
 	src.treeBytes.Store(r.usage().bytes - since.bytes)
 	v := &store.Version{Info: o.info()}
 	repo.Attach(v, &repo.Opened{Context: ctx, Called: ref, Model: o.Name, About: o.About, Source: src, Scheme: tree.Scheme})
@@ -58,7 +68,7 @@ func (r *Remote) Wait(ctx context.Context, ref string, have merkle.ID) (store.In
 func (o offer) info() store.Info {
 	return store.Info{
 		Root: o.Root, Tags: append([]string{}, o.Tags...), LogicalBytes: o.Size,
-		Created: o.About.Created, Message: o.About.Message, Labels: o.About.Labels,
+		Created: o.About.Created, Message: o.About.Message, Labels: o.About.Labels, Protected: o.Protected, SlimOf: o.SlimOf,
 	}
 }
 
@@ -135,7 +145,7 @@ func (s *remoteSource) fetch(ctx context.Context, pool chunk.Pool, requests []so
 	}
 	wants := make([]want, len(requests))
 	for i, r := range requests {
-		wants[i] = want{ID: r.ID, Size: r.Size, Type: r.Type, Base: r.Base}
+		wants[i] = want{ID: r.ID, Size: r.Size, Type: cmp.Or(r.Type, s.chunks[r.ID].Type), Base: r.Base}
 	}
 	p := &plan{greetReply: greetingOf(chunk.Format)}
 	err := retry(ctx, func() int { return len(sink.arrived) }, func() error {

@@ -29,9 +29,10 @@ type app struct {
 	stdout   watchedStdout
 	progress *progress.Display
 
-	started      bool // the command line was accepted
-	printsEvents bool // the command keeps running, and prints a line for each event
-	remoteUsed   bool
+	started       bool // the command line was accepted
+	printsEvents  bool // the command keeps running, and prints a line for each event
+	remoteUsed    bool
+	worksOnRemote bool // instead of the store
 
 	opened          *store.Store
 	storeWasMissing bool // it was named, and did not exist when it was opened
@@ -176,10 +177,15 @@ func (a *app) stored(ctx context.Context, ref string) (*store.Version, error) {
 // refOrPath opens an argument that may be either. It is a path if it starts with
 // . or /, and otherwise whichever exists.
 func (a *app) refOrPath(ctx context.Context, arg string, opts store.ReadOptions) (*store.Version, error) {
+	return a.refOrPathIn(ctx, a.stored, arg, opts)
+}
+
+// refOrPathIn is refOrPath for the refs that open knows.
+func (a *app) refOrPathIn(ctx context.Context, open opener, arg string, opts store.ReadOptions) (*store.Version, error) {
 	if !address.IsPath(arg) {
 		_, statErr := os.Lstat(arg)
 		_, refErr := catalog.ParseRef(arg)
-		v, err := a.stored(ctx, arg)
+		v, err := open(ctx, arg)
 		switch {
 		case statErr == nil && err == nil:
 			name, _, _ := strings.Cut(strings.ReplaceAll(arg, "@", ":"), ":")
@@ -204,7 +210,12 @@ func isStored(v *store.Version) bool { return !v.Created.IsZero() }
 
 // filteredRefOrPath is refOrPath, but refuses filters that it could not apply.
 func (a *app) filteredRefOrPath(ctx context.Context, arg string, opts store.ReadOptions) (*store.Version, error) {
-	v, err := a.refOrPath(ctx, arg, opts)
+	return a.filteredRefOrPathIn(ctx, a.stored, arg, opts)
+}
+
+// filteredRefOrPathIn is filteredRefOrPath for the refs that open knows.
+func (a *app) filteredRefOrPathIn(ctx context.Context, open opener, arg string, opts store.ReadOptions) (*store.Version, error) {
+	v, err := a.refOrPathIn(ctx, open, arg, opts)
 	if err == nil && filtered(opts.Filter) && isStored(v) {
 		return nil, fault.Errorf(store.ErrUsage, "%s is a stored version, which is taken whole; filters apply to folders", arg)
 	}

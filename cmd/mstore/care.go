@@ -7,15 +7,16 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"mstore/internal/lib/fault"
+	"mstore/merkle"
 	"mstore/store"
+	"mstore/sync"
 )
 
 func (a *app) careCommands() []*cobra.Command {
 	return []*cobra.Command{a.du(), a.rm(), a.prune(), a.gc(), a.verify(), a.repair(), a.parity(), a.upgrade()}
 }
 
-// A storeOrRemote is a store or a remote, to be listed or looked after.
+// A storeOrRemote is a store or a remote, to be read, edited or looked after.
 type storeOrRemote interface {
 	CheckExists(context.Context) error
 	Models(context.Context) ([]store.Model, error)
@@ -26,6 +27,18 @@ type storeOrRemote interface {
 	Prune(ctx context.Context, name string, opts store.PruneOptions) (*store.Removed, error)
 	GC(context.Context, store.GCOptions) (*store.Collected, error)
 	Verify(ctx context.Context, ref string, opts store.VerifyOptions) (*store.Verdict, error)
+	Version(ctx context.Context, ref string) (*store.Version, error)
+	Log(ctx context.Context, name string) ([]store.LogEntry, error)
+	Tag(ctx context.Context, ref, newRef string, opts store.TagOptions) (merkle.ID, error)
+	Label(ctx context.Context, ref string, opts store.LabelOptions) (store.Info, error)
+	Move(ctx context.Context, name, newName string) (*store.Moved, error)
+	Protect(ctx context.Context, ref string) (*store.Protection, error)
+	Unprotect(ctx context.Context, ref string) (*store.Protection, error)
+	Undo(ctx context.Context, name string, opts store.UndoOptions) (*store.Undone, error)
+	Parity(context.Context) (*store.Parity, error)
+	SetParity(ctx context.Context, on bool, opts store.ParityOptions) (*store.Parity, error)
+	Upgrade(context.Context) (*store.Upgraded, error)
+	Warnings() []string
 }
 
 // whereFlags choose between the store and a remote.
@@ -41,12 +54,18 @@ func (f *whereFlags) register(flags *pflag.FlagSet) {
 
 func (f *whereFlags) given() bool { return f.remote != "" }
 
+// remoteInstead opens the remote that takes the store's place.
+func (a *app) remoteInstead(f *whereFlags) (*sync.Remote, error) {
+	a.worksOnRemote = true
+	return a.openRemote(f.remote, &f.reach)
+}
+
 // withStoreOrRemote adapts a command's body to cobra, and opens what it works on.
 func (a *app) withStoreOrRemote(f *whereFlags, body func(ctx context.Context, k storeOrRemote, args []string) error) func(*cobra.Command, []string) error {
 	return a.run(func(ctx context.Context, args []string) (err error) {
 		var k storeOrRemote
 		if f.given() {
-			k, err = a.openRemote(f.remote, &f.reach)
+			k, err = a.remoteInstead(f)
 		} else {
 			k, err = a.store(ctx)
 		}
@@ -57,24 +76,26 @@ func (a *app) withStoreOrRemote(f *whereFlags, body func(ctx context.Context, k 
 	})
 }
 
-// A storeCommand is the body of a command that works on the store alone.
-type storeCommand func(ctx context.Context, s *store.Store, args []string) error
+// An opener opens the version that a ref names.
+type opener func(ctx context.Context, ref string) (*store.Version, error)
 
-// withStore adapts such a body to cobra.
-func (a *app) withStore(body storeCommand) func(*cobra.Command, []string) error {
+// withOpener is withStoreOrRemote for a command that also takes paths, and then needs no store.
+func (a *app) withOpener(f *whereFlags, body func(ctx context.Context, open opener, args []string) error) func(*cobra.Command, []string) error {
 	return a.run(func(ctx context.Context, args []string) error {
-		s, err := a.store(ctx)
+		if !f.given() {
+			return body(ctx, a.stored, args)
+		}
+		r, err := a.remoteInstead(f)
 		if err != nil {
 			return err
 		}
-		return body(ctx, s, args)
+		var last *store.Version // whose part of the next tree need not travel again
+		open := func(ctx context.Context, ref string) (v *store.Version, err error) {
+			last, err = r.VersionLike(ctx, ref, last)
+			return last, err
+		}
+		return body(ctx, open, args)
 	})
-}
-
-// refuseRemote is for a flag that no request carries. A remote would do the rest without it, and take too much.
-func refuseRemote(flag string) error {
-	err := fault.Errorf(store.ErrUsage, "%s does not work with --remote", flag)
-	return fault.WithHint(err, "run the command where the store is, or name a folder or a bucket with --store")
 }
 
 // checkNamed refuses a store that was named and does not exist, which would otherwise pass

@@ -10,6 +10,7 @@ import (
 )
 
 func (a *app) cat() *cobra.Command {
+	var where whereFlags
 	var tensor string
 	cmd := &cobra.Command{
 		Use:   "cat REF (FILE | --tensor NAME)",
@@ -17,15 +18,16 @@ func (a *app) cat() *cobra.Command {
 		Long: `Write the bytes of one file or tensor to standard output. Each chunk is checked
 before it is written. If several weight sets have the tensor, name it as SET:NAME.`,
 		Example: `  mstore cat smol config.json
+  mstore cat smol config.json --remote gpu1:models
   mstore cat smol --tensor model.norm.weight | sha256sum`,
 		Args:              takes(1, 2),
 		ValidArgsFunction: a.completeRefs,
 	}
-	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
+	cmd.RunE = a.withOpener(&where, func(ctx context.Context, open opener, args []string) error {
 		if cmd.Flags().Changed("tensor") == (len(args) == 2) {
 			return fault.Errorf(store.ErrUsage, "name either a FILE or a --tensor")
 		}
-		v, err := a.stored(ctx, args[0])
+		v, err := open(ctx, args[0])
 		if err != nil {
 			return err
 		}
@@ -35,5 +37,6 @@ before it is written. If several weight sets have the tensor, name it as SET:NAM
 		return v.WriteTensor(a.out, tensor)
 	})
 	cmd.Flags().StringVar(&tensor, "tensor", "", "the `name` of the tensor")
+	where.register(cmd.Flags())
 	return cmd
 }

@@ -20,6 +20,7 @@ type diffOptions struct {
 }
 
 func (a *app) diff() *cobra.Command {
+	var where whereFlags
 	var opts diffOptions
 	cmd := &cobra.Command{
 		Use:   "diff A B",
@@ -34,37 +35,39 @@ in one file that needs nothing else.`,
 		Example: `  mstore diff smol:base smol:instruct
   mstore diff ./before.safetensors ./after.safetensors --tensors
   mstore diff smol ./download --exit-code
+  mstore diff run:step-100 run:step-200 --remote gpu1:models
   mstore diff smol:base smol:instruct --values
   mstore diff smol:base smol:instruct --html diff.html`,
 		Args:              takes(2, 2),
 		ValidArgsFunction: a.completeRefs,
 	}
-	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
+	cmd.RunE = a.withOpener(&where, func(ctx context.Context, open opener, args []string) error {
 		if opts.html != "" {
 			if err := checkPagePath(opts.html); err != nil {
 				return err
 			}
 		}
-		return a.runDiff(ctx, args, opts)
+		return a.runDiff(ctx, open, args, opts)
 	})
 	cmd.Flags().BoolVar(&opts.values, "values", false, "also compare the values of the tensors that differ")
 	cmd.Flags().StringVar(&opts.html, "html", "", "write a heat map of the values to this `file`")
 	cmd.Flags().BoolVar(&opts.exitCode, "exit-code", false, "exit with 4 if the two differ, as -q alone also does")
 	cmd.Flags().BoolVar(&opts.tensors, "tensors", false, "list every tensor that differs, however many")
 	readFlags(cmd.Flags(), &opts.ReadOptions)
+	where.register(cmd.Flags())
 	return cmd
 }
 
-func (a *app) runDiff(ctx context.Context, args []string, opts diffOptions) error {
-	from, err := a.refOrPath(ctx, args[0], opts.ReadOptions)
+func (a *app) runDiff(ctx context.Context, open opener, args []string, opts diffOptions) error {
+	from, err := a.refOrPathIn(ctx, open, args[0], opts.ReadOptions)
 	if err != nil {
 		return err
 	}
-	open := a.refOrPath
+	openSecond := a.refOrPathIn
 	if isStored(from) {
-		open = a.filteredRefOrPath // filters need a path on one side
+		openSecond = a.filteredRefOrPathIn // filters need a path on one side
 	}
-	to, err := open(ctx, args[1], opts.ReadOptions)
+	to, err := openSecond(ctx, open, args[1], opts.ReadOptions)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -75,6 +76,10 @@ func (a *app) explain(cmd *cobra.Command, err error) failure {
 	}
 	if own := fault.Hint(err); own != "" {
 		f.Hint = own
+		// The remote suggests a command such as upgrade or rm, which must not be run on the local store.
+		if a.worksOnRemote && strings.Contains(own, "`mstore ") && !strings.Contains(own, "--remote") {
+			f.Hint += " (for the remote: run it there, or add --remote)"
+		}
 	}
 	return f
 }

@@ -36,9 +36,6 @@ It stops if it meets anything unreadable.`,
 			if opts.KeepRemoved, err = parseAge("keep-removed", keepRemoved); err != nil {
 				return err
 			}
-			if where.given() && opts.KeepRemoved > 0 {
-				return refuseRemote("--keep-removed")
-			}
 			opts.Progress = a.report()
 			c, err := k.GC(ctx, opts)
 			if err == nil && c.StoredBytes == 0 {

@@ -12,6 +12,7 @@ import (
 )
 
 func (a *app) label() *cobra.Command {
+	var where whereFlags
 	var opts store.LabelOptions
 	var message string
 	cmd := &cobra.Command{
@@ -23,7 +24,7 @@ func (a *app) label() *cobra.Command {
 		Args:              takes(1, -1),
 		ValidArgsFunction: a.completeRefs,
 	}
-	cmd.RunE = a.withStore(func(ctx context.Context, s *store.Store, args []string) (err error) {
+	cmd.RunE = a.withStoreOrRemote(&where, func(ctx context.Context, k storeOrRemote, args []string) (err error) {
 		if opts.Set, err = parsePairs("the label", args[1:]); err != nil {
 			return err
 		}
@@ -32,11 +33,11 @@ func (a *app) label() *cobra.Command {
 		} else if len(opts.Set)+len(opts.Remove) == 0 {
 			return fault.Errorf(store.ErrUsage, "label needs KEY=VALUE, --rm or -m; `mstore show %s` shows the labels", args[0])
 		}
-		info, err := s.Label(ctx, args[0], opts)
+		info, err := k.Label(ctx, args[0], opts)
 		if err != nil {
 			return err
 		}
-		a.warn(s.Warnings())
+		a.warn(k.Warnings())
 		return result(a, info, []string{info.Root.String()}, func() {
 			a.printf("labelled %s  %s", args[0], info.Root.Short())
 			for _, key := range slices.Sorted(maps.Keys(info.Labels)) {
@@ -46,5 +47,6 @@ func (a *app) label() *cobra.Command {
 	})
 	cmd.Flags().StringArrayVar(&opts.Remove, "rm", nil, "remove the label with this `key` (repeatable)")
 	cmd.Flags().StringVarP(&message, "message", "m", "", "replace the message with this `text`")
+	where.register(cmd.Flags())
 	return cmd
 }

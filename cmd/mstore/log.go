@@ -12,7 +12,8 @@ import (
 )
 
 func (a *app) log() *cobra.Command {
-	return &cobra.Command{
+	var where whereFlags
+	cmd := &cobra.Command{
 		Use:   "log NAME",
 		Short: "Show who changed a model, and when",
 		Long: `Show every change to a model, the newest first. The log outlasts the model's versions.
@@ -20,8 +21,8 @@ Entries that were written while the store had format 1 do not say who wrote them
 		Example:           `  mstore log team/run`,
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeRefs,
-		RunE: a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
-			entries, err := s.Log(ctx, args[0])
+		RunE: a.withStoreOrRemote(&where, func(ctx context.Context, k storeOrRemote, args []string) error {
+			entries, err := k.Log(ctx, args[0])
 			if err != nil {
 				return err
 			}
@@ -41,4 +42,6 @@ Entries that were written while the store had format 1 do not say who wrote them
 			}{args[0], entries}, numbers, func() { a.table(rows) })
 		}),
 	}
+	where.register(cmd.Flags())
+	return cmd
 }

@@ -13,7 +13,8 @@ import (
 )
 
 func (a *app) parity() *cobra.Command {
-	return &cobra.Command{
+	var where whereFlags
+	cmd := &cobra.Command{
 		Use:   "parity [on|off]",
 		Short: "Keep parity, which heals a bad sector with no other copy",
 		Long: `Keep Reed-Solomon parity beside the packs, old and new. It takes about 2% more space.
@@ -26,8 +27,8 @@ not help if a whole pack or the disk is lost, so it is no backup.
   mstore parity`,
 		Args:      takes(0, 1),
 		ValidArgs: []string{"on", "off"},
-		RunE: a.run(func(ctx context.Context, args []string) error {
-			p, err := a.switchParity(ctx, optional(args))
+		RunE: a.withStoreOrRemote(&where, func(ctx context.Context, k storeOrRemote, args []string) error {
+			p, err := a.switchParity(ctx, k, optional(args))
 			if err != nil {
 				return err
 			}
@@ -35,20 +36,18 @@ not help if a whole pack or the disk is lost, so it is no backup.
 			return result(a, p, []string{strconv.FormatInt(p.ParityBytes, 10)}, func() { a.printf("%s", describeParity(p)) })
 		}),
 	}
+	where.register(cmd.Flags())
+	return cmd
 }
 
-func (a *app) switchParity(ctx context.Context, to string) (*store.Parity, error) {
+func (a *app) switchParity(ctx context.Context, k storeOrRemote, to string) (*store.Parity, error) {
 	if to != "" && to != "on" && to != "off" {
 		return nil, fault.Errorf(store.ErrUsage, "parity is on or off, not %q", to)
 	}
-	s, err := a.store(ctx)
-	if err != nil {
-		return nil, err
-	}
 	if to == "" {
-		return s.Parity(ctx)
+		return k.Parity(ctx)
 	}
-	return s.SetParity(ctx, to == "on", store.ParityOptions{Progress: a.report()})
+	return k.SetParity(ctx, to == "on", store.ParityOptions{Progress: a.report()})
 }
 
 func describeParity(p *store.Parity) string {

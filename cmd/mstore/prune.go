@@ -30,9 +30,6 @@ a new version, which takes over its tags, its labels and its place.`,
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeRefs,
 		RunE: a.withStoreOrRemote(&where, func(ctx context.Context, k storeOrRemote, args []string) error {
-			if where.given() && len(opts.KeepTag)+len(opts.Slim) > 0 {
-				return refuseRemote("--keep-tag or --slim")
-			}
 			removed, err := k.Prune(ctx, args[0], opts)
 			if err != nil {
 				return err

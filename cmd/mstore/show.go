@@ -40,6 +40,7 @@ type shownTensor struct {
 }
 
 func (a *app) show() *cobra.Command {
+	var where whereFlags
 	var opts store.ReadOptions
 	var tensors bool
 	cmd := &cobra.Command{
@@ -50,12 +51,13 @@ func (a *app) show() *cobra.Command {
 A weight set's digest covers its tensors' names, dtypes, shapes and bytes, so it
 stays the same when a model is sharded anew or saved in another container.`,
 		Example: `  mstore show smol:instruct
+  mstore show smol:instruct --remote gpu1:models
   mstore show ./model.safetensors --tensors
   mstore show ./download -q     # its root, with no store`,
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeRefs,
-		RunE: a.run(func(ctx context.Context, args []string) error {
-			v, err := a.filteredRefOrPath(ctx, args[0], opts)
+		RunE: a.withOpener(&where, func(ctx context.Context, open opener, args []string) error {
+			v, err := a.filteredRefOrPathIn(ctx, open, args[0], opts)
 			if err != nil {
 				return err
 			}
@@ -69,6 +71,7 @@ stays the same when a model is sharded anew or saved in another container.`,
 	}
 	cmd.Flags().BoolVar(&tensors, "tensors", false, "list every tensor")
 	readFlags(cmd.Flags(), &opts)
+	where.register(cmd.Flags())
 	return cmd
 }
 

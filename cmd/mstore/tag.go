@@ -10,6 +10,7 @@ import (
 )
 
 func (a *app) tag() *cobra.Command {
+	var where whereFlags
 	var force bool
 	cmd := &cobra.Command{
 		Use:   "tag REF NEW",
@@ -21,16 +22,12 @@ NAME or NAME:latest rolls that model back, or forward, to it.`,
   mstore tag run@3f9c2a71 run:latest`,
 		Args:              takes(2, 2),
 		ValidArgsFunction: a.completeRefs,
-		RunE: a.run(func(ctx context.Context, args []string) error {
-			s, err := a.store(ctx)
+		RunE: a.withStoreOrRemote(&where, func(ctx context.Context, k storeOrRemote, args []string) error {
+			root, err := k.Tag(ctx, args[0], args[1], store.TagOptions{Force: force})
 			if err != nil {
 				return err
 			}
-			root, err := s.Tag(ctx, args[0], args[1], store.TagOptions{Force: force})
-			if err != nil {
-				return err
-			}
-			notes := s.Warnings()
+			notes := k.Warnings()
 			a.warn(notes)
 			return result(a, struct {
 				Root  merkle.ID `json:"root"`
@@ -39,5 +36,6 @@ NAME or NAME:latest rolls that model back, or forward, to it.`,
 		}),
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "move the tag even if it names other content")
+	where.register(cmd.Flags())
 	return cmd
 }

@@ -10,6 +10,7 @@ import (
 )
 
 func (a *app) undo() *cobra.Command {
+	var where whereFlags
 	var opts store.UndoOptions
 	cmd := &cobra.Command{
 		Use:   "undo NAME",
@@ -23,17 +24,18 @@ This works until gc makes the removal final. mstore gc --keep-removed 7d leaves 
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeRefs,
 	}
-	cmd.RunE = a.withStore(func(ctx context.Context, s *store.Store, args []string) error {
+	cmd.RunE = a.withStoreOrRemote(&where, func(ctx context.Context, k storeOrRemote, args []string) error {
 		if cmd.Flags().Changed("entry") && opts.Entry < 1 {
 			return fault.Errorf(store.ErrUsage, "--entry takes a number from `mstore log`, which start at 1")
 		}
-		undone, err := s.Undo(ctx, args[0], opts)
+		undone, err := k.Undo(ctx, args[0], opts)
 		if err != nil {
 			return err
 		}
 		return a.printUndone(undone)
 	})
 	cmd.Flags().IntVar(&opts.Entry, "entry", 0, "take back the entry with this `number` in the log")
+	where.register(cmd.Flags())
 	return cmd
 }
 

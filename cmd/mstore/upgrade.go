@@ -8,7 +8,8 @@ import (
 )
 
 func (a *app) upgrade() *cobra.Command {
-	return &cobra.Command{
+	var where whereFlags
+	cmd := &cobra.Command{
 		Use:   "upgrade",
 		Short: "Give the store the newest format",
 		Long: `Give a store that an older release made the newest format. Older releases refuse
@@ -16,14 +17,10 @@ the store afterwards, and there is no way back but to push its versions into ano
 
 It takes a moment, rewrites no packs, and is safe to interrupt and run again.`,
 		Example: `  mstore upgrade
-  mstore upgrade --store s3://models/store`,
+  mstore upgrade --remote gpu1:models`,
 		Args: takes(0, 0),
-		RunE: a.run(func(ctx context.Context, _ []string) error {
-			s, err := a.store(ctx)
-			if err != nil {
-				return err
-			}
-			u, err := s.Upgrade(ctx)
+		RunE: a.withStoreOrRemote(&where, func(ctx context.Context, k storeOrRemote, _ []string) error {
+			u, err := k.Upgrade(ctx)
 			if err != nil {
 				return err
 			}
@@ -37,4 +34,6 @@ It takes a moment, rewrites no packs, and is safe to interrupt and run again.`,
 			})
 		}),
 	}
+	where.register(cmd.Flags())
+	return cmd
 }

@@ -36,6 +36,8 @@ func Run(t *testing.T, open func(t *testing.T) Far) {
 		{"DerivedWithoutSource", (*rig).derivedWithoutSource, false},
 		{"ReceiversBase", (*rig).receiversBase, false},
 		{"Names", (*rig).names, false},
+		{"Look", (*rig).look, false},
+		{"Edit", (*rig).edit, false},
 		{"Estimate", (*rig).estimate, false},
 		{"RaceForTag", (*rig).raceForTag, false},
 		{"Parts", (*rig).parts, false},
