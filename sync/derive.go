@@ -21,7 +21,6 @@ import (
 // askToDerive has the sender look for a source of the tensors, unless too few bytes lack a
 // close relative. A fine-tune thus costs neither the search nor its round trip.
 func (t *transfer) askToDerive(ctx context.Context, p *plan, tensors []*lackingTensor) error {
-	const enough, enoughShare = 256 << 10, 64
 	tensors = slices.DeleteFunc(slices.Clone(tensors), p.predicts)
 	req := deriveRequest{Root: t.offer.Root, Roots: p.Roots, Methods: p.Methods}
 	var unrelated int64
@@ -31,7 +30,7 @@ func (t *transfer) askToDerive(ctx context.Context, p *plan, tensors []*lackingT
 			unrelated += n.tensor.Size
 		}
 	}
-	if unrelated == 0 || unrelated < min(enough, p.tree.Size()/enoughShare) {
+	if !derive.WorthASearch(unrelated, p.tree.Size()) {
 		return nil
 	}
 	reply, err := opDerive.ask(ctx, t.from, req)

@@ -55,7 +55,7 @@ func NeedOf(t *Tensor, q *sketch.Query, base source.Base) Need {
 // WorthASearch reports whether enough bytes of a version's tensors have found no base for an
 // add to look for a source. A fine-tune with a new head does not get there.
 func WorthASearch(withoutBase, versionSize int64) bool {
-	const enough, enoughShare = 256 << 10, 64
+	const enough, enoughShare = 256 << 10, 512
 	return withoutBase > 0 && withoutBase >= min(enough, versionSize/enoughShare)
 }
 
