@@ -46,7 +46,7 @@ func (t *transfer) chooseBases(ctx context.Context, p *plan) (map[merkle.ID]sour
 			return nil, err
 		}
 	}
-	bases, err := t.loadBases(all)
+	bases, err := t.loadBases(ctx, all)
 	if err == nil && survey.Derives {
 		err = t.askToDerive(ctx, p, all)
 	}
@@ -87,7 +87,12 @@ func (p *plan) poorlyBased(tensors []*lackingTensor) []*lackingTensor {
 }
 
 // loadBases returns each tensor's base, by the tensor's ID.
-func (t *transfer) loadBases(tensors []*lackingTensor) (map[merkle.ID]source.Base, error) {
+func (t *transfer) loadBases(ctx context.Context, tensors []*lackingTensor) (map[merkle.ID]source.Base, error) {
+	if r, relays := t.from.local.(*relay); relays {
+		if err := r.loadBases(ctx, tensors); err != nil {
+			return nil, err
+		}
+	}
 	bases := map[merkle.ID]source.Base{}
 	for _, n := range tensors {
 		held, err := t.own().Holds(merkle.KindTensor, n.Base)

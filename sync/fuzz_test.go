@@ -59,6 +59,8 @@ func FuzzRequest(f *testing.F) {
 	seed(opSurvey.name)(cbor.Marshal(surveyRequest{[]merkle.ID{v.Root}, []tensorRef{{tensor.ID, "model", tensor.Name}}, methods}))
 	seed(opDerive.name)(cbor.Marshal(deriveRequest{v.Root, []merkle.ID{v.Root}, methods, []basedTensor{{tensor.ID, v.Root}}}))
 	seed(opSend)(cbor.Marshal(sendRequest{Wants: []want{{tensor.Chunks[0].ID, 1, 1, v.Root, 7, true}}, Methods: methods, Root: v.Root, Source: tensor.ID}))
+	seed(opHeads.name)(cbor.Marshal(headsRequest{[]string{"m"}}))
+	seed(opListing.name)(cbor.Marshal(listingRequest{Name: "m"}))
 	seed(opMatch.name)(cbor.Marshal(matchRequest{Sketches: [][]byte{{1}}}))
 	seed(opSend)(cbor.Marshal(sendRequest{Wants: []want{{tensor.Chunks[0].ID, tensor.Chunks[0].Size, 1, tensor.Chunks[0].ID, 0, false}}}))
 	seed(opMeasure.name)(cbor.Marshal(sendRequest{Wants: []want{{ID: tensor.Chunks[0].ID, Size: 3, Type: 3}}}))

@@ -50,6 +50,7 @@ func routes() map[string]route {
 	for _, o := range []routable{
 		opLog, opTag, opLabel, opMove, opProtect, opUnprotect, opUndo, opPruneByGlob, opGCKeepRemoved, opParity, opParityOn, opParityOff, opUpgrade,
 		opResolve, opGreet, opOffer, opWait, opNodes, opHolds, opSurvey, opSketches, opMatch, opDerive, opMeasure, opCommit, opModels, opVersions,
+		opHeads, opListing, opMirror,
 		opVerify, opScrub, opRemove, opPrune, opGC, opUsage, opJoin, opPart, opGroups,
 	} {
 		name, r := o.route()

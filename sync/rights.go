@@ -50,6 +50,10 @@ var rules = map[string]rule{
 	"gc-keep-removed": onWholeStore(tokens.Delete),
 	"upgrade":         both(onWholeStore(tokens.Write), onWholeStore(tokens.Delete)), // there is no way back
 
+	"heads":   withinScope(tokens.Read),
+	"listing": onModel(tokens.Read, func(r listingRequest) string { return r.Name }),
+	"mirror":  onModel(tokens.Write, func(r mirrorRequest) string { return r.Name }), // its handler asks more of one that removes
+
 	"models":   withinScope(tokens.Read),
 	"groups":   withinScope(tokens.Read),
 	"nodes":    withinScope(tokens.Read),

@@ -121,7 +121,7 @@ func (t *transfer) commitRequest(p *plan) commitRequest {
 // move sends the wants in one round trip, over as many connections as help, and returns those rejected.
 func (t *transfer) move(ctx context.Context, p *plan, wants []want, meter *work.Meter) ([]want, error) {
 	var streams []chunkStream
-	for _, share := range p.splitAmongStreams(wants, max(t.from.streams(wants), t.to.streams(wants))) {
+	for _, share := range p.splitAmongStreams(wants, t.streams(wants)) {
 		streams = append(streams, t.checkedStream(p, p.request(share), meter))
 	}
 	for _, e := range []endpoint{t.from, t.to} {
@@ -135,6 +135,14 @@ func (t *transfer) move(ctx context.Context, p *plan, wants []want, meter *work.
 		rejected[id] = true
 	}
 	return slices.DeleteFunc(slices.Clone(wants), func(w want) bool { return !rejected[w.ID] }), err
+}
+
+// streams returns how many connections to use for the wants. Through a relay, each takes one on both links.
+func (t *transfer) streams(wants []want) int {
+	if r, relays := t.from.local.(*relay); relays {
+		return min(r.sender.streams(wants), t.to.streams(wants))
+	}
+	return max(t.from.streams(wants), t.to.streams(wants))
 }
 
 // splitAmongStreams shares the wants out among at most n streams. It keeps a tensor's chunks

@@ -88,7 +88,7 @@ version, 4 data differs or is damaged, 130 interrupted.`,
 		{"Keep models:", []*cobra.Command{a.add(), a.importHub(), a.checkout(), a.tag()}},
 		{"Look at them:", []*cobra.Command{a.ls(), a.show(), a.cat(), a.diff()}},
 		{"Track and guard their names:", []*cobra.Command{a.log(), a.undo(), a.label(), a.mv(), a.protect(), a.unprotect()}},
-		{"Move them:", []*cobra.Command{a.estimate(), a.push(), a.pull(), a.remote(), a.serve(), a.token(), a.save(), a.load()}},
+		{"Move them:", []*cobra.Command{a.estimate(), a.push(), a.pull(), a.mirror(), a.remote(), a.serve(), a.token(), a.save(), a.load()}},
 		{"Look after the store:", append(a.careCommands(), a.optimize())},
 		{"Vouch for them:", []*cobra.Command{a.manifest(), a.sign(), a.prove(), a.verifyProof(), a.release()}},
 	} {

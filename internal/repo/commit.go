@@ -47,10 +47,15 @@ func (w *Writer) Commit(v *merkle.Version, nodes merkle.NodeMap, sketches map[me
 		err = c.run()
 	}
 	if err == nil {
-		w.adoptTransfers(v.Root)
-		w.repo.KeepReserve(w.ctx)
+		w.Committed(v.Root)
 	}
 	return err
+}
+
+// Committed tidies up after a version has been listed: closing the Writer then lets go of what its transfers claimed.
+func (w *Writer) Committed(root merkle.ID) {
+	w.adoptTransfers(root)
+	w.repo.KeepReserve(w.ctx)
 }
 
 // errFenced means that gc took the Writer for dead, and has dropped its claim.

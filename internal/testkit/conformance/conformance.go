@@ -42,6 +42,8 @@ func Run(t *testing.T, open func(t *testing.T) Far) {
 		{"RaceForTag", (*rig).raceForTag, false},
 		{"Parts", (*rig).parts, false},
 		{"Follow", (*rig).follow, false},
+		{"Mirror", (*rig).mirror, false},
+		{"MirrorCut", (*rig).mirrorCut, true},
 		{"RateLimit", (*rig).rateLimit, false},
 		{"Count", (*rig).count, true},
 		{"Cut", func(r *rig) { r.outlast(Cut, 0.3, 0.6, 0.9) }, true},

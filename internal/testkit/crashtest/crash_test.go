@@ -86,6 +86,9 @@ func (tr *trial) midway() action {
 		maps.Copy(both, tr.finished)
 		return holds(tr.old, both, tr.finished)
 	}
+	if tr.stages != nil {
+		return holds(append(tr.stages(), tr.old, tr.finished)...)
+	}
 	return holds(tr.old, tr.finished)
 }
 

@@ -24,9 +24,10 @@ type operation struct {
 	run    action
 	// intact, for a store that starts damaged, is all that must hold until run has succeeded.
 	intact       action
-	undoes       bool // it needs what was removed, so a gc before it must keep that
-	takesItsName bool // once it has taken effect, running it again finds nothing
-	bothStates   bool // midway, the store may have the old names and the new
+	undoes       bool           // it needs what was removed, so a gc before it must keep that
+	takesItsName bool           // once it has taken effect, running it again finds nothing
+	stages       func() []state // that the store may pass through between the old state and the new
+	bothStates   bool           // midway, the store may have the old names and the new
 }
 
 func from(actions ...action) func() image {
@@ -70,7 +71,7 @@ func operations() []operation {
 		{name: "parity on", before: from(add("m:base")), run: parityOn},
 		{name: "add with parity", before: from(parityOn, add("m:base")), run: add("m:a")},
 		{name: "upgrade", before: from(format1, add("m:base")), run: upgrade},
-	}, historyOperations()...)
+	}, slices.Concat(historyOperations(), mirrorOperations())...)
 }
 
 func optimize(ctx context.Context, s *store.Store) error {

@@ -124,7 +124,7 @@ func schedules() []schedule {
 	// The writer finds its base, or all of itself, in packs that gc takes for dead.
 	dead := from(add("m:base", "m:a", "other"), rm("m"))()
 	retained := from(add("m:base", "m:a"), rm("m:base"))()
-	all := append(partSchedules(), historySchedules()...)
+	all := slices.Concat(partSchedules(), historySchedules(), mirrorSchedules())
 	for name, writer := range map[string]action{"add": add("n:a"), "add of a delta": add("n:b"), "pull": pull("m:a")} {
 		all = append(all, schedule{name: "paused " + name + ", gc", before: dead, first: writer, second: gc(false)}, schedule{name: "paused gc, " + name, before: dead, first: gc(false), second: writer})
 	}
