@@ -81,7 +81,8 @@ func newUndoPlan(name string, log []catalog.Entry, number int) (*undoPlan, error
 	var moves bool   // the entry asked for moved a tag
 	err := catalog.Walk(name, log, func(before *catalog.Model, e *catalog.Entry) {
 		moved := (e.Op == catalog.OpAdd || e.Op == catalog.OpTag) && len(movedTags(before, e)) > 0
-		if moved || slices.Contains([]catalog.Op{catalog.OpRemove, catalog.OpPrune, catalog.OpSlim, catalog.OpMoveOut}, e.Op) {
+		mirroredRemoval := e.Op == catalog.OpMirror && len(e.Roots) > 0
+		if moved || mirroredRemoval || slices.Contains([]catalog.Op{catalog.OpRemove, catalog.OpPrune, catalog.OpSlim, catalog.OpMoveOut}, e.Op) {
 			takers = append(takers, before.Entries+1)
 		}
 		if e.Op == catalog.OpUndo {

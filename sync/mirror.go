@@ -81,6 +81,7 @@ type mirror struct {
 	done               *Mirrored // since the last report
 	sinceFrom, sinceTo usage
 	lacksStore         bool
+	damage             []error // the first of each model, in this update
 }
 
 func newMirror(from, to *Remote, opts MirrorOptions) *mirror {
@@ -163,9 +164,9 @@ type modelUpdate struct {
 	name    string
 	listing listing // the source's
 	lacking []lackingVersion
-	extra   int   // the versions that only the mirror has
-	stale   bool  // one of the stores has lost a version since it was listed
-	damage  error // the first that was met
+	extra   int  // the versions that only the mirror has
+	stale   bool // one of the stores has lost a version since it was listed
+	damaged bool
 }
 
 // A lackingVersion is one that the mirror lacks, or has with other files marked as executable.
@@ -179,7 +180,7 @@ type lackingVersion struct {
 // update brings some models up to date, and starts over with those that lose a version meanwhile.
 func (m *mirror) update(ctx context.Context, names []string) error {
 	const maxPasses = 8
-	var damage []error
+	m.damage = nil
 	for pass := 0; len(names) > 0; pass++ {
 		if pass == maxPasses {
 			return fault.WithHint(fmt.Errorf("%s kept losing versions while it was mirrored", names[0]), "run the command again")
@@ -190,14 +191,12 @@ func (m *mirror) update(ctx context.Context, names []string) error {
 		}
 		names = nil
 		for _, u := range updates {
-			if u.damage != nil {
-				damage = append(damage, u.damage)
-			} else if u.stale {
+			if u.stale && !u.damaged {
 				names = append(names, u.name)
 			}
 		}
 	}
-	return errors.Join(damage...)
+	return errors.Join(m.damage...)
 }
 
 func (m *mirror) pass(ctx context.Context, names []string) (updates []*modelUpdate, err error) {
@@ -205,24 +204,24 @@ func (m *mirror) pass(ctx context.Context, names []string) (updates []*modelUpda
 	for _, name := range names {
 		u := &modelUpdate{name: name}
 		differs, err := m.compare(ctx, u)
-		if err := u.setAsideDamage(err); err != nil {
+		if err := m.setAsideDamage(u, err); err != nil {
 			return nil, err
 		}
-		if differs || u.damage != nil {
+		if differs {
 			updates, lacking = append(updates, u), append(lacking, u.lacking...)
 		}
 	}
 	// In the order in which the source took them, each version finds the bases that it found there.
 	slices.SortStableFunc(lacking, func(a, b lackingVersion) int { return a.turn.Compare(b.turn) })
 	for _, v := range lacking {
-		if err := v.model.setAsideDamage(m.copyVersion(ctx, v)); err != nil {
+		if err := m.setAsideDamage(v.model, m.copyVersion(ctx, v)); err != nil {
 			return nil, err
 		}
 	}
 	// Removals come last, so that a model that was renamed is never without a name.
 	for _, u := range updates {
-		if u.damage == nil && !u.stale {
-			if err := u.setAsideDamage(m.finish(ctx, u)); err != nil {
+		if !u.damaged && !u.stale {
+			if err := m.setAsideDamage(u, m.finish(ctx, u)); err != nil {
 				return nil, err
 			}
 		}
@@ -231,11 +230,13 @@ func (m *mirror) pass(ctx context.Context, names []string) (updates []*modelUpda
 }
 
 // setAsideDamage returns err, unless it is damage, which must not keep other versions from being copied.
-func (u *modelUpdate) setAsideDamage(err error) error {
+func (m *mirror) setAsideDamage(u *modelUpdate, err error) error {
 	if !errors.Is(err, fault.ErrCorrupt) {
 		return err
 	}
-	u.damage = cmp.Or(u.damage, err)
+	if !u.damaged {
+		u.damaged, m.damage = true, append(m.damage, err)
+	}
 	return nil
 }
 
@@ -277,7 +278,9 @@ func (m *mirror) compare(ctx context.Context, u *modelUpdate) (differs bool, err
 
 // finish has the mirror take over the whole listing, now that it has every version.
 func (m *mirror) finish(ctx context.Context, u *modelUpdate) error {
-	reply, err := opMirror.askWithRetries(ctx, m.to, mirrorRequest{Name: u.name, Listing: u.listing, Delete: m.Delete})
+	// What would go may be the only sound copy of what is damaged, under its old name.
+	deletes := m.Delete && len(m.damage) == 0
+	reply, err := opMirror.askWithRetries(ctx, m.to, mirrorRequest{Name: u.name, Listing: u.listing, Delete: deletes})
 	if err != nil {
 		return err
 	}

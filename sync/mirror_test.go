@@ -178,9 +178,7 @@ func TestMirrorRemovesOnlyWhenTold(t *testing.T) {
 	from.mirrorTo(to, sync.MirrorOptions{Delete: true})
 	conformance.WantSameListing(t, to.Store, from.Store)
 
-	log, err := to.Log(ctx, "m")
-	to.ok(nil, err)
-	to.ok(to.Undo(ctx, "m", store.UndoOptions{Entry: log[0].Entry}))
+	to.ok(to.Undo(ctx, "m", store.UndoOptions{}))
 	to.wantTags("m", "best,c,latest b a,spare")
 }
 
@@ -275,12 +273,14 @@ func TestMirrorCopiesWhatIsSoundAndThenFails(t *testing.T) {
 	from.ok(nil, err)
 	data[len(data)/2] ^= 0xFF
 	from.ok(nil, errors.Join(os.Chmod(packs[0], 0o666), os.WriteFile(packs[0], data, 0o666)))
-	_, err = from.remote.MirrorTo(t.Context(), to.remote, sync.MirrorOptions{})
+	to.addSteps("old:kept")
+	_, err = from.remote.MirrorTo(t.Context(), to.remote, sync.MirrorOptions{Delete: true})
 	if !errors.Is(err, store.ErrCorrupt) || !strings.Contains(err.Error(), "m:bad") {
 		t.Errorf("the error is %v", err)
 	}
 	to.wantTags("m", "good,latest")
 	to.wantTags("n", "good,latest")
+	to.wantTags("old", "kept,latest")
 }
 
 func TestMirrorThroughABucket(t *testing.T) {
