@@ -79,6 +79,10 @@ func headerDiffers(ctx context.Context, stored, healed backend.Backend, name pac
 // If the copy is damaged and parity has given the right bytes, err is nil, and healed says what was wrong.
 func (r *Repo) ReadCopy(ctx context.Context, c *index.Copy, buf []byte) (data []byte, healed, err error) {
 	data, err = pack.Read(ctx, r.backend, c.Pack, &c.Entry, buf)
+	// One refusal may pass, and a copy that is marked as damaged stops gc until the next repair.
+	if parity.IsBadSector(err) && errors.Is(r.AsDamage(ctx, c.Pack, err), fault.ErrCorrupt) {
+		data, err = pack.Read(ctx, r.backend, c.Pack, &c.Entry, buf)
+	}
 	err = r.AsDamage(ctx, c.Pack, err)
 	if !errors.Is(err, fault.ErrCorrupt) {
 		return data, nil, err
