@@ -105,11 +105,14 @@ func (u *upload) postPart(ctx context.Context, part []byte, last bool) (*http.Re
 		header.Set(partHeader, fmt.Sprint(u.id, " ", u.offset, " last"))
 	}
 	size := int64(len(part))
-	if size > max(safePart, u.acceptedPart.Load()) {
-		header.Set("Expect", "100-continue") // so that a refusal wastes nothing
-	}
-	if size == 0 {
+	switch {
+	case size == 0:
 		return u.post(ctx, u.op, http.NoBody, 0, header)
+	case size > max(safePart, u.acceptedPart.Load()):
+		header.Set("Expect", "100-continue") // so that a refusal wastes nothing
+	case last && size <= firstPart:
+		// With a length, the server may answer before the proxy has seen the body end, and Caddy then cuts the reply short.
+		size = -1
 	}
 	// After an early answer net/http may still be reading, so it gets a copy.
 	data := bytes.NewReader(bytes.Clone(part))

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -182,4 +183,36 @@ func FuzzPartHeader(f *testing.F) {
 			t.Fatalf("%q is taken as %+v", header, p)
 		}
 	})
+}
+
+// Go's reverse proxy, which Caddy builds on, cuts a reply short if that begins before its last read of the request.
+func TestRepliesGetThroughAProxyThatIsSlowToSeeTheEnd(t *testing.T) {
+	server := NewHTTPServer(checksum, time.Minute, 4)
+	t.Cleanup(server.Close)
+	var proxySawTheEnd atomic.Bool
+	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_ = server.Answer(w, r, "sum")
+		if !proxySawTheEnd.Load() {
+			t.Error("the reply came before the proxy had finished reading")
+		}
+	}))
+	t.Cleanup(upstream.Close)
+	proxy := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
+		r.Out.URL.Scheme, r.Out.URL.Host = "http", upstream.Listener.Addr().String()
+		r.SetXForwarded()
+		proxySawTheEnd.Store(false)
+		r.Out.Body = io.NopCloser(io.MultiReader(r.Out.Body, readerFunc(func([]byte) (int, error) {
+			time.Sleep(50 * time.Millisecond)
+			proxySawTheEnd.Store(true)
+			return 0, io.EOF
+		})))
+	}})
+	t.Cleanup(proxy.Close)
+	client := HTTP(proxy.URL, "", link.Dialer{})
+	t.Cleanup(func() { _ = client.Close() })
+	for range 3 {
+		if err := sendData(t, client, "sum", 20_000); err != nil {
+			t.Fatal(err)
+		}
+	}
 }
