@@ -62,7 +62,7 @@ interop:
 # The Python package, in the environment of the interop tests.
 python: build
 	interop/install.sh $(TOOLS)
-	MSTORE_BINARY=$(CURDIR)/bin/mstore $(TOOLS)/python/bin/python -m pytest -q -p no:cacheprovider python/tests
+	PATH="$(TOOLS)/seaweedfs/bin:$$PATH" MSTORE_BINARY=$(CURDIR)/bin/mstore $(TOOLS)/python/bin/python -m pytest -q -p no:cacheprovider python/tests
 
 soak:
 	go test -count 1 -timeout 0 -v -tags soak ./soak
