@@ -13,7 +13,6 @@ import json
 import multiprocessing
 import secrets
 import shutil
-import socket
 import statistics
 import subprocess
 import tempfile
@@ -91,14 +90,11 @@ def run(*args: object) -> Any:
 
 @contextlib.contextmanager
 def serving(folder: Path, token: Path) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
-    command = [mstore.find_binary(), "serve", "--store", str(folder), "--listen", f"127.0.0.1:{port}", "--token-file", str(token)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    command = [mstore.find_binary(), "serve", "-q", "--store", str(folder), "--listen", "127.0.0.1:0", "--token-file", str(token)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
-            with mstore.Store(f"http://127.0.0.1:{port}", token_file=token) as store:
-                store.ls()  # which tries again until the server listens
-            yield store.location
+            assert server.stdout
+            yield server.stdout.readline().strip()  # its URL, once it listens
         finally:
             server.terminate()
 
