@@ -48,10 +48,12 @@ var layers = []string{
 	"serve/conceal serve/tokens",
 	"serve/scope",
 	"serve/httpd",
-	"serve/hubapi serve/web",
+	"serve/download serve/upstream",
+	"serve/hubapi serve/oci",
+	"serve/web",
 	"serve",
 	"sync",
-	"bridge",
+	"bridge mount",
 	"cmd/mstore",
 }
 
