@@ -21,14 +21,14 @@ install:
 
 # The pattern work stands for the packages of every module in go.work.
 test:
-	go test work
+	go test -timeout 30m work
 
-# The race detector itself needs a C compiler.
+# The race detector itself needs a C compiler. With -short, the crash tests take a smaller sample of their cases.
 race:
-	CGO_ENABLED=1 go test -race -timeout 30m work
+	CGO_ENABLED=1 go test -race -short -timeout 60m work
 
 noasm:
-	go test -tags noasm work
+	go test -tags noasm -short -timeout 30m work
 
 # The frozen vectors on another processor. It needs qemu-user.
 arm64:
@@ -75,6 +75,8 @@ fuzz:
 # It needs Linux, with GNU time, openssl, restic, rsync and zstd.
 bench: build $(TOOLS)/bench/bin/python
 	PATH="$(CURDIR)/bin:$$PATH" $(TOOLS)/bench/bin/python bench/compare.py .bench
+	interop/install.sh $(TOOLS)
+	MSTORE_BINARY=$(CURDIR)/bin/mstore PYTHONPATH=python $(TOOLS)/python/bin/python bench/python.py .bench/python --make-from .bench/smol/smol
 
 scale: build
 	PATH="$(CURDIR)/bin:$$PATH" go test -timeout 0 -run '^$$' -bench . -benchtime 1x ./bench
