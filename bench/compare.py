@@ -16,6 +16,8 @@ CASES = {
     "A lone model": (None, "smol-base"),
     "A fine-tune, given its base": ("smol-base", "smol"),
     "A training step, given the one before": ("step-0", "step-1"),
+    "A transposed copy, given its source": ("smol", "transposed"),
+    "A Q8_0 copy, given its source": ("smol", "q8_0"),
 }
 
 

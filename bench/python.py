@@ -183,6 +183,9 @@ def loading(steps: list[Path], work: Path, token: Path) -> None:
         for _ in range(WARM_UP + 5):
             with figures.timing("checkout"):
                 run("checkout", ref, work / "out", "--store", work / "store")
+            with figures.timing("safetensors' load_file, and a copy into memory"):
+                tensors = read(work / "out")
+            del tensors
             shutil.rmtree(work / "out")
             with figures.timing("a new Store, and load"):
                 store = mstore.Store(work / "store")
