@@ -4,7 +4,7 @@ import (
 	"mstore/internal/chunk"
 	"mstore/internal/lib/budget"
 	"mstore/internal/lib/work"
-	"mstore/internal/serve/hubapi"
+	"mstore/internal/serve/download"
 	"mstore/internal/serve/web"
 )
 
@@ -16,7 +16,7 @@ const (
 
 // The shares that do not depend on the budget. Each part keeps to its own.
 const (
-	hubMemory    = hubapi.BufferBytes            // the Hub API's chunks
+	hubMemory    = download.BufferBytes          // the chunks of downloads
 	cacheMemory  = 96<<20 + chunk.BaseCacheBytes // the store's caches of nodes, names and decoded bases
 	bucketMemory = 160 << 20                     // its blocks of packs, for a store on S3
 	workerMemory = 24 << 20                      // the buffers of each goroutine that codes chunks

@@ -18,6 +18,7 @@ import (
 	"mstore/internal/net/wire"
 	"mstore/internal/repo"
 	"mstore/internal/serve/conceal"
+	"mstore/internal/serve/download"
 	"mstore/internal/serve/httpd"
 	"mstore/internal/serve/hubapi"
 	"mstore/internal/serve/scope"
@@ -104,12 +105,13 @@ func (s *Server) Serve(ctx context.Context) error {
 	answer = s.withLease(withScope(scope.NewRegistry(r, s.plan.scopes), answer))
 	protocol := transport.NewHTTPServer(answer, link.DefaultStall, s.plan.connections/8)
 	defer protocol.Close()
+	sender := download.NewSender(s.plan.connections)
 	site := web.ForRepo(r)
 	defer site.Close()
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", health(r))
-	for pattern, h := range guardedRoutes(site, hubapi.Handler(r, s.plan.connections), observer.Metrics()) {
+	for pattern, h := range guardedRoutes(site, hubapi.Handler(r, sender), observer.Metrics()) {
 		mux.Handle(pattern, s.guard.Require(needOf(pattern), h))
 	}
 	for op, need := range s.protocol.Needs {

@@ -15,26 +15,23 @@ import (
 	"strconv"
 	"strings"
 
-	"mstore/internal/chunk"
 	"mstore/internal/lib/fault"
 	"mstore/internal/net/hub"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
+	"mstore/internal/serve/download"
 	"mstore/internal/serve/httpd"
 	"mstore/internal/serve/tokens"
 )
 
 type server struct {
-	repo      *repo.Repo
-	scratches chunk.Pool
-	memory    memory
+	repo   *repo.Repo
+	sender *download.Sender
 }
 
 // Handler returns the handler for every path that has no other use. It keeps to the models that a request's grant may read.
-// It uses at most [BufferBytes] of buffers, and one scratch for each worker.
-// Stalled clients can keep at most half of the server's connections from others.
-func Handler(r *repo.Repo, connections int) http.Handler {
-	return &server{r, chunk.NewPool(), newMemory(connections)}
+func Handler(r *repo.Repo, sender *download.Sender) http.Handler {
+	return &server{r, sender}
 }
 
 // A request is an HTTP request with the model, revision and path that its URL names.

@@ -19,6 +19,7 @@ import (
 	"mstore/internal/net/hub"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
+	"mstore/internal/serve/download"
 	"mstore/internal/testkit/modeltest"
 	"mstore/merkle"
 	"mstore/store"
@@ -46,7 +47,7 @@ func newSite(t *testing.T) *site {
 func (s *site) serve() {
 	opened, err := store.Open(s.Context(), s.dir)
 	s.must(err)
-	s.server = Handler(repo.Of(opened), 1<<20).(*server)
+	s.server = Handler(repo.Of(opened), download.NewSender(1<<20)).(*server)
 	server := httptest.NewServer(s.server)
 	s.store, s.url = opened, server.URL
 	s.Cleanup(func() {
@@ -335,7 +336,7 @@ func BenchmarkDownload(b *testing.B) {
 		}
 		b.SetBytes(added.LogicalBytes)
 	}
-	h, body := Handler(repo.Of(s), 1<<20), new(bytes.Buffer)
+	h, body := Handler(repo.Of(s), download.NewSender(1<<20)), new(bytes.Buffer)
 	for b.Loop() {
 		body.Reset()
 		w := &httptest.ResponseRecorder{Body: body}

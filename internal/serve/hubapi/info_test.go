@@ -58,7 +58,7 @@ func TestParseModelCard(t *testing.T) {
 		"---\npipeline_tag: unended\nlicense: mit\n":                                   {},
 		"": {},
 	} {
-		if got, err := parseModelCard(strings.NewReader(text), make([]byte, sendBufferSize)); got != want || err != nil {
+		if got, err := parseModelCard(strings.NewReader(text), make([]byte, cardBufferSize)); got != want || err != nil {
 			t.Errorf("%.60q: %+v, %v", text, got, err)
 		}
 	}

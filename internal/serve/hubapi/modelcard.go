@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	maxFrontMatter = smallBodySize // only so much of a model card is searched
+	maxFrontMatter = 1 << 20  // only so much of a model card is searched
+	cardBufferSize = 32 << 10 // within what a connection is allowed
 	maxCardField   = 1 << 10
 )
 
@@ -28,13 +29,9 @@ func (c *request) modelCard(view *repo.View, root merkle.ID) (card modelCard, er
 	if !found {
 		return card, err
 	}
-	// The send buffer serves as the parser's, so that it is counted.
-	err = c.withSendBuffer(func(buf []byte) (err error) {
-		text := c.newFileReader(view, readme, 0, min(readme.Size, maxFrontMatter))
-		defer text.Close()
-		card, err = parseModelCard(text, buf)
-		return err
-	})
+	text := c.sender.Open(c.r.Context(), view, readme, 0, min(readme.Size, maxFrontMatter))
+	defer text.Close()
+	card, err = parseModelCard(text, make([]byte, cardBufferSize))
 	if err != nil || card.PipelineTag == "" || card.LibraryName != "" {
 		return card, err
 	}

@@ -32,12 +32,11 @@ func (c *request) pathsInfo() error {
 	}
 	// The body, a parser's copies of it, the paths, and a list of those.
 	needed := 5*size + min(32*size, 64*maxPaths) + 4<<10
-	if err := c.memory.requestBodies.reserve(c.r.Context(), needed); err != nil {
+	release, err := c.sender.Reserve(c.w, c.r, needed)
+	if err != nil {
 		return err
 	}
-	defer c.memory.requestBodies.release(needed)
-	cancel := c.memory.requestBodies.endTurnAfter(socketTurn, c.dropClient)
-	defer cancel()
+	defer release()
 
 	paths, err := c.readPaths(size)
 	if err != nil {
