@@ -61,6 +61,8 @@ type VersionUsage struct {
 	Root merkle.ID `json:"root"`
 	Sizes
 	BasedOn []Base `json:"based_on"` // the largest first
+	// DerivedBytes are those of DeltaBytes that recipes predict, as in a quantised or fused copy.
+	DerivedBytes int64 `json:"derived_bytes,omitempty"`
 }
 
 // A Base is a version that another shares chunks with, or is a delta against.
@@ -100,7 +102,7 @@ func (s *Store) Usage(ctx context.Context, name string) (*Usage, error) {
 			u.Models = append(u.Models, ModelUsage{Name: v.Model.Name, Sizes: Sizes{ExclusiveBytes: all.Alone[v.Model.Name]}})
 		}
 		m := &u.Models[len(u.Models)-1]
-		version := VersionUsage{refTo(v), v.Root, Sizes{ExclusiveBytes: v.Exclusive}, basesOf(v.Bases, refTo)}
+		version := VersionUsage{refTo(v), v.Root, Sizes{ExclusiveBytes: v.Exclusive}, basesOf(v.Bases, refTo), v.Derived}
 		version.add(v)
 		m.add(v)
 		u.add(v)

@@ -25,7 +25,8 @@ type VersionUsage struct {
 	catalog.Version
 	Logical                int64
 	Delta, New             int64 // of Logical, by how it is stored; earlier versions had the rest
-	DeltaStored, NewStored int64 // what those take
+	Derived                int64 // of Delta, what recipes predict
+	DeltaStored, NewStored int64 // what Delta and New take
 	Stored                 int64 // those, and its tree, recipes and spare copies
 	Exclusive              int64 // what no other version needs
 	Retained               int64 // the chunks of removed versions that it was first to need
@@ -162,6 +163,9 @@ func (t usageCounter) count(u *Usage, o *object, s *share) {
 		v.Stored, v.New, v.NewStored = v.Stored+size, v.New+o.size, v.NewStored+int64(cp.footprint)
 	default:
 		v.Stored, v.Delta, v.DeltaStored = v.Stored+size, v.Delta+o.size, v.DeltaStored+int64(cp.footprint)
+		if len(cp.needs) > len(cp.bases()) { // the rest is a recipe
+			v.Derived += o.size
+		}
 		if base := t.share(cp.needs[0]).owner; base != v {
 			v.Bases[base] += o.size
 		}
