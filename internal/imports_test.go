@@ -45,7 +45,7 @@ var layers = []string{
 	"upkeep/*",
 	"store",
 
-	"serve/conceal serve/tokens",
+	"serve/conceal serve/session serve/tokens",
 	"serve/scope",
 	"serve/httpd",
 	"serve/download serve/upstream",
