@@ -41,7 +41,7 @@ var layers = []string{
 	"repo/pack",
 	"repo/*",
 	"repo",
-	"upkeep",
+	"intake upkeep",
 	"upkeep/*",
 	"store",
 

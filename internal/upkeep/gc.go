@@ -25,6 +25,8 @@ type GCOptions struct {
 	DryRun, Unfinished bool
 	KeepRemoved        time.Duration
 	Progress           work.Progress
+	// OnlyFinal, if not nil, has the records of the only removed versions that gc may make final.
+	OnlyFinal map[string]bool
 }
 
 // Collected is the result of store.GC.
@@ -52,6 +54,10 @@ func GC(ctx context.Context, r *repo.Repo, opts GCOptions) (*Collected, error) {
 	c := &collector{inventory: newInventory(ctx, r), GCOptions: opts}
 	if opts.KeepRemoved > 0 {
 		c.spareSince = time.Now().Add(-opts.KeepRemoved)
+	}
+	if opts.OnlyFinal != nil {
+		c.spareSince = time.Unix(0, 0)
+		maps.Copy(c.unsparable, opts.OnlyFinal)
 	}
 	// Deleting comes first, and makes the room for rewriting.
 	for _, step := range []func() error{c.checkFormat, c.plan, c.clearTemp, c.dropAbandoned, c.expireGroups, c.deleteDead, c.rewrite, c.reportRemovals, c.tidy, c.keepParity} {
