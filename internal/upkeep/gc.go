@@ -56,8 +56,7 @@ func GC(ctx context.Context, r *repo.Repo, opts GCOptions) (*Collected, error) {
 		c.spareSince = time.Now().Add(-opts.KeepRemoved)
 	}
 	if opts.OnlyFinal != nil {
-		c.spareSince = time.Unix(0, 0)
-		maps.Copy(c.unsparable, opts.OnlyFinal)
+		c.spareSince, c.neverSpared = time.Unix(0, 0), opts.OnlyFinal
 	}
 	// Deleting comes first, and makes the room for rewriting.
 	for _, step := range []func() error{c.checkFormat, c.plan, c.clearTemp, c.dropAbandoned, c.expireGroups, c.deleteDead, c.rewrite, c.reportRemovals, c.tidy, c.keepParity} {

@@ -40,6 +40,8 @@ type inventory struct {
 	spareSince time.Time       // versions that were removed after this count as live, unless it is zero
 	unsparable map[string]bool // the records of those that are no longer whole
 
+	neverSpared map[string]bool // the records that are made final whenever they were removed
+
 	live []*object // those in the tree of a version, and their sketches
 }
 

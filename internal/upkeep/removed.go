@@ -29,7 +29,7 @@ func (inv *inventory) recordFiles() map[string]bool {
 }
 
 func (inv *inventory) spares(r catalog.Removal) bool {
-	return !inv.spareSince.IsZero() && r.Time.After(inv.spareSince) && !inv.unsparable[r.Record]
+	return !inv.spareSince.IsZero() && r.Time.After(inv.spareSince) && !inv.unsparable[r.Record] && !inv.neverSpared[r.Record]
 }
 
 // spared returns the removed versions that count as live.
