@@ -30,8 +30,9 @@ race:
 noasm:
 	go test -tags noasm -short -timeout 30m work
 
-# The frozen vectors on another processor. It needs qemu-user.
+# The NEON kernels against their portable twins, and the frozen vectors on another processor. It needs qemu-user.
 arm64:
+	GOARCH=arm64 go test -exec qemu-aarch64 -vet asmdecl -skip Frozen ./internal/chunk/codec
 	GOARCH=arm64 go test -exec qemu-aarch64 -run Frozen ./internal/chunk/...
 
 lint: $(TOOLS)/golangci-lint $(TOOLS)/lint/bin/ruff
