@@ -29,7 +29,12 @@ func NewSender(connections int) *Sender {
 // ranges and conditions. If it returns an error, nothing has been sent, and the caller must answer.
 // A later failure goes to the request's log line, and breaks the connection.
 func (s *Sender) File(w http.ResponseWriter, r *http.Request, view *repo.View, f repo.File) error {
-	head := responseHeadFor(r, f)
+	return s.FileWithETag(w, r, view, f, f.SHA256.String())
+}
+
+// FileWithETag is [Sender.File] for a file that its clients know by another hash.
+func (s *Sender) FileWithETag(w http.ResponseWriter, r *http.Request, view *repo.View, f repo.File, etag string) error {
+	head := responseHeadFor(r, f, etag)
 	if head.offset == head.end {
 		head.writeTo(w)
 		return nil

@@ -32,9 +32,9 @@ func (h *responseHead) writeTo(w http.ResponseWriter) {
 // responseHeadFor leaves ranges and conditions to [http.ServeContent], by asking it for
 // the head alone. Knowing where the body ends lets chunks be decoded ahead of
 // the client, but none in vain.
-func responseHeadFor(r *http.Request, f repo.File) *responseHead {
+func responseHeadFor(r *http.Request, f repo.File, etag string) *responseHead {
 	h := &responseHead{header: http.Header{}}
-	h.header.Set("ETag", `"`+f.SHA256.String()+`"`)
+	h.header.Set("ETag", `"`+etag+`"`)
 	h.header.Set("Content-Type", "application/octet-stream")
 	if f.Path != "" {
 		h.header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(f.Path)}))
