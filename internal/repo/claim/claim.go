@@ -30,6 +30,9 @@ const (
 // Life is how long unfinished work is kept for someone to take it up again.
 const Life = 7 * 24 * time.Hour
 
+// ReadLife is how long a reader's claim lasts unless it is renewed.
+const ReadLife = 24 * time.Hour
+
 // A Claim covers Packs, and every pack and record of the owner in its file name.
 type Claim struct {
 	stamp.Stamp
@@ -38,8 +41,13 @@ type Claim struct {
 	Packs    []pack.Name `json:"packs,omitempty"`
 }
 
-// Abandoned reports whether the claim's writer seems to be gone for good.
-func (c *Claim) Abandoned() bool { return c.OlderThan(Life) || !c.Transfer && c.Ended() }
+// ForReading reports whether the claim is for a mount's open files. Nothing is written on the strength of it.
+func (c *Claim) ForReading() bool { return !c.Transfer && c.Name == "" && len(c.Packs) > 0 }
+
+// Abandoned reports whether the claim's owner seems to be gone for good.
+func (c *Claim) Abandoned() bool {
+	return c.OlderThan(Life) || c.ForReading() && c.OlderThan(ReadLife) || !c.Transfer && c.Ended()
+}
 
 // OwnerOf returns the writer that a claim's file name begins with.
 func OwnerOf(file string) string {

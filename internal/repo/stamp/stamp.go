@@ -41,5 +41,8 @@ func Parse(text string) (s Stamp, ok bool) {
 // OlderThan reports whether that much time has passed, by this host's clock.
 func (s Stamp) OlderThan(age time.Duration) bool { return age <= 0 || time.Since(s.Time) > age }
 
+// Here reports whether the process was started on this host, so that Ended can tell.
+func (s Stamp) Here() bool { return s.Host == host() }
+
 // Ended reports whether the process ran on this host and is gone.
-func (s Stamp) Ended() bool { return s.Host == host() && s.PID > 0 && gone(s.PID) }
+func (s Stamp) Ended() bool { return s.Here() && s.PID > 0 && gone(s.PID) }
