@@ -85,7 +85,7 @@ version, 4 data differs or is damaged, 130 interrupted.`,
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Keep models:", []*cobra.Command{a.add(), a.importHub(), a.checkout(), a.tag()}},
+		{"Keep models:", []*cobra.Command{a.add(), a.importHub(), a.checkout(), a.mount(), a.tag()}},
 		{"Look at them:", []*cobra.Command{a.ls(), a.show(), a.cat(), a.diff()}},
 		{"Track and guard their names:", []*cobra.Command{a.log(), a.undo(), a.label(), a.mv(), a.protect(), a.unprotect()}},
 		{"Move them:", []*cobra.Command{a.estimate(), a.push(), a.pull(), a.mirror(), a.remote(), a.serve(), a.token(), a.save(), a.load()}},
