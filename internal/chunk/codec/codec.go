@@ -13,6 +13,7 @@ import (
 
 //go:generate go run mstore/gen/codec -out kernels_amd64.s -stubs kernels_amd64.go -pkg codec
 //go:generate go run mstore/gen/codec -avx512 -out wide_amd64.s -stubs wide_amd64.go -pkg codec
+//go:generate go run mstore/gen/neon -out kernels_arm64.s -stubs kernels_arm64.go
 
 // MaxChunk is the length of the longest plain chunk.
 const MaxChunk = 8 << 20
@@ -64,11 +65,8 @@ type Coder struct {
 // whole vectors cover, and leaves the rest to the portable twin.
 type simd int
 
-const (
-	portable simd = iota // no kernels
-	avx2
-	avx512
-)
+// portable is no kernels. Each architecture numbers its own sets upwards from it.
+const portable simd = 0
 
 func (c *Coder) simd() simd { return bestKernels - c.stepsDown }
 

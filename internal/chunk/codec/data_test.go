@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"testing"
 )
 
@@ -113,7 +114,12 @@ func (s source) vocabulary(words int) Chunk {
 	return c
 }
 
-func (v simd) String() string { return [...]string{"portable", "AVX2", "AVX-512"}[v] }
+func (v simd) String() string {
+	if runtime.GOARCH == "arm64" {
+		return [...]string{"portable", "NEON"}[v]
+	}
+	return [...]string{"portable", "AVX2", "AVX-512"}[v]
+}
 
 // coders has a Coder for each set of kernels that the processor runs, from the best to none.
 type coders []*Coder

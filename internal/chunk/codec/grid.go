@@ -56,6 +56,16 @@ func (g grid) drop() int { return g.t.mantissa() - g.fine }
 // floor is the smallest magnitude that has a cell. It may wrap below zero.
 func (g grid) floor() uint32 { return uint32(g.pivot-g.fine-nearOctaves) << g.t.mantissa() }
 
+// span describes the cells u that have size bits: each has width raw bits, and its first value is u<<width + offset.
+func (g grid) span(size int) (width int, offset uint32) {
+	mant := g.t.mantissa()
+	if size == 0 {
+		return mant + nearBits, g.floor()
+	}
+	width = max(mant+1-size, g.drop())
+	return width, uint32(g.pivot-1+g.drop()-width) << mant
+}
+
 // rawBytes bounds the raw bits of n values, with room for the widest load or store at their end.
 func (t Type) rawBytes(n int) int { return n*(t.mantissa()+nearBits)/8 + 40 }
 

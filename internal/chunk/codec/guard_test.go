@@ -141,7 +141,7 @@ func TestListsAtTheirLongest(t *testing.T) {
 		want[i] = uint32(i)
 	}
 	room, full := newFence(t, 4*(n+4)), bytes.Repeat([]byte{0xff}, 4*n)
-	for v := avx2; v <= bestKernels; v++ {
+	for v := portable + 1; v <= bestKernels; v++ {
 		for _, upper := range []bool{false, true} {
 			list := func() []uint32 {
 				return unsafe.Slice((*uint32)(unsafe.Pointer(&room.hold(make([]byte, 4*(n+4)), upper)[0])), n+4)

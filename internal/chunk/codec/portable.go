@@ -67,12 +67,8 @@ func (t *portableGrid) forGrid(g grid) *portableGrid {
 		t.octaves[exp+1<<(signBit-mant)] = o
 	}
 	for size := range 33 {
-		s, width := span{offset: g.floor()}, mant+nearBits
-		if size > 0 {
-			width = max(mant+1-size, drop)
-			s = span{slope: 1 << width, offset: uint32(g.pivot-1+drop-width) << mant}
-		}
-		s.field = start(width)<<58 | (1<<width-1)<<32
+		width, offset := g.span(size)
+		s := span{slope: 1 << width, offset: offset, field: start(width)<<58 | (1<<width-1)<<32}
 		t.spans[127+size] = s
 		s.slope, s.offset = -s.slope, s.offset-s.slope+1<<signBit
 		t.spans[256+127+size] = s

@@ -8,8 +8,10 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
-// The kernels check no bounds. What each touches depends only on its count, and
-// the methods here cut every buffer to that length first, so a short one panics in Go.
+const (
+	avx2 = portable + 1 + iota
+	avx512
+)
 
 var bestKernels = func() simd {
 	switch x := &cpu.X86; {
@@ -21,15 +23,6 @@ var bestKernels = func() simd {
 	return avx512
 }()
 
-// first returns the start of buf, having checked that it has n elements. It returns nil for nil.
-func first[T any](buf []T, n int) *T {
-	if buf == nil {
-		return nil
-	}
-	_ = buf[n-1]
-	return unsafe.SliceData(buf)
-}
-
 // A workspace holds what split and join note down for each vector of a block.
 type workspace [2*4*blockLen + cacheLine]byte
 
@@ -38,14 +31,6 @@ const cacheLine = 64
 // notes returns room, starting on a cache line, for the notes on size bytes of values.
 func (w *workspace) notes(size int) *byte {
 	return first(w[-uintptr(unsafe.Pointer(w))%cacheLine:], 2*size)
-}
-
-// whole returns how many of n values the kernels take, in steps of a power of two.
-func (v simd) whole(n, step int) int {
-	if v == portable {
-		return 0
-	}
-	return n &^ (step - 1)
 }
 
 // width returns the bytes in a vector.
@@ -171,27 +156,4 @@ func (v simd) differences(size int, out []uint32, x, base []byte, start int) (do
 		avx512: {wideDifferences16, wideDifferences32},
 	}[v][size/4]
 	return n, kernel(first(out, n+4), &x[0], first(base, size*n), start, n)
-}
-
-func (v simd) convert(dst, src Chunk, count int) (done int) {
-	n := v.whole(count, 8)
-	if n == 0 {
-		return 0
-	}
-	to, from := first(dst.Data, n*dst.Type.Width()), first(src.Data, n*src.Type.Width())
-	switch [2]Type{src.Type, dst.Type} {
-	case [2]Type{BF16, F16}:
-		convertBF16ToF16(to, from, n)
-	case [2]Type{BF16, F32}:
-		convertBF16ToF32(to, from, n)
-	case [2]Type{F16, BF16}:
-		convertF16ToBF16(to, from, n)
-	case [2]Type{F16, F32}:
-		convertF16ToF32(to, from, n)
-	case [2]Type{F32, BF16}:
-		convertF32ToBF16(to, from, n)
-	case [2]Type{F32, F16}:
-		convertF32ToF16(to, from, n)
-	}
-	return n
 }
