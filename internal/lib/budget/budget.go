@@ -5,6 +5,9 @@
 // cannot starve those of another. A request is in one pool at a time. Two rules
 // exclude deadlock: a request only ever moves to a later class, and of those that
 // hold bytes of a pool, only one may wait for more of it. Any other gets [ErrBusy].
+//
+// What requests leave free is put to two uses that make nobody wait for long: buffers that
+// a request can do without, in spare.go, and results that requests share, in results.go.
 package budget
 
 import (
@@ -13,6 +16,8 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -41,11 +46,17 @@ var ErrBusy = errors.New("the server is busy")
 type Limits struct {
 	Small, Stream, Large int64 // the bytes in each pool
 	Waiting              int   // how many requests may wait at once
+	Requests             int   // how many can be in progress, or 0 for any number
 }
 
 // A Budget is safe for concurrent use.
 type Budget struct {
+	limits  Limits
+	active  atomic.Int64 // requests in progress
+	results *results
+
 	mu         sync.Mutex
+	spare      int64 // bytes of the Stream pool that are lent as spare
 	pools      [classes]pool
 	mayWait    int   // how many more requests
 	parked     int64 // bytes of the Small pool whose holders wait for something else
@@ -66,7 +77,7 @@ type waiter struct {
 
 // New returns a Budget of which nothing is taken.
 func New(l Limits) *Budget {
-	return &Budget{mayWait: l.Waiting, pools: [classes]pool{
+	return &Budget{limits: l, results: newResults(l.Large), mayWait: l.Waiting, pools: [classes]pool{
 		Small:  {size: l.Small, free: l.Small, largest: l.Small / 8},
 		Stream: {size: l.Stream, free: l.Stream, largest: l.Stream / 2},
 		Large:  {size: l.Large, free: l.Large, largest: l.Large},
@@ -89,14 +100,16 @@ type Lease struct {
 	needed int64
 	held   int64 // of its class's pool: needed, or 0 within the Allowance
 
-	impatient bool // it gets ErrBusy in place of a wait
+	began     uint64 // by the clock of the results
+	impatient bool   // it gets ErrBusy in place of a wait
+	waitsLong func() // or nil
 }
 
 type leaseKey struct{}
 
 // Open starts a request, which waits no longer than ctx lasts. The returned context carries the Lease.
 func (b *Budget) Open(ctx context.Context) (context.Context, *Lease) {
-	l := &Lease{ctx: ctx, budget: b}
+	l := &Lease{ctx: ctx, budget: b, began: b.results.now()}
 	return context.WithValue(ctx, leaseKey{}, l), l
 }
 
@@ -105,6 +118,12 @@ func From(ctx context.Context) *Lease {
 	l, _ := ctx.Value(leaseKey{}).(*Lease)
 	return l
 }
+
+// longWait is how long a request waits before its client should hear of it.
+const longWait = time.Second
+
+// OnLongWait has tell called whenever the request has waited for a second. tell must not block.
+func (l *Lease) OnLongWait(tell func()) { l.waitsLong = tell }
 
 // Largest returns the most that one request can hold.
 func (l *Lease) Largest() int64 { return l.budget.pools[Large].largest }
@@ -184,6 +203,9 @@ func (l *Lease) wait(ready <-chan struct{}) error {
 		b.mu.Lock()
 		b.mayWait, b.parked = b.mayWait+1, b.parked-parked
 	}()
+	if l.waitsLong != nil {
+		defer time.AfterFunc(longWait, l.waitsLong).Stop()
+	}
 	select {
 	case <-ready:
 		return nil
@@ -193,13 +215,21 @@ func (l *Lease) wait(ready <-chan struct{}) error {
 }
 
 func (b *Budget) grant(p *pool, w *waiter) {
-	p.free, b.used = p.free-w.bytes, b.used+w.bytes
-	b.peak = max(b.peak, b.used)
+	b.use(p, w.bytes)
 	close(w.granted)
 }
 
+// use takes n bytes from a pool, or returns them if n is negative.
+func (b *Budget) use(p *pool, n int64) {
+	p.free, b.used = p.free-n, b.used+n
+	b.peak = max(b.peak, b.used)
+	if p == &b.pools[Large] {
+		b.results.setLimit(p.free)
+	}
+}
+
 func (b *Budget) give(p *pool, n int64) {
-	p.free, b.used = p.free+n, b.used-n
+	b.use(p, -n)
 	for len(p.queue) > 0 && p.queue[0].bytes <= p.free {
 		b.grant(p, p.queue[0])
 		p.queue = p.queue[1:]
