@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
 	"mstore/internal/net/wire"
 	"mstore/internal/serve/tokens"
 )
@@ -18,29 +19,33 @@ var errTokensChanged = wire.Broken(errors.New("the server's tokens have changed"
 // watch ends the returned context, and the request's reads and writes, once the secret allows less than it did.
 func (g Guard) watch(ctx context.Context, w http.ResponseWriter, secret string, had *tokens.Grant) (_ context.Context, stop func()) {
 	const interval = 250 * time.Millisecond
+	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
 	ctx, cancel := context.WithCancelCause(ctx)
-	var watching sync.WaitGroup
-	ticker, done := time.NewTicker(interval), make(chan struct{})
-	watching.Go(func() {
-		for lost := false; ; {
-			select {
-			case <-done:
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		if _, err := work.Receive(watching, time.After(interval)); err != nil { // most requests are over by then
+			return
+		}
+		var why error
+		lost := func() bool {
+			why = g.loss(secret, had)
+			return why != nil
+		}
+		if g.Named.Until(watching, lost) != nil {
+			return
+		}
+		cancel(why)
+		for { // it has one interval to tell its client why, and may set deadlines of its own
+			if _, err := work.Receive(watching, time.After(interval)); err != nil {
 				return
-			case <-ticker.C:
 			}
-			if lost { // it has had one interval to tell its client why
-				control, past := http.NewResponseController(w), time.Unix(1, 0)
-				_, _ = control.SetReadDeadline(past), control.SetWriteDeadline(past)
-			} else if why := g.loss(secret, had); why != nil {
-				lost = true
-				cancel(why)
-			}
+			control, past := http.NewResponseController(w), time.Unix(1, 0)
+			_, _ = control.SetReadDeadline(past), control.SetWriteDeadline(past)
 		}
 	})
 	return ctx, func() {
-		ticker.Stop()
-		close(done)
-		watching.Wait()
+		stopWatching()
+		watcher.Wait()
 		cancel(nil)
 	}
 }

@@ -1,18 +1,21 @@
 package tokens
 
 import (
+	"context"
 	"io/fs"
 	"os"
 	"slices"
 	"sync"
 	"time"
 
+	"mstore/internal/lib/poll"
 	"mstore/merkle"
 )
 
 // A Follower gives grants by what a file of tokens says now. It is safe for concurrent use.
 type Follower struct {
-	path string
+	path    string
+	changes *poll.Poller[struct{}, state]
 
 	mu      sync.Mutex
 	info    fs.FileInfo // of the file that entries came from; nil if it could not be read
@@ -23,8 +26,35 @@ type Follower struct {
 // Follow fails unless the file can be read.
 func Follow(path string) (*Follower, error) {
 	f := &Follower{path: path}
+	f.changes = poll.New(250*time.Millisecond, func(context.Context, struct{}, state) state { return f.state() })
 	_, err := f.current()
 	return f, err
+}
+
+// A state differs from the one before whenever some secret may allow something else.
+type state struct {
+	readAt  time.Time
+	expired int
+}
+
+func (f *Follower) state() state {
+	_, _ = f.current() // a failure counts as a reading
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	s, now := state{readAt: f.readAt}, time.Now()
+	for _, token := range f.entries {
+		if token.Expired(now) {
+			s.expired++
+		}
+	}
+	return s
+}
+
+// Until returns nil once done reports true. It asks soon, and again whenever the
+// file may have changed or a token has expired. All callers share one look at the file.
+func (f *Follower) Until(ctx context.Context, done func() bool) error {
+	_, err := f.changes.Until(ctx, struct{}{}, func(state) bool { return done() })
+	return err
 }
 
 // current returns a map that never changes.
