@@ -75,11 +75,13 @@ func (n names) waitIfRoom(ctx context.Context, req waitRequest) (offer, error) {
 	if limits == nil || !req.Patient {
 		return n.wait(ctx, req)
 	}
-	select {
-	case limits.waits <- none{}:
-		defer func() { <-limits.waits }()
-		return n.wait(ctx, req)
-	default:
+	if budget.From(ctx).CheckRoomToStay() == nil {
+		select {
+		case limits.waits <- none{}:
+			defer func() { <-limits.waits }()
+			return n.wait(ctx, req)
+		default:
+		}
 	}
 	req.Patient = false
 	news, err := n.wait(ctx, req)
@@ -156,39 +158,35 @@ func admitCopies(ctx context.Context, copies, bases, numbers int) error {
 	return budget.From(ctx).Grow(budget.Small, int64(replyCopies*(perCopy*copies+perBase*bases+perNumber*numbers)))
 }
 
-// admitSend takes what coding the wanted chunks needs.
-func admitSend(ctx context.Context, s sender, req sendRequest) error {
-	lease := budget.From(ctx)
-	if lease == nil {
-		return nil
-	}
-	if err := req.check(); err != nil {
-		return err
-	}
-	return lease.Grow(budget.Stream, s.sendCost(req))
-}
-
-// sendCost goes by the stored sizes, since a client may state others.
 func (e *encoder) sendCost(req sendRequest) int64 {
 	const perWant = 128 // of what measure notes
 	largest := 0
 	for _, w := range req.Wants {
-		size := merkle.MaxChunkSize
-		if stored, err := e.copies.Shallowest(w.ID); err == nil {
-			size = stored.Size
-		}
-		largest = max(largest, size)
+		largest = max(largest, e.storedSize(w.ID))
 	}
-	buffers := work.Workers() + 3 // those of work.Ordered, and a tensor's recipe
+	buffers := work.Workers() + 1 // and a tensor's recipe
 	return int64(buffers*withSlack(largest) + perWant*len(req.Wants))
+}
+
+// storedSize is the size to plan a chunk's memory by, since a client may state another.
+func (e *encoder) storedSize(id merkle.ID) int {
+	if stored, err := e.copies.Shallowest(id); err == nil {
+		return stored.Size
+	}
+	return merkle.MaxChunkSize
 }
 
 // withSlack returns the capacity of a buffer that has grown to size.
 func withSlack(size int) int { return size + size/4 }
 
 func measureAdmitted(p peer, ctx context.Context, req sendRequest) (byteCounts, error) {
-	if err := admitSend(ctx, p, req); err != nil {
-		return byteCounts{}, err
+	if lease := budget.From(ctx); lease != nil {
+		if err := req.check(); err != nil {
+			return byteCounts{}, err
+		}
+		if err := lease.Grow(budget.Stream, p.sendCost(req)); err != nil {
+			return byteCounts{}, err
+		}
 	}
 	return p.measure(ctx, req)
 }

@@ -26,6 +26,7 @@ import (
 	"mstore/internal/lib/fault"
 	"mstore/internal/net/transport"
 	"mstore/internal/net/wire"
+	"mstore/internal/repo"
 	"mstore/merkle"
 	"mstore/store"
 )
@@ -191,7 +192,7 @@ func TestDefaultBudgetHasRoomFor250000Tensors(t *testing.T) {
 func TestWaitsBeyondTheLimitAreToldToAskLater(t *testing.T) {
 	s := newStore(t)
 	root := add(t, s, manyTensors(t, 1), "m").Root
-	ctx := context.WithValue(t.Context(), limitsKey{}, newLimits(0))
+	ctx := context.WithValue(t.Context(), limitsKey{}, newLimits(repo.Of(s), 0))
 	if news, err := peerOf(ctx, s).waitIfRoom(ctx, waitRequest{Ref: "m", Patient: true}); err != nil || news.Root != root {
 		t.Errorf("with news: %+v, %v", news, err)
 	}

@@ -1,6 +1,7 @@
 package sync
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -231,20 +232,37 @@ func (d *derivation) add(t *derive.Tensor, chunks []merkle.Chunk, coder *codec.C
 }
 
 // predict returns the frame of a planned chunk, with its payload in buf, or nil if the plan does not cover it.
-func (e *encoder) predict(w want, planned plannedChunk, buf []byte) (c *dataFrame, err error) {
-	err = e.pool.With(func(s *chunk.Scratch) error {
-		t := planned.tensor
+func (e *encoder) predict(w want, planned plannedChunk, buf []byte) (*dataFrame, error) {
+	t := planned.tensor
+	bases := t.Plan.Bases(planned.index)
+	if len(bases) == 0 {
+		return nil, nil
+	}
+	coder, err := e.coderFor(w.ID) // the plan has found the bases in a version that the request may read
+	if err != nil {
+		return nil, err
+	}
+	key := func() string { return predictedKey(w, planned, bases) }
+	payload, err := coder.code(e.pool, key, buf, func(s *chunk.Scratch, buf []byte) ([]byte, error) {
 		plain, err := e.src.Read(s, w.ID, s.Plain)
 		s.Plain, plain.Type = plain.Data, codec.TypeOf(t.DType)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		payload, bases, err := source.NewBases(e.src).Predict(s, t.Plan, planned.index, t.Start(planned.index), plain)
-		if payload != nil {
-			c = w.frame(append(buf[:0], payload...))
-			c.setNeeds(bases, planned.recipe)
+		payload, _, err := source.NewBases(e.src).Predict(s, t.Plan, planned.index, t.Start(planned.index), plain)
+		if payload == nil {
+			return nil, cmp.Or(err, errNotPredicted)
 		}
-		return err
+		return append(buf, payload...), err
 	})
-	return c, err
+	if errors.Is(err, errNotPredicted) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	c := w.frame(payload)
+	c.setNeeds(bases, planned.recipe)
+	return c, nil
 }
+
+var errNotPredicted = errors.New("the plan does not fit the chunk")

@@ -2,11 +2,7 @@ package sync
 
 import (
 	"context"
-	"errors"
-	"time"
 
-	"mstore/internal/lib/fault"
-	"mstore/internal/lib/work"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
 	"mstore/store"
@@ -33,38 +29,6 @@ func (n names) resolve(ctx context.Context, req resolveRequest) (offer, error) {
 		Root: found.Root, Name: ref.Name, Tags: found.Tags(), Size: found.Size, About: found.About,
 		Protected: found.Model.ProtectedTagsOf(found.Root), SlimOf: found.Model.Version(found.Root).SlimOf,
 	}, nil
-}
-
-// wait answers once ref names something other than what the client has, or after
-// a while. The offer is empty if it does not.
-func (n names) wait(ctx context.Context, req waitRequest) (offer, error) {
-	ref, err := catalog.ParseTarget(req.Ref)
-	if err != nil {
-		return offer{}, err
-	}
-	// Only the log is shared by all the processes that may add a version, so it is polled.
-	interval := 50 * time.Millisecond
-	if n.repo.Distant() {
-		interval = 500 * time.Millisecond
-	}
-	for end := time.Now().Add(25 * time.Second); ; {
-		m, err := n.repo.Model(ctx, ref.Name)
-		var v *catalog.Version
-		if err == nil {
-			v, err = m.Resolve(ref)
-		}
-		switch {
-		case err == nil && v.Root != req.Have:
-			return n.resolve(ctx, resolveRequest{req.Ref})
-		case err != nil && !errors.Is(err, fault.ErrNotFound):
-			return offer{}, err
-		case !req.Patient || time.Now().After(end):
-			return offer{}, nil
-		}
-		if _, err := work.Receive(ctx, time.After(interval)); err != nil {
-			return offer{}, err
-		}
-	}
 }
 
 func (n names) models(ctx context.Context, _ none) ([]store.Model, error) {

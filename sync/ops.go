@@ -116,8 +116,8 @@ func serveSend(p peer, ctx context.Context, r *wire.Reader, w *wire.Writer) erro
 	if err != nil {
 		return err
 	}
-	if err := admitSend(ctx, p, req); err != nil {
-		return err
+	if s, ok := p.(*storePeer); ok && s.served {
+		return s.sender.(*encoder).serve(ctx, req, w)
 	}
 	return writeChunks(ctx, w, p.send(req))
 }

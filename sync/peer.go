@@ -55,6 +55,8 @@ type storeAccess struct {
 	served bool
 	// scope is what a Server's client may see, or nil for everything.
 	scope *scope.Scope
+	// coder shares work among a Server's requests.
+	coder *sharedCoder
 	// clientChunks, with a bucket, are those that the client has itself and need not read from there.
 	clientChunks source.Source
 }
@@ -72,6 +74,7 @@ func viewPeer(view *repo.View, src source.Source, access storeAccess) *storePeer
 		copies = visibleCopies{access.scope, view}
 	}
 	r, encoder := view.Repo(), newEncoder(src, copies, access.pool)
+	encoder.coder = access.coder
 	hide := concealer{location: r.Location(), active: access.served}
 	p := &storePeer{
 		storeInventory: storeInventory{src: src, view: view, pool: access.pool, scope: access.scope},

@@ -75,7 +75,7 @@ func (r receiver) receive(ctx context.Context, req receiveRequest, stream chunkS
 	if req.Root.IsZero() {
 		return idList{}, wire.Violation("it sends chunks of no version")
 	}
-	writers, err := r.newRollingWriter(context.WithoutCancel(ctx), req.Root)
+	writers, leave, err := r.joinWriter(ctx, req.Root)
 	if err != nil {
 		return idList{}, err
 	}
@@ -98,8 +98,7 @@ func (r receiver) receive(ctx context.Context, req receiveRequest, stream chunkS
 			return w.PutSketch(c.first.tensor, sketch.New(c.first.label, plain))
 		})
 	})
-	defer writers.current.Close()
-	if sealErr := writers.current.Seal(); sealErr != nil {
+	if sealErr := leave(); sealErr != nil {
 		return rejected, sealErr
 	}
 	return rejected, err
@@ -138,6 +137,9 @@ func (r receiver) commitWith(ctx context.Context, req commitRequest, commit comm
 	err = commitTree(ctx, w, overlay{sent, r.access.scope.Source(w)}, req.Offer, commit)
 	if errors.As(err, new(*repo.IncompleteError)) || errors.Is(err, errAbsent) {
 		return commitReply{Incomplete: true}, nil
+	}
+	if limits := limitsOf(ctx); limits != nil {
+		limits.logs.Hurry(req.Offer.Name)
 	}
 	return commitReply{Warnings: r.hide.texts(r.repo.Warnings())}, err
 }

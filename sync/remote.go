@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	"golang.org/x/time/rate"
 
 	"mstore/internal/chunk"
 	"mstore/internal/lib/budget"
@@ -51,6 +52,8 @@ type Remote struct {
 	warnings  atomic.Pointer[[]string]
 	pool      chunk.Pool
 	close     func() error
+	onBusy    func()
+	toldBusy  rate.Sometimes
 }
 
 // Open returns the remote at location: a store's folder (starting with . or /),
@@ -84,8 +87,15 @@ func newRemote(name string, opts RemoteOptions) *Remote {
 	return &Remote{
 		name: name, stall: cmp.Or(opts.Timeout, link.DefaultStall), gauge: link.NewGauge(opts.BWLimit),
 		pool: chunk.NewPool(), close: func() error { return nil },
+		onBusy: func() {}, toldBusy: rate.Sometimes{Interval: time.Minute},
 	}
 }
+
+// OnBusy has tell called when a server holds a request up for lack of room, at most once a minute. The
+// request goes on by itself once there is room. Call OnBusy before the Remote is used.
+func (r *Remote) OnBusy(tell func()) { r.onBusy = tell }
+
+func (r *Remote) noteBusy() { r.toldBusy.Do(r.onBusy) }
 
 // Close hangs up.
 func (r *Remote) Close() error {
@@ -116,10 +126,14 @@ func (r *Remote) callUntilAdmitted(ctx context.Context, op string, request func(
 	pause.MaxInterval = 10 * time.Second
 	for {
 		before := r.gauge.Bytes()
-		err := transport.Call(ctx, r.transport, r.stall, op, request, reply)
+		err := transport.Call(ctx, r.transport, r.stall, op, request, func(in *wire.Reader) error {
+			in.OnBusy(r.noteBusy)
+			return reply(in)
+		})
 		if !errors.Is(err, budget.ErrBusy) || r.gauge.Bytes()-before > worthRepeating {
 			return err
 		}
+		r.noteBusy()
 		if _, err := work.Receive(ctx, time.After(pause.NextBackOff())); err != nil {
 			return err
 		}

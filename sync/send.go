@@ -23,7 +23,7 @@ type sender interface {
 	// measure returns what send would emit.
 	measure(context.Context, sendRequest) (byteCounts, error)
 	derive(context.Context, deriveRequest) (deriveReply, error)
-	// sendCost returns the memory that send or measure takes.
+	// sendCost returns the memory that measure takes.
 	sendCost(sendRequest) int64
 }
 
@@ -48,6 +48,7 @@ type encoder struct {
 	deriver
 	copies     storedCopies
 	pool       chunk.Pool
+	coder      *sharedCoder
 	lastRecipe atomic.Pointer[chunk.Encoded] // the chunks of a tensor are sent in a row
 }
 
@@ -203,21 +204,46 @@ func (e *encoder) encodeOrdinary(w want, methods chunk.Methods, buf []byte) (*da
 			return c, err
 		}
 	}
-	err := e.pool.With(func(s *chunk.Scratch) error {
+	coder, err := e.coderFor(w.ID)
+	if err != nil {
+		return nil, err
+	}
+	if coder != nil && !w.Base.IsZero() { // a hidden base must not find a delta against it
+		if held, err := e.src.Holds(merkle.KindChunk, w.Base); err != nil {
+			return nil, err
+		} else if !held {
+			w.Base = merkle.ID{}
+		}
+	}
+	key := func() string { return ordinaryKey(w, methods) }
+	payload, err := coder.code(e.pool, key, buf, func(s *chunk.Scratch, buf []byte) ([]byte, error) {
 		plain, err := e.src.Read(s, w.ID, s.Plain)
 		s.Plain, plain.Type = plain.Data, w.Type
 		if err != nil {
-			return err
+			return nil, err
 		}
 		base, err := readBase(e.src, s, w.Base)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		// The receiver decodes and hashes every chunk, so it is not done here too.
-		buf = s.EncodeFor(methods, buf[:0], plain, base)
-		return nil
+		return s.EncodeFor(methods, buf, plain, base), nil
 	})
-	return w.frame(buf), err
+	if err != nil {
+		return nil, err
+	}
+	return w.frame(payload), nil
+}
+
+// coderFor shares work only on chunks that the request could read by itself. Another's result might give a hidden one away.
+func (e *encoder) coderFor(id merkle.ID) (*sharedCoder, error) {
+	if e.coder == nil {
+		return nil, nil
+	}
+	if held, err := e.src.Holds(merkle.KindChunk, id); !held {
+		return nil, err
+	}
+	return e.coder, nil
 }
 
 // readBase returns the zero Chunk for a base that is absent or damaged here.

@@ -95,6 +95,7 @@ func (a *app) openRemote(arg string, f *remoteFlags) (*sync.Remote, error) {
 	r, err := sync.Open(saved.Location, opts)
 	if err == nil {
 		a.closers, a.remoteUsed = append(a.closers, r), true
+		r.OnBusy(func() { a.warn([]string{"the server is busy; waiting until it has room"}) })
 	}
 	return r, err
 }

@@ -16,8 +16,7 @@ import (
 	"mstore/merkle"
 )
 
-// Where a pack is closed. A killed transfer loses the open pack of each of its
-// connections, so its packs are smaller.
+// Where a pack is closed. A killed transfer loses its open pack, so its packs are smaller.
 const (
 	packSize         = 32 << 20
 	transferPackSize = 8 << 20
@@ -88,6 +87,9 @@ func (r *Repo) NewTransfer(ctx context.Context, root merkle.ID) (*Writer, error)
 	}
 	w := r.newWriter(ctx)
 	w.transfer, w.eager = root, w.eager || !root.IsZero()
+	if r.Distant() && !root.IsZero() {
+		w.flushing.SetLimit(2*packSize/transferPackSize - 1) // as many bytes as other Writers hold, since one upload is slow
+	}
 	return w, w.SkipUnsafePacks()
 }
 

@@ -44,10 +44,10 @@ func planMemory(total int64, inBucket, hasScopes bool) plan {
 		rest -= scopes
 	}
 	sixteenth := max(rest, least) / 16
-	connections := int(3 * sixteenth / connectionMemory)
+	connections := int(4 * sixteenth / connectionMemory)
 	return plan{
 		connections: connections,
 		scopes:      scopes,
-		requests:    budget.Limits{Small: sixteenth, Stream: 4 * sixteenth, Large: 8 * sixteenth, Waiting: connections / 4},
+		requests:    budget.Limits{Small: sixteenth, Stream: 3 * sixteenth, Large: 8 * sixteenth, Waiting: connections / 4, Requests: connections},
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
@@ -16,12 +17,13 @@ import (
 
 const logInterval = 10 * time.Second
 
-// A Display shows one phase at a time. It is not safe for concurrent use.
+// A Display shows one phase at a time. It is safe for concurrent use.
 type Display struct {
 	out      io.Writer
 	terminal bool
 	now      func() time.Time
 
+	mu           sync.Mutex
 	phase        string
 	bar          *progressbar.ProgressBar
 	began, shown time.Time
@@ -35,9 +37,11 @@ func New(out io.Writer) *Display {
 
 // Update is a store.Progress.
 func (d *Display) Update(phase string, done, total int64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	now := d.now()
 	if phase != d.phase || done == 0 {
-		d.Clear()
+		d.clear()
 		d.phase, d.began, d.shown = phase, now, now
 	}
 	switch {
@@ -61,6 +65,12 @@ func (d *Display) Update(phase string, done, total int64) {
 
 // Clear takes the bar off the screen, so that something else can be printed.
 func (d *Display) Clear() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.clear()
+}
+
+func (d *Display) clear() {
 	if d.bar != nil {
 		_ = d.bar.Clear()
 		d.bar = nil

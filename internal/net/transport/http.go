@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -23,6 +25,9 @@ const (
 	Route       = "/sync/v1/"
 	contentType = "application/vnd.mstore.sync"
 )
+
+// timeoutHeader has the whole seconds for which a client waits for a sign of life.
+const timeoutHeader = "Mstore-Timeout"
 
 // The headers that deal with proxies.
 const (
@@ -39,6 +44,7 @@ const connections = 4
 
 type httpTransport struct {
 	url, token string
+	stall      time.Duration
 	client     *http.Client
 	answered   atomic.Bool // at some time, so a failure now may well pass
 
@@ -53,7 +59,7 @@ func HTTP(base, token string, via link.Dialer) Transport {
 	transport := via.Transport(via.Dial, connections)
 	transport.DisableCompression, transport.WriteBufferSize = true, 64<<10
 	transport.ExpectContinueTimeout = 2 * time.Second
-	return &httpTransport{url: strings.TrimSuffix(base, "/"), token: token, client: &http.Client{
+	return &httpTransport{url: strings.TrimSuffix(base, "/"), token: token, stall: cmp.Or(via.Stall, link.DefaultStall), client: &http.Client{
 		Transport:     transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
@@ -127,6 +133,7 @@ func (t *httpTransport) post(ctx context.Context, op string, body io.Reader, len
 	req.ContentLength = length
 	maps.Copy(req.Header, extra)
 	req.Header.Set("Content-Type", contentType)
+	req.Header.Set(timeoutHeader, strconv.Itoa(int(t.stall/time.Second)))
 	req.Header.Set(directHeader, "1")
 	req.Header.Set("Connection", directHeader)
 	if t.token != "" {

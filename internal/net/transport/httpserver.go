@@ -1,9 +1,10 @@
 package transport
 
 import (
-	"cmp"
 	"io"
 	"net/http"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -59,11 +60,20 @@ func (s *HTTPServer) Answer(w http.ResponseWriter, r *http.Request, op string) e
 		defer control.SetReadDeadline(time.Time{}) //nolint:errcheck // only a closed connection refuses
 		return r.Body.Read(p)
 	})
-	out := writerFunc(func(p []byte) (int, error) {
-		_ = control.SetWriteDeadline(time.Now().Add(s.stall))
-		n, err := w.Write(p)
-		return n, cmp.Or(err, control.Flush())
+	out := writerFunc(func(p []byte) (written int, err error) {
+		for piece := range slices.Chunk(p, 256<<10) { // a slow client need not take a whole chunk in the time
+			_ = control.SetWriteDeadline(time.Now().Add(s.stall))
+			n, err := w.Write(piece)
+			written += n
+			if err != nil {
+				return written, err
+			}
+		}
+		return written, control.Flush()
 	})
+	if seconds, err := strconv.ParseUint(r.Header.Get(timeoutHeader), 10, 32); err == nil {
+		r = r.WithContext(wire.WithTimeout(r.Context(), time.Duration(seconds)*time.Second))
+	}
 	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("X-Accel-Buffering", "no")
 	if !throughProxy(r) {

@@ -25,6 +25,7 @@ const (
 	frameData    = 'D'
 	frameError   = 'E' // takes the place of the rest of a run
 	frameAlive   = 'A' // the peer is still at work
+	frameBusy    = 'B' // the request waits for room; only for a client that has stated its timeout
 	frameEnd     = 'Z'
 )
 
@@ -60,7 +61,7 @@ func (w *Writer) frame(kind byte, head, body []byte) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	// A bufio.Writer repeats its first error, so only the last is looked at.
-	_, _ = w.out.Write(binary.AppendUvarint([]byte{kind}, uint64(len(head)+len(body))))
+	_, _ = w.out.Write(frameHead(kind, len(head)+len(body)))
 	_, _ = w.out.Write(head)
 	_, err := w.out.Write(body)
 	if err == nil && kind != frameMessage && kind != frameData {
@@ -72,8 +73,37 @@ func (w *Writer) frame(kind byte, head, body []byte) error {
 	return nil
 }
 
+func frameHead(kind byte, size int) []byte { return binary.AppendUvarint([]byte{kind}, uint64(size)) }
+
 // Data writes head and body as one data frame. It has no checksum: chunks carry their IDs.
 func (w *Writer) Data(head, body []byte) error { return w.frame(frameData, head, body) }
+
+// DataInPieces writes a data frame of size bytes, which fill copies into the Writer's own buffer a piece
+// at a time. So the caller need not hold them while the peer is slow. If fill fails, zeros
+// complete the frame, so that an error can follow it.
+func (w *Writer) DataInPieces(size int, fill func(piece []byte, offset int) error) (failure error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	_, _ = w.out.Write(frameHead(frameData, size))
+	for offset := 0; offset < size; {
+		piece := w.out.AvailableBuffer()[:min(w.out.Available(), size-offset)]
+		if failure == nil {
+			failure = fill(piece, offset)
+		}
+		if failure != nil {
+			clear(piece)
+		}
+		_, err := w.out.Write(piece)
+		if err == nil && w.out.Available() == 0 {
+			err = w.out.Flush()
+		}
+		if err != nil {
+			return Broken(err)
+		}
+		offset += len(piece)
+	}
+	return failure
+}
 
 // End finishes the run.
 func (w *Writer) End() error { return w.frame(frameEnd, nil, nil) }
@@ -87,10 +117,18 @@ type Reader struct {
 	lease *budget.Lease // nil unless memory is rationed
 	paid  int64         // the length of body that the lease covers
 	atEnd func()        // or nil
+
+	onBusy func() // or nil
 }
 
+// OnBusy has tell called when the request is held up for lack of room.
+func (r *Reader) OnBusy(tell func()) { r.onBusy = tell }
+
 // Charge makes the Reader take memory from lease before it allocates any.
-func (r *Reader) Charge(lease *budget.Lease) { r.lease = lease }
+func (r *Reader) Charge(lease *budget.Lease) {
+	r.lease = lease
+	lease.OnLongWait(r.onBusy)
+}
 
 // end notes that nothing more will be read.
 func (r *Reader) end() {
@@ -125,6 +163,10 @@ func (r *Reader) next() (kind byte, body []byte, err error) {
 			err := decodeError(r.body.Bytes(), r.lease)
 			r.end()
 			return 0, nil, err
+		case frameBusy:
+			if r.onBusy != nil && r.lease == nil {
+				r.onBusy()
+			}
 		case frameMessage, frameData:
 			return kind, r.body.Bytes(), nil
 		}
@@ -193,7 +235,7 @@ func (r *Reader) readHead() (kind byte, size int64, err error) {
 		limit = MaxMessage
 	case frameData, frameError:
 		limit = maxData
-	case frameAlive, frameEnd:
+	case frameAlive, frameBusy, frameEnd:
 	default:
 		return 0, 0, errors.New("what arrived is not mstore's protocol")
 	}

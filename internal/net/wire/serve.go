@@ -8,8 +8,19 @@ import (
 	"time"
 )
 
-// aliveInterval is how often a server that is getting somewhere says so.
-const aliveInterval = time.Second
+// A server that is getting somewhere says so at an interval between these.
+const (
+	minAliveInterval = time.Second
+	maxAliveInterval = 15 * time.Second // proxies have timeouts too
+)
+
+type timeoutKey struct{}
+
+// WithTimeout tells [Answer] how long the client waits for a sign of life. It then
+// gets no more of them than it needs, and is told when its request waits for room.
+func WithTimeout(ctx context.Context, timeout time.Duration) context.Context {
+	return context.WithValue(ctx, timeoutKey{}, timeout)
+}
 
 // A Handler answers one request. It need not end its run of frames.
 type Handler func(ctx context.Context, op string, r *Reader, w *Writer) error
@@ -27,8 +38,19 @@ func AnswerAndTell(ctx context.Context, h Handler, op string, in io.Reader, out 
 	r, w := NewReader(watched), NewWriter(out)
 	r.atEnd = sync.OnceFunc(doneReading)
 
+	timeout, stated := ctx.Value(timeoutKey{}).(time.Duration)
+	interval, busy := min(max(timeout/4, minAliveInterval), maxAliveInterval), make(chan struct{}, 1)
+	if stated {
+		r.OnBusy(func() {
+			select {
+			case busy <- struct{}{}:
+			default:
+			}
+		})
+	}
+
 	err := func() error {
-		defer keepAlive(watched, w, cancel)() // also if h panics
+		defer keepAlive(watched, w, interval, busy, cancel)() // also if h panics
 		defer r.atEnd()
 		if err := h(ctx, op, r, w); err != nil {
 			return err
@@ -44,20 +66,24 @@ func AnswerAndTell(ctx context.Context, h Handler, op string, in io.Reader, out 
 
 // keepAlive writes signs of life until stop is called. While a request stalls
 // on its way here, silence lets the client notice.
-func keepAlive(request *watchedReader, w *Writer, failed func(error)) (stop func()) {
+func keepAlive(request *watchedReader, w *Writer, interval time.Duration, busy <-chan struct{}, failed func(error)) (stop func()) {
 	var alive sync.WaitGroup
-	ticker, done := time.NewTicker(aliveInterval), make(chan struct{})
+	ticker, done := time.NewTicker(interval), make(chan struct{})
 	alive.Go(func() {
 		for {
+			var err error
 			select {
 			case <-done:
 				return
+			case <-busy:
+				err = w.frame(frameBusy, nil, nil)
 			case <-ticker.C:
-			}
-			if request.moved.Swap(false) || !request.waiting.Load() {
-				if err := w.frame(frameAlive, nil, nil); err != nil {
-					failed(err)
+				if request.moved.Swap(false) || !request.waiting.Load() {
+					err = w.frame(frameAlive, nil, nil)
 				}
+			}
+			if err != nil {
+				failed(err)
 			}
 		}
 	})

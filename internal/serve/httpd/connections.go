@@ -4,10 +4,11 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"time"
 )
 
 // A connectionLimit is a listener that lets only so many connections be served at
-// once. A further one takes the place of one that is idle, or else waits.
+// once. A further one takes the place of the one that has been idle longest, or else waits.
 type connectionLimit struct {
 	net.Listener
 	limit int
@@ -15,12 +16,12 @@ type connectionLimit struct {
 	mu      sync.Mutex
 	changed *sync.Cond
 	open    int
-	idle    map[net.Conn]bool
+	idle    map[net.Conn]time.Time // since when
 	closed  bool
 }
 
 func limitConnections(l net.Listener, limit int) *connectionLimit {
-	c := &connectionLimit{Listener: l, limit: limit, idle: map[net.Conn]bool{}}
+	c := &connectionLimit{Listener: l, limit: limit, idle: map[net.Conn]time.Time{}}
 	c.changed = sync.NewCond(&c.mu)
 	return c
 }
@@ -31,14 +32,11 @@ func (c *connectionLimit) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	limitUnsent(conn)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.open >= c.limit && !c.closed {
-		for idle := range c.idle {
-			delete(c.idle, idle)
-			go idle.Close() //nolint:errcheck // over TLS it writes, which may take a while
-			break
-		}
+		c.closeLongestIdle()
 		c.changed.Wait()
 	}
 	if c.closed {
@@ -47,6 +45,19 @@ func (c *connectionLimit) Accept() (net.Conn, error) {
 	}
 	c.open++
 	return conn, nil
+}
+
+func (c *connectionLimit) closeLongestIdle() {
+	var longest net.Conn
+	for conn, since := range c.idle {
+		if longest == nil || since.Before(c.idle[longest]) {
+			longest = conn
+		}
+	}
+	if longest != nil {
+		delete(c.idle, longest)
+		go longest.Close() //nolint:errcheck // over TLS it writes, which may take a while
+	}
 }
 
 func (c *connectionLimit) Close() error {
@@ -64,7 +75,7 @@ func (c *connectionLimit) track(conn net.Conn, state http.ConnState) {
 	delete(c.idle, conn)
 	switch state {
 	case http.StateIdle:
-		c.idle[conn] = true
+		c.idle[conn] = time.Now()
 		c.changed.Broadcast()
 	case http.StateClosed, http.StateHijacked:
 		c.open--

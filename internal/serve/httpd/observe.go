@@ -3,11 +3,13 @@ package httpd
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"net/http"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	"mstore/internal/lib/budget"
 	"mstore/internal/serve/conceal"
@@ -29,6 +31,10 @@ type Observer struct {
 	bytes    *prometheus.CounterVec
 	seconds  *prometheus.HistogramVec
 	active   prometheus.Gauge
+	refusals prometheus.Counter
+
+	budget      *budget.Budget
+	lastRefusal atomic.Pointer[time.Time]
 }
 
 // NewObserver logs to log.
@@ -40,28 +46,47 @@ func NewObserver(log *slog.Logger) *Observer {
 		return metrics.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	return &Observer{
-		log: log, registry: registry,
+		log: log, registry: registry, budget: budget.New(budget.Limits{}),
 		requests: counter("mstore_requests_total", "Requests answered.", "route", "code"),
 		failures: counter("mstore_failures_total", "Requests that ended in an error, whatever their status.", "route"),
 		bytes:    counter("mstore_body_bytes_total", "Bytes of bodies, received (in) and sent (out).", "route", "direction"),
 		seconds: metrics.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "mstore_request_seconds", Help: "How long requests took.", Buckets: prometheus.ExponentialBuckets(0.002, 4, 10),
 		}, []string{"route"}),
-		active: metrics.NewGauge(prometheus.GaugeOpts{Name: "mstore_requests_active", Help: "Requests in progress."}),
+		active:   metrics.NewGauge(prometheus.GaugeOpts{Name: "mstore_requests_active", Help: "Requests in progress."}),
+		refusals: metrics.NewCounter(prometheus.CounterOpts{Name: "mstore_busy_refusals_total", Help: "Requests that were told to ask again later."}),
 	}
 }
 
-// WatchMemory adds the use of b to the metrics.
+// WatchMemory has the Observer count requests in b, and adds b's use to the metrics. It comes before any request.
 func (o *Observer) WatchMemory(b *budget.Budget) {
+	o.budget = b
 	metrics := promauto.With(o.registry)
-	metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: "mstore_reserved_bytes", Help: "Memory that sync requests hold of the budget."}, func() float64 {
+	gauge := func(name, help string, value func() int64) {
+		metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
+	}
+	counter := func(name, help string, value func() int64) {
+		metrics.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
+	}
+	gauge("mstore_reserved_bytes", "Memory that sync requests hold of the budget.", func() int64 {
 		now, _ := b.Used()
-		return float64(now)
+		return now
 	})
-	metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: "mstore_reserved_peak_bytes", Help: "The most that they have held at once."}, func() float64 {
+	gauge("mstore_reserved_peak_bytes", "The most that they have held at once.", func() int64 {
 		_, peak := b.Used()
-		return float64(peak)
+		return peak
 	})
+	gauge("mstore_busy", "1 if a new request may have to wait, or be told to ask later.", func() int64 {
+		if o.busy() {
+			return 1
+		}
+		return 0
+	})
+	gauge("mstore_requests_limit", "How many requests can be in progress.", func() int64 { return b.Load().MaxActive })
+	gauge("mstore_requests_waiting", "Sync requests that wait for memory or for a turn.", func() int64 { return b.Load().Waiting })
+	gauge("mstore_coded_cache_bytes", "Coded chunks that are kept for other pulls.", func() int64 { return b.Load().ResultBytes })
+	counter("mstore_chunks_coded_total", "Chunks that were coded for a pull.", func() int64 { return b.Load().Made })
+	counter("mstore_chunks_shared_total", "Chunks that a pull took as they were coded for another.", func() int64 { return b.Load().Shared })
 }
 
 // Metrics serves the Prometheus metrics.
@@ -91,6 +116,7 @@ func (b *countedBody) Read(p []byte) (int, error) {
 
 // Observe returns mux, observed. Metrics go by its patterns, so clients cannot invent labels.
 func (o *Observer) Observe(mux *http.ServeMux) http.Handler {
+	admitted := o.admit(mux)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		o.active.Inc()
 		defer o.active.Dec()
@@ -98,7 +124,7 @@ func (o *Observer) Observe(mux *http.ServeMux) http.Handler {
 		body := &countedBody{ReadCloser: r.Body}
 		r = r.WithContext(context.WithValue(r.Context(), failureKey{}, &failure))
 		r.Body = body
-		m := httpsnoop.CaptureMetrics(mux, w, r)
+		m := httpsnoop.CaptureMetrics(admitted, w, r)
 
 		route := cmp.Or(r.Pattern, "none")
 		o.requests.WithLabelValues(route, strconv.Itoa(m.Code)).Inc()
@@ -113,6 +139,10 @@ func (o *Observer) Observe(mux *http.ServeMux) http.Handler {
 		attrs = append(attrs, slog.String("token", grant.Name))
 		if grant.Problem != "" {
 			attrs = append(attrs, slog.String("token_problem", grant.Problem))
+		}
+		if errors.Is(failure, budget.ErrBusy) {
+			o.refusals.Inc()
+			o.lastRefusal.Store(new(time.Now()))
 		}
 		if failure != nil {
 			o.failures.WithLabelValues(route).Inc()
