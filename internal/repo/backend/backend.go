@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
+	"strings"
 )
 
 // A Backend holds files under slash-separated names. It is safe for concurrent
@@ -20,6 +22,10 @@ type Backend interface {
 	// List returns the files and folders in dir, in no order. A folder that
 	// does not exist is empty; any other failure is an error.
 	List(ctx context.Context, dir string) ([]Info, error)
+	// ListFrom is List for the names that start with prefix and sort above after.
+	ListFrom(ctx context.Context, dir, prefix, after string) ([]Info, error)
+	// PageSize returns how many names one request of a listing gives at most.
+	PageSize() int
 	// Delete removes a file for good. It is no error if there is none.
 	// A folder of that name keeps what it holds, which is no error either.
 	Delete(ctx context.Context, name string) error
@@ -75,3 +81,8 @@ func Put(ctx context.Context, b Backend, name string, data []byte) error {
 const oneWriter = "two writers at once may lose a name or a tag, so write to it one at a time"
 
 var errTooLarge = errors.New("file is larger than any that mstore writes")
+
+// only leaves what ListFrom is to return.
+func only(infos []Info, prefix, after string) []Info {
+	return slices.DeleteFunc(infos, func(i Info) bool { return !strings.HasPrefix(i.Name, prefix) || i.Name <= after })
+}

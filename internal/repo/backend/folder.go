@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path"
 	"path/filepath"
@@ -112,6 +113,15 @@ func (f *Folder) List(_ context.Context, dir string) ([]Info, error) {
 	}
 	return infos, nil
 }
+
+// ListFrom implements [Backend].
+func (f *Folder) ListFrom(ctx context.Context, dir, prefix, after string) ([]Info, error) {
+	infos, err := f.List(ctx, dir)
+	return only(infos, prefix, after), err
+}
+
+// PageSize implements [Backend].
+func (f *Folder) PageSize() int { return math.MaxInt32 }
 
 // describe follows a link, as reading does. An entry that is closed to us, or a link that
 // leads nowhere, is listed with no size: it may be the store's own, and must not seem deleted.

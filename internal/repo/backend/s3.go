@@ -63,6 +63,9 @@ func (b *S3) Settle(string) error { return nil }
 // Changed implements [Backend]. A bucket has no such number.
 func (b *S3) Changed(string) (uint64, bool) { return 0, false }
 
+// PageSize implements [Backend].
+func (b *S3) PageSize() int { return 1000 }
+
 // LocalDir implements [Backend].
 func (b *S3) LocalDir() string { return "" }
 

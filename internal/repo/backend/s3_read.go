@@ -102,7 +102,12 @@ func (b *S3) ReadAll(ctx context.Context, name string) (data []byte, err error) 
 }
 
 // List implements [Backend].
-func (b *S3) List(ctx context.Context, dir string) (infos []Info, err error) {
+func (b *S3) List(ctx context.Context, dir string) ([]Info, error) {
+	return b.ListFrom(ctx, dir, "", "")
+}
+
+// ListFrom implements [Backend].
+func (b *S3) ListFrom(ctx context.Context, dir, start, after string) (infos []Info, err error) {
 	prefix := b.prefix
 	if dir != "" {
 		prefix += dir + "/"
@@ -113,7 +118,10 @@ func (b *S3) List(ctx context.Context, dir string) (infos []Info, err error) {
 			infos = append(infos, Info{Name: name, Size: size, Dir: isDir})
 		}
 	}
-	query := &s3.ListObjectsV2Input{Bucket: &b.bucket, Prefix: &prefix, Delimiter: aws.String("/")}
+	query := &s3.ListObjectsV2Input{Bucket: &b.bucket, Prefix: aws.String(prefix + start), Delimiter: aws.String("/")}
+	if after != "" {
+		query.StartAfter = aws.String(prefix + after)
+	}
 	for {
 		page, err := b.listPage(ctx, dir, query)
 		if err != nil {
@@ -126,7 +134,7 @@ func (b *S3) List(ctx context.Context, dir string) (infos []Info, err error) {
 			add(folder.Prefix, 0, true)
 		}
 		if !aws.ToBool(page.IsTruncated) {
-			return infos, nil
+			return only(infos, start, after), nil
 		}
 		// Part of a listing must never pass for all of it: gc would delete what the rest needs.
 		next := aws.ToString(page.NextContinuationToken)

@@ -22,11 +22,17 @@ func seal(name string, line []byte) []byte {
 
 // PutSealed publishes v as a sealed file.
 func PutSealed[T any](ctx context.Context, b Backend, name string, v T) error {
-	line, err := json.Marshal(v)
+	data, err := Seal(name, v)
 	if err != nil {
 		return err
 	}
-	return Put(ctx, b, name, seal(name, line))
+	return Put(ctx, b, name, data)
+}
+
+// Seal returns the bytes that PutSealed publishes.
+func Seal[T any](name string, v T) ([]byte, error) {
+	line, err := json.Marshal(v)
+	return seal(name, line), err
 }
 
 // MendedSuffix ends the name of a file that stands in for a damaged sealed file.

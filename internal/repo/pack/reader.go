@@ -17,6 +17,9 @@ import (
 // tailGuess is enough for the table of a pack of full chunks, which then costs one read.
 const tailGuess = 8 << 10
 
+// A tailCache is a backend that has so many of a file's last bytes at hand.
+type tailCache interface{ Tail(name string) int64 }
+
 // ReadTable reads the contents of the pack, whose file has the given size.
 // If a later release wrote the pack in another way, the error is ErrTooNew.
 func ReadTable(ctx context.Context, b backend.Backend, name Name, size int64) (Table, error) {
@@ -34,7 +37,11 @@ func readTable(ctx context.Context, b backend.Backend, name Name, size int64) (T
 	if size < int64(headerSize+footerSize) {
 		return Table{}, corrupt(name, "is cut short")
 	}
-	tail := make([]byte, min(size, tailGuess))
+	guess := int64(tailGuess)
+	if cached, ok := b.(tailCache); ok && cached.Tail(name.Path()) >= footerSize {
+		guess = cached.Tail(name.Path())
+	}
+	tail := make([]byte, min(size, guess))
 	if err := readAt(ctx, b, name, tail, size-int64(len(tail))); err != nil {
 		return Table{}, err
 	}

@@ -37,6 +37,12 @@ func (t *Table) encode() (table []byte) {
 	return binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(table, length), sum)
 }
 
+// Tail returns what follows the objects in the pack, and where that starts.
+func (t *Table) Tail() (offset int64, data []byte) {
+	data = t.encode()
+	return t.Size - int64(len(data)), data
+}
+
 // A Writer fills one pack. It is not safe for concurrent use.
 type Writer struct {
 	Table

@@ -112,7 +112,7 @@ func (o *Objects) list(query url.Values) Reply {
 		if nested && query.Get("delimiter") == "/" {
 			key = prefix + folder + "/"
 		}
-		if inside && key > query.Get("continuation-token") {
+		if inside && key > max(query.Get("continuation-token"), query.Get("start-after")) {
 			names = append(names, key)
 		}
 	}

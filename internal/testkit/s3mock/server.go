@@ -61,7 +61,7 @@ type connectionKey struct{}
 
 // Start runs a server until the test ends. It points this process's AWS variables
 // at it and at nothing else, with keys that no real server takes.
-func Start(t *testing.T) *Server {
+func Start(t testing.TB) *Server {
 	s := &Server{buckets: map[string]*bucket{}}
 	server := httptest.NewUnstartedServer(http.HandlerFunc(s.serve))
 	server.Config.ConnContext = func(ctx context.Context, c net.Conn) context.Context {
