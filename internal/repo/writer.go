@@ -13,6 +13,7 @@ import (
 	"mstore/internal/repo/backend"
 	"mstore/internal/repo/index"
 	"mstore/internal/repo/pack"
+	"mstore/internal/repo/segment"
 	"mstore/merkle"
 )
 
@@ -48,6 +49,8 @@ type Writer struct {
 	methods  chunk.Methods // that the store's format allows
 	claims   []string      // to release
 	claimed  int           // how many it has made
+
+	records []segment.Excerpt // for the shared index
 
 	flushing errgroup.Group
 
