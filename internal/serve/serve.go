@@ -5,7 +5,6 @@ package serve
 import (
 	"cmp"
 	"context"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -101,7 +100,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	observer.WatchMemory(s.budget)
 	// Followers, requests that wait for memory and uploads between two parts each get
 	// only a share of the connections, so that some are left for the rest.
-	answer := s.protocol.Handler(ctx, r, s.plan.connections/2)
+	answer := s.protocol.Handler(ctx, r, s.plan.connections*3/4)
 	answer = s.withLease(withScope(scope.NewRegistry(r, s.plan.scopes), answer))
 	protocol := transport.NewHTTPServer(answer, link.DefaultStall, s.plan.connections/8)
 	defer protocol.Close()
@@ -110,7 +109,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	defer site.Close()
 
 	mux := http.NewServeMux()
-	mux.Handle("GET /healthz", health(r))
+	mux.Handle("GET /healthz", observer.Health(storeIsReadable(r)))
 	for pattern, h := range guardedRoutes(site, hubapi.Handler(r, sender), observer.Metrics()) {
 		mux.Handle(pattern, s.guard.Require(needOf(pattern), h))
 	}
@@ -152,14 +151,9 @@ func syncRoute(protocol *transport.HTTPServer) http.HandlerFunc {
 	}
 }
 
-// health says whether the store can be reached, and to anyone.
-func health(store *repo.Repo) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		if _, err := store.Catalog().Model(r.Context(), "healthz"); err != nil {
-			httpd.Failed(r, err)
-			http.Error(w, "the store cannot be read", http.StatusServiceUnavailable)
-			return
-		}
-		_, _ = io.WriteString(w, "ok\n")
+func storeIsReadable(store *repo.Repo) func(*http.Request) error {
+	return func(r *http.Request) error {
+		_, err := store.Catalog().Model(r.Context(), "healthz")
+		return err
 	}
 }
