@@ -67,7 +67,16 @@ func GC(ctx context.Context, r *repo.Repo, opts GCOptions) (*Collected, error) {
 		}
 	}
 	c.StoredBytes = c.packBytes()
-	waiting := c.sorted(func(s *storedPack) bool { return s.claimed && s.kept == 0 })
+	open := map[pack.Name]bool{}
+	for _, cl := range c.claims {
+		for _, name := range cl.Packs {
+			open[name] = open[name] || cl.ForReading()
+		}
+	}
+	if held := c.sorted(func(s *storedPack) bool { return open[s.name] && s.kept == 0 }); len(held) > 0 {
+		c.Notes = append(c.Notes, fmt.Sprintf("kept %s for files that are open in a mount", text.Bytes(totalSize(held))))
+	}
+	waiting := c.sorted(func(s *storedPack) bool { return s.claimed && s.kept == 0 && !open[s.name] })
 	if len(waiting) > 0 {
 		c.Notes = append(c.Notes, fmt.Sprintf("kept %s for writes and transfers that have not finished; --unfinished frees that too", text.Bytes(totalSize(waiting))))
 	}
@@ -157,7 +166,8 @@ func (c *collector) delete(name string) error {
 func (c *collector) dropAbandoned() error {
 	for _, file := range slices.Sorted(maps.Keys(c.claims)) {
 		cl := c.claims[file]
-		if !c.Unfinished && !cl.Abandoned() {
+		mountedHere := cl.ForReading() && cl.Here() // which is no unfinished work, and whose end can be seen
+		if (!c.Unfinished || mountedHere) && !cl.Abandoned() {
 			continue
 		}
 		if cl.Name != "" && !c.DryRun {
