@@ -45,7 +45,7 @@ func (f *File) Chunks() []merkle.Chunk { return f.chunks }
 
 // Stream reads the whole file. The caller must close the Stream.
 func (f *File) Stream(ctx context.Context) *Stream {
-	return f.reader.Stream(ctx, Whole(f.chunks), nil)
+	return f.reader.Stream(ctx, f.chunks)
 }
 
 // ReadAt implements [io.ReaderAt]. It keeps the last chunk, so that small reads of neighbouring bytes are cheap.

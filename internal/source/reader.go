@@ -12,8 +12,10 @@ import (
 //	Chunk     reads one chunk
 //	AnyOrder  reads many as fast as it can, for a caller that can write at any offset
 //	InOrder   reads many, one after the other
-//	Stream    does that for an io.Reader, optionally in borrowed memory
+//	Stream    does that for an io.Reader
 //	Open      gives a file as an io.ReaderAt
+//
+// Many readers of ranges share a [Cache] instead.
 type Reader struct {
 	Source Source
 	// Pool, if set, bounds the decoding of all the Readers that share it.

@@ -16,17 +16,6 @@ type Span struct {
 // Spans yields spans in order. An error ends them.
 type Spans = iter.Seq2[Span, error]
 
-// Whole returns the spans that cover chunks.
-func Whole(chunks []merkle.Chunk) Spans {
-	return func(yield func(Span, error) bool) {
-		for _, c := range chunks {
-			if !yield(Span{c, 0, c.Size}, nil) {
-				return
-			}
-		}
-	}
-}
-
 // Range returns the spans from offset up to end of the bytes under a node. It
 // reads only the nodes on the way to them, each when its spans are due.
 func Range(nodes merkle.Nodes, node merkle.ID, offset, end int64) Spans {

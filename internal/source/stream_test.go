@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"math/rand/v2"
-	"sync"
 	"testing"
 	"testing/iotest"
 
@@ -108,74 +107,11 @@ func TestAStreamStopsWithItsContext(t *testing.T) {
 	}
 }
 
-// A countingLender lends up to three buffers ahead, and reclaims them when it is told to.
-type countingLender struct {
-	mu   sync.Mutex
-	lent int
-
-	reclaiming sync.Mutex
-	reclaims   map[*func()]bool
-}
-
-func (l *countingLender) Take(_ context.Context, n int) (*[]byte, error) {
-	l.add(1)
-	return new(make([]byte, n)), nil
-}
-
-func (l *countingLender) TryTake(n int) *[]byte {
-	if l.add(0) >= 3 {
-		return nil
-	}
-	l.add(1)
-	return new(make([]byte, n))
-}
-
-func (l *countingLender) GiveBack(buf *[]byte) {
-	clear(*buf)
-	l.add(-1)
-}
-
-func (l *countingLender) add(n int) int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.lent += n
-	return l.lent
-}
-
-func (l *countingLender) WhenNeeded(reclaim func()) (cancel func()) {
-	l.reclaiming.Lock()
-	defer l.reclaiming.Unlock()
-	l.reclaims[&reclaim] = true
-	return func() {
-		l.reclaiming.Lock()
-		defer l.reclaiming.Unlock()
-		delete(l.reclaims, &reclaim)
-	}
-}
-
-func (l *countingLender) reclaimAll() {
-	l.reclaiming.Lock()
-	defer l.reclaiming.Unlock()
-	for reclaim := range l.reclaims {
-		(*reclaim)()
-	}
-}
-
-func TestAStreamSurvivesLosingItsMemory(t *testing.T) {
-	src, f, want := newFile(30)
-	reader, lender := Reader{Source: src}, &countingLender{reclaims: map[*func()]bool{}}
-	stream := reader.Stream(t.Context(), Whole(open(t, reader, f).Chunks()), lender)
-	got := make([]byte, len(want)*2/3)
-	for at := 0; at < len(got); {
-		n, err := stream.Read(got[at:min(at+7001, len(got))])
-		if err != nil {
-			t.Fatal(err)
-		}
-		at += n
-		lender.reclaimAll()
-	}
-	if err := stream.Close(); err != nil || !bytes.Equal(got, want[:len(got)]) || lender.add(0) != 0 {
-		t.Errorf("the bytes differ, or %d buffers were kept: %v", lender.add(0), err)
+func TestAStreamThatIsClosedEarlyDoesNotEnd(t *testing.T) {
+	src, f, _ := newFile(30)
+	stream, got := open(t, Reader{Source: src}, f).Stream(t.Context()), make([]byte, 10)
+	if _, err := stream.Read(got); err != nil || stream.Close() != nil {
+		t.Fatal(err)
 	}
 	if _, err := stream.Read(got); err == nil || errors.Is(err, io.EOF) {
 		t.Errorf("a stream that was closed early gave %v", err)
