@@ -39,9 +39,9 @@ func responseHeadFor(r *http.Request, f repo.File, etag string) *responseHead {
 	if f.Path != "" {
 		h.header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(f.Path)}))
 	}
-	head := r.Clone(r.Context())
-	head.Method = http.MethodHead
+	head := &http.Request{Method: http.MethodHead, Header: r.Header}
 	if strings.Contains(head.Header.Get("Range"), ",") {
+		head.Header = r.Header.Clone()
 		head.Header.Del("Range") // several ranges get the whole file, as HTTP allows
 	}
 	content := io.NewSectionReader(nil, 0, f.Size)

@@ -1,7 +1,6 @@
 package download
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"mstore/internal/chunk"
+	"mstore/internal/source"
 	"mstore/internal/testkit/modeltest"
 )
 
@@ -20,6 +21,7 @@ import (
 type stalledClient struct {
 	*httptest.ResponseRecorder
 	stalled, resumed, dropped, done chan struct{}
+	patience                        time.Duration // of the last deadline
 	stall, drop                     sync.Once
 }
 
@@ -36,6 +38,8 @@ func (c *stalledClient) Write(p []byte) (int, error) {
 func (c *stalledClient) SetWriteDeadline(t time.Time) error {
 	if !t.IsZero() && t.Before(time.Now()) {
 		c.drop.Do(func() { close(c.dropped) })
+	} else {
+		c.patience = time.Until(t)
 	}
 	return nil
 }
@@ -62,18 +66,10 @@ func (s *site) stall(n int, path string) []*stalledClient {
 	return clients
 }
 
-func (s *site) wantAllFree(q *quota, size int64) {
-	s.Helper()
-	ctx, cancel := context.WithTimeout(s.Context(), time.Minute)
-	defer cancel()
-	s.must(q.reserve(ctx, size))
-	q.release(size)
-}
-
 func TestStalledReadersHoldUpNobody(t *testing.T) {
 	s, want := newSite(t), string(modeltest.New(1, 3, 600).Safetensors("BF16"))
 	s.add(weights, want, "config.json", "{}")
-	// Together they would hold several times the quota.
+	s.sender.large = source.NewCache(1<<20, chunk.NewPool())
 	clients := s.stall(100, "/"+weights)
 	if r := s.get("/config.json"); r.body != "{}" {
 		t.Errorf("config.json: %s", r.Status)
@@ -81,8 +77,7 @@ func TestStalledReadersHoldUpNobody(t *testing.T) {
 	if r := s.get("/" + weights); r.body != want {
 		t.Errorf("another download: %s, %d bytes", r.Status, len(r.body))
 	}
-	// With every chunk taken from them, they still get the right bytes.
-	s.wantAllFree(s.sender.memory.largeChunks, largeChunkBytes)
+	// That download has evicted their chunks, and they still get the right bytes.
 	for _, c := range clients[:5] {
 		close(c.resumed)
 		<-c.done
@@ -92,53 +87,35 @@ func TestStalledReadersHoldUpNobody(t *testing.T) {
 	}
 }
 
-func TestChunkThatLostItsTurnIsDecodedAgain(t *testing.T) {
-	s, want := newSite(t), string(modeltest.New(1, 3, 600).Safetensors("BF16"))
-	s.add(weights, want)
-	view, f := s.file(t.Context(), weights)
-	r := s.sender.Open(t.Context(), view, f, 0, f.Size)
-	defer r.Close()
-	start := make([]byte, 100_001)
-	_, err := io.ReadFull(r, start)
-	s.must(err)
-	s.wantAllFree(s.sender.memory.largeChunks, largeChunkBytes)
-	rest, err := io.ReadAll(r)
-	if string(start)+string(rest) != want || err != nil {
-		t.Errorf("%d bytes after the pause: %v", len(rest), err)
-	}
-}
-
 func TestSmallFilesDoNotQueueBehindLargeOnes(t *testing.T) {
 	s := newSite(t)
 	s.add("config.json", "{}")
-	s.must(s.sender.memory.largeChunks.reserve(t.Context(), largeChunkBytes))
+	s.sender.large = source.NewCache(0, make(chunk.Pool)) // all its decoders are busy
 	if r := s.get("/config.json"); r.body != "{}" {
 		t.Errorf("config.json: %s", r.Status)
 	}
 }
 
-func TestStalledReaderIsDroppedWhenSendBuffersRunOut(t *testing.T) {
+func TestStalledReadersAreDroppedSoonerWhenConnectionsAreShort(t *testing.T) {
 	s := newSite(t)
 	s.add("config.json", "{}")
-	s.must(s.sender.memory.sends.reserve(t.Context(), sendBytes-sendBufferSize))
-	client := s.stall(1, "/config.json")[0]
-	if r := s.get("/config.json"); r.body != "{}" {
-		t.Errorf("config.json: %s", r.Status)
+	s.sender = NewSender(8)
+	for i := range 8 {
+		if got := s.stall(1, "/config.json")[0].patience; (got <= socketTurn) != (i >= 6) {
+			t.Errorf("reader %d may stall for %v", i+1, got)
+		}
 	}
-	<-client.dropped
 }
 
-func TestDownloadsGiveTheirMemoryBack(t *testing.T) {
+func TestDownloadsGiveTheirBuffersBack(t *testing.T) {
 	s := newSite(t)
-	s.add(weights, string(modeltest.New(1, 3, 600).Safetensors("BF16")), "README.md", "---\npipeline_tag: x\n---\n")
-	s.get("/" + weights)
-	s.get("/README.md")
+	s.add(weights, string(modeltest.New(1, 3, 600).Safetensors("BF16")))
+	s.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/"+weights, nil))
 	client := s.stall(1, "/"+weights)[0]
 	s.must(client.SetWriteDeadline(time.Unix(1, 0)))
 	<-client.done
-	m := s.sender.memory
-	for q, size := range map[*quota]int64{m.largeChunks: largeChunkBytes, m.smallChunks: smallChunkBytes, m.sends: sendBytes, m.reserved: MaxReserved} {
-		s.wantAllFree(q, size)
+	if held := s.sender.sending.Load(); held != 0 {
+		t.Errorf("%d buffers are held", held)
 	}
 	if BufferBytes != 128<<20 {
 		t.Errorf("the buffers take %d bytes, which is not what docs/hub.md says", BufferBytes)
