@@ -27,6 +27,7 @@ EXCLUSIVE is what nothing else needs, and so the least that rm and gc would free
 		Args:              takes(0, 1),
 		ValidArgsFunction: a.completeRefs,
 		RunE: a.withStoreOrRemote(&where, func(ctx context.Context, k storeOrRemote, args []string) error {
+			keepHeapTight()
 			u, err := k.Usage(ctx, optional(args))
 			if err == nil && u.StoredBytes == 0 {
 				err = a.checkNamed(ctx, k)

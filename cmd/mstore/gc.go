@@ -37,6 +37,7 @@ It stops if it meets anything unreadable.`,
 				return err
 			}
 			opts.Progress = a.report()
+			keepHeapTight()
 			c, err := k.GC(ctx, opts)
 			if err == nil && c.StoredBytes == 0 {
 				err = a.checkNamed(ctx, k)

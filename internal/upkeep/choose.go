@@ -2,6 +2,7 @@ package upkeep
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 
@@ -27,16 +28,17 @@ type chooser struct {
 
 // choose picks a copy of each needed object, from the packs that are not barred.
 // It returns the live chunks and nodes that have no whole chain there.
-func (inv *inventory) choose(barred func(*storedPack) bool) (broken []*object) {
+func (inv *inventory) choose(barred func(*storedPack) bool) (broken []object) {
 	c := chooser{inv, barred}
 	rivals := false
-	for _, o := range inv.objects {
-		o.users, rivals = 0, rivals || len(o.copies) > 1
+	for o := range inv.objects {
+		o.users, rivals = 0, rivals || o.hasRivals()
 	}
 	for _, s := range inv.packs {
-		for i := range s.copies {
-			for _, need := range s.copies[i].needs {
-				need.users++
+		s.unset(judged | whole)
+		for cp := range s.copies {
+			for need := range cp.needs {
+				need.addUser()
 			}
 		}
 	}
@@ -53,165 +55,216 @@ func (inv *inventory) choose(barred func(*storedPack) bool) (broken []*object) {
 
 func noPack(*storedPack) bool { return false }
 
-func (c chooser) round() (broken []*object) {
-	for _, s := range c.packs {
+func (c chooser) round() (broken []object) {
+	packs := slices.Collect(maps.Values(c.packs))
+	for _, s := range packs {
 		var useful int64
-		for i := range s.copies {
-			cp := &s.copies[i]
-			cp.price, cp.keep = 0, false
-			if cp.live || cp.users > 0 {
-				useful += int64(cp.footprint)
+		for cp := range s.copies {
+			if o := cp.object(); o.live || o.users > 0 {
+				useful += cp.footprint()
 			}
 		}
+		s.unset(cheapest | chosen | kept)
 		s.kept, s.useful = 0, float64(useful)/float64(s.size-pack.Overhead)
 	}
-	for _, o := range c.objects {
-		o.chosen = nil
-	}
-	// The deepest go first: the copies that they force on their bases then cost nothing more.
-	var byDepth [chunk.AnyDepth][]*storedCopy
-	for _, o := range c.live {
-		if cp, _ := c.cheapest(o, chunk.AnyDepth, c.priceOf); cp != nil {
-			byDepth[cp.depth] = append(byDepth[cp.depth], cp)
+	var byDepth [chunk.AnyDepth][]*storedPack // those with a cheapest copy of that depth
+	for o := range c.objects {
+		if !o.live {
+			continue
+		}
+		if cp := c.cheapest(o, chunk.AnyDepth); cp.exists() {
+			cp.set(cheapest)
 		} else if o.Kind != pack.Sketch {
 			broken = append(broken, o)
 		}
 	}
-	for _, copies := range slices.Backward(byDepth[:]) {
-		for _, cp := range copies {
-			if cp.chosen == nil {
-				c.take(cp)
+	for _, s := range packs {
+		for cp := range s.copies {
+			if at := byDepth[cp.depth]; cp.is(cheapest) && (len(at) == 0 || at[len(at)-1] != s) {
+				byDepth[cp.depth] = append(at, s)
 			}
 		}
 	}
-	for _, o := range c.objects {
-		o.users = 0
-	}
-	for _, o := range c.live {
-		if o.chosen != nil {
-			keep(o.chosen)
+	// The deepest go first: the copies that they force on their bases then cost nothing more.
+	for depth, at := range slices.Backward(byDepth[:]) {
+		for _, s := range at {
+			for cp := range s.copies {
+				if int(cp.depth) == depth && cp.is(cheapest) && !cp.object().chosen().exists() {
+					c.take(cp)
+				}
+			}
 		}
 	}
-	for _, o := range c.objects {
-		if o.chosen != nil && !o.chosen.keep {
-			o.chosen = nil
-		}
-	}
+	c.keepChosen(packs)
 	return broken
 }
 
-// take chooses a whole copy. It may displace a deeper one, and serves all that did.
-func (c chooser) take(cp *storedCopy) {
-	cp.chosen = cp
-	for i, need := range cp.needs {
-		if need.chosen == nil || int(need.chosen.depth) >= cp.below(i) {
-			next, _ := c.cheapest(need, cp.below(i), c.priceOf)
-			c.take(next)
+// keepChosen keeps the chosen copies that are still needed, and counts their users.
+func (c chooser) keepChosen(packs []*storedPack) {
+	for o := range c.objects {
+		o.users = 0
+	}
+	for _, s := range packs {
+		for cp := range s.copies {
+			if cp.is(chosen) && cp.object().live {
+				keep(cp)
+			}
+		}
+	}
+	for _, s := range packs {
+		s.prices = nil
+		for cp := range s.copies {
+			if !cp.is(kept) {
+				cp.unset(chosen)
+			}
 		}
 	}
 }
 
-func keep(cp *storedCopy) {
-	if cp.keep {
+// take chooses a whole copy. It may displace a deeper one, and serves all that did.
+func (c chooser) take(cp storedCopy) {
+	cp.set(chosen)
+	for need, below := range cp.needs {
+		if taken := need.chosen(); taken.exists() && int(taken.depth) < below {
+			continue
+		} else if taken.exists() {
+			taken.unset(chosen)
+		}
+		c.take(c.cheapest(need, below))
+	}
+}
+
+func keep(cp storedCopy) {
+	if cp.is(kept) {
 		return
 	}
-	cp.keep = true
-	cp.pack.kept += int64(cp.footprint)
-	for _, need := range cp.needs {
-		need.users++
-		keep(need.chosen)
+	cp.set(kept)
+	cp.pack.kept += cp.footprint()
+	for need := range cp.needs {
+		need.addUser()
+		keep(need.chosen())
 	}
 }
 
-// cheapest returns the whole copy of o under a depth that costs least, or nil.
-func (c chooser) cheapest(o *object, below int, cost func(*storedCopy) float64) (best *storedCopy, least float64) {
-	least = math.Inf(1)
-	for _, cp := range o.copies {
-		if int(cp.depth) >= below || math.IsInf(c.priceOf(cp), 1) {
+// isWhole reports whether a copy, and a copy of all that it needs, can be read.
+func (c chooser) isWhole(cp storedCopy) bool {
+	if cp.is(judged) {
+		return cp.is(whole)
+	}
+	cp.set(judged)
+	if cp.is(bad) || c.barred(cp.pack) {
+		return false
+	}
+	for need, below := range cp.needs {
+		if !c.hasWhole(need, below) {
+			return false
+		}
+	}
+	cp.set(whole)
+	return true
+}
+
+// hasWhole reports whether o has a whole copy under a depth.
+func (c chooser) hasWhole(o object, below int) bool {
+	for cp := range o.copies {
+		if int(cp.depth) < below && c.isWhole(cp) {
+			return true
+		}
+	}
+	return false
+}
+
+// cheapest returns the whole copy of o under a depth that costs least, or none.
+func (c chooser) cheapest(o object, below int) (best storedCopy) {
+	for cp := range o.copies {
+		if int(cp.depth) >= below || !c.isWhole(cp) {
 			continue
 		}
-		if price := cost(cp); price < least || price == least && better(cp, best) {
-			best, least = cp, price
+		if !best.exists() || cmp.Or(cmp.Compare(c.priceOf(cp), c.priceOf(best)), compareEquals(cp, best)) < 0 {
+			best = cp
 		}
 	}
-	return best, least
+	return best
 }
 
-// better settles a tie, so that whole packs die and an interrupted repack is not wasted.
-func better(a, b *storedCopy) bool {
-	if aGoes, bGoes := a.pack.listed || a.pack.leaving, b.pack.listed || b.pack.leaving; aGoes != bGoes {
-		return bGoes
+// compareEquals settles a tie, so that whole packs die and an interrupted repack is not wasted.
+func compareEquals(a, b storedCopy) int {
+	if aGoes, bGoes := a.pack.listed || a.pack.leaving, b.pack.listed || b.pack.leaving; aGoes && !bGoes {
+		return 1
+	} else if bGoes && !aGoes {
+		return -1
 	}
-	return cmp.Or(cmp.Compare(b.pack.useful, a.pack.useful), cmp.Compare(b.pack.size, a.pack.size), compareNames(a.pack, b.pack)) < 0
+	return cmp.Or(cmp.Compare(b.pack.useful, a.pack.useful), cmp.Compare(b.pack.size, a.pack.size), compareCopies(a, b))
 }
 
-// priceOf returns the bytes that keeping a copy costs: its own, and its share of
-// what would not be kept without it. It is infinite unless the copy is whole.
-func (c chooser) priceOf(cp *storedCopy) float64 {
-	if cp.price != 0 {
-		return float64(cp.price)
+// priceOf returns the bytes that keeping a whole copy costs: its own, and its share of
+// what would not be kept without it.
+func (c chooser) priceOf(cp storedCopy) float32 {
+	s := cp.pack
+	if s.prices != nil && s.prices[cp.index] != 0 {
+		return s.prices[cp.index]
 	}
-	price := float64(cp.footprint)
-	if cp.bad || c.barred(cp.pack) {
-		price = math.Inf(1)
-	} else if cp.superseded || c.isSpare(cp) {
+	price := float32(cp.footprint())
+	if cp.is(superseded) || c.isSpare(cp) {
 		price += lastResort
 	}
-	for i, need := range cp.needs {
+	for need, below := range cp.needs {
 		if need.live {
-			_, least := c.cheapest(need, cp.below(i), surcharge)
-			price += least
+			price += c.surcharge(need, below)
 		} else {
-			_, least := c.cheapest(need, cp.below(i), c.priceOf)
-			price += least / float64(max(need.users, 1))
+			price += c.priceOf(c.cheapest(need, below)) / float32(max(need.users, 1))
 		}
 	}
-	cp.price = float32(price)
-	return float64(cp.price)
+	// Only the price of a removed chunk goes into those of others, and so is worth its memory.
+	if !cp.object().live {
+		if s.prices == nil {
+			s.prices = make([]float32, len(s.records))
+		}
+		s.prices[cp.index] = price
+	}
+	return price
 }
 
-// surcharge returns what it costs to keep this copy of a live object, over its smallest.
-func surcharge(cp *storedCopy) float64 {
-	extra := int32(0)
-	for _, other := range cp.copies {
-		if !other.bad && !other.superseded {
-			extra = max(extra, cp.footprint-other.footprint)
+// surcharge returns what it costs to keep a whole copy of a live object under a depth, over its smallest copy.
+func (c chooser) surcharge(o object, below int) float32 {
+	if !o.hasRivals() {
+		return 0
+	}
+	fitting, smallest := int64(math.MaxInt64), int64(math.MaxInt64)
+	for cp := range o.copies {
+		if int(cp.depth) < below && c.isWhole(cp) {
+			fitting = min(fitting, cp.footprint())
+		}
+		if !cp.is(bad | superseded) {
+			smallest = min(smallest, cp.footprint())
 		}
 	}
-	return float64(extra)
+	return float32(max(fitting-smallest, 0))
 }
 
 // isSpare reports whether a copy is a single step that lies beside a skip. It is
 // the smaller, but keeping it alone would let chains grow without bound.
-func (inv *inventory) isSpare(cp *storedCopy) bool {
-	return inv.repo.Distant() && cp.skip == 0 && len(cp.needs) == 1 && chunk.DeltaWork(int(cp.stored), int(cp.size)) < chunk.DenseWork &&
-		slices.ContainsFunc(cp.copies, func(main *storedCopy) bool { return main.depth < cp.depth && main.skip > 0 })
+func (inv *inventory) isSpare(cp storedCopy) bool {
+	if !inv.repo.Distant() || cp.skip > 0 || len(cp.needSerials()) != 1 || chunk.DeltaWork(cp.stored(), int(cp.object().size())) >= chunk.DenseWork {
+		return false
+	}
+	return some(cp.object().copies, func(main storedCopy) bool { return main.depth < cp.depth && main.skip > 0 && !main.is(superseded) })
 }
 
 // keepSpares adds the spare copies of each model's newest versions, where they need nothing more.
 func (c chooser) keepSpares() {
-	seen := map[*object]bool{}
-	var visit func(*object)
-	visit = func(o *object) {
-		if seen[o] || o.chosen == nil {
+	seen := make([]bool, c.end)
+	var visit func(object)
+	visit = func(o object) {
+		if seen[o.serial] || !o.chosen().exists() {
 			return
 		}
-		seen[o] = true
-		for _, child := range o.children {
+		seen[o.serial] = true
+		for child := range o.children {
 			visit(child)
 		}
-		var best *storedCopy
-		for _, cp := range o.copies {
-			if cp.bad || c.barred(cp.pack) || c.isSpare(o.chosen) || !c.isSpare(cp) {
-				continue
-			}
-			base := cp.needs[0]
-			if base.live && base.chosen != nil && base.chosen.depth < cp.depth && (best == nil || better(cp, best)) {
-				best = cp
-			}
-		}
-		if best != nil {
-			keep(best)
+		if spare := c.bestSpare(o); spare.exists() {
+			keep(spare)
 		}
 	}
 	for _, m := range c.models {
@@ -221,18 +274,31 @@ func (c chooser) keepSpares() {
 	}
 }
 
+func (c chooser) bestSpare(o object) (best storedCopy) {
+	for cp := range o.copies {
+		if cp.is(bad) || c.barred(cp.pack) || c.isSpare(o.chosen()) || !c.isSpare(cp) {
+			continue
+		}
+		base := cp.base().chosen()
+		if cp.base().live && base.exists() && base.depth < cp.depth && (!best.exists() || compareEquals(cp, best) < 0) {
+			best = cp
+		}
+	}
+	return best
+}
+
 // reach returns the objects, and all that any of their copies needs.
-func reach(objects []*object) []*object {
+func reach(objects []object) []object {
 	objects = slices.Clone(objects)
-	seen := map[*object]bool{}
+	seen := map[serial]bool{}
 	for _, o := range objects {
-		seen[o] = true
+		seen[o.serial] = true
 	}
 	for i := 0; i < len(objects); i++ {
-		for _, cp := range objects[i].copies {
-			for _, need := range cp.needs {
-				if !seen[need] {
-					seen[need], objects = true, append(objects, need)
+		for cp := range objects[i].copies {
+			for need := range cp.needs {
+				if !seen[need.serial] {
+					seen[need.serial], objects = true, append(objects, need)
 				}
 			}
 		}

@@ -23,6 +23,7 @@ import (
 // GCOptions are those of store.GC.
 type GCOptions struct {
 	DryRun, Unfinished bool
+	Thorough, Purge    bool
 	KeepRemoved        time.Duration
 	Progress           work.Progress
 	// OnlyFinal, if not nil, has the records of the only removed versions that gc may make final.
@@ -43,7 +44,9 @@ type collector struct {
 	*inventory
 	GCOptions
 	Collected
-	recordsRead bool
+	recordsRead   bool
+	allowance     int64 // see affords
+	deferredBases int64 // about what recoding would save, where it was not worth the writing
 }
 
 // GC frees what no version needs.
@@ -51,6 +54,7 @@ func GC(ctx context.Context, r *repo.Repo, opts GCOptions) (*Collected, error) {
 	if ok, err := r.ExistsOrIsEmpty(ctx); !ok {
 		return &Collected{}, err
 	}
+	opts.Thorough = opts.Thorough || opts.Purge
 	c := &collector{inventory: newInventory(ctx, r), GCOptions: opts}
 	if opts.KeepRemoved > 0 {
 		c.spareSince = time.Now().Add(-opts.KeepRemoved)
@@ -217,19 +221,24 @@ func (c *collector) deleteDead() (err error) {
 
 // rewrite recodes and repacks. On a full disk it goes on for as long as each try frees something.
 func (c *collector) rewrite() error {
+	c.allowance = c.FreedBytes + trifle
 	for tight := false; ; tight = true {
 		before := c.FreedBytes
+		c.deferredBases = 0
 		var full error
 		for _, stage := range []func(*rewriter) error{(*rewriter).recodeDerived, (*rewriter).recode, (*rewriter).repack} {
-			w := &rewriter{collector: c, tight: tight || full != nil}
-			err := w.run(stage)
-			if backend.IsFull(err) {
-				full = err
-			} else if err != nil {
-				return err
-			}
-			if err := c.deleteDead(); err != nil {
-				return err
+			for more := true; more; {
+				w, freed := &rewriter{collector: c, tight: tight || full != nil}, c.FreedBytes
+				err := w.run(stage)
+				if backend.IsFull(err) {
+					full = err
+				} else if err != nil {
+					return err
+				}
+				if err := c.deleteDead(); err != nil {
+					return err
+				}
+				more = w.unfinished && err == nil && c.FreedBytes > freed
 			}
 		}
 		if full == nil {
@@ -286,7 +295,7 @@ func (c *collector) keepParity() error {
 func (inv *inventory) indexBytes() int64 {
 	due := int64(64 << 10)
 	for _, s := range inv.packs {
-		due += 200*int64(len(s.copies)) + 2*(s.size-s.chunksEnd)
+		due += 200*int64(len(s.records)) + 2*(s.size-s.chunksEnd)
 	}
 	return due
 }

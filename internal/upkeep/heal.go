@@ -68,12 +68,12 @@ func (d LocalSupplier) Chunks(ctx context.Context, wants []Want, keep func(*chun
 type healer struct {
 	*repairer
 	damagedCopies map[pack.Key][]index.Copy // damaged copies
-	flattened     map[*object]bool
-	asked         map[*object]int64 // with the size that was known then
+	flattened     map[object]bool
+	asked         map[object]int64 // with the size that was known then
 }
 
 func (p *repairer) heal(damagedCopies []index.Copy) error {
-	h := healer{p, map[pack.Key][]index.Copy{}, map[*object]bool{}, map[*object]int64{}}
+	h := healer{p, map[pack.Key][]index.Copy{}, map[object]bool{}, map[object]int64{}}
 	for _, c := range damagedCopies {
 		h.damagedCopies[c.Key] = append(h.damagedCopies[c.Key], c)
 	}
@@ -96,26 +96,22 @@ func (p *repairer) heal(damagedCopies []index.Copy) error {
 
 // next returns the lowest objects that are worth a try: those with no whole copy,
 // and those whose whole copies lie deeper than a delta against them.
-func (h healer) next() (lost, tooDeep []*object) {
+func (h healer) next() (lost, tooDeep []object) {
 	c := chooser{h.inventory, func(s *storedPack) bool { return s.damage != nil }}
-	hasCopy := func(o *object, below int) bool {
-		best, _ := c.cheapest(o, below, c.priceOf)
-		return best != nil
-	}
-	open, queue := map[*object]bool{}, h.choose(c.barred)
+	open, queue := map[object]bool{}, h.choose(c.barred)
 	for _, o := range queue {
 		open[o] = true
 	}
 	for i := 0; i < len(queue); i++ {
-		for _, copied := range queue[i].copies {
-			for n, need := range copied.needs {
-				if !copied.bad && hasCopy(need, chunk.AnyDepth) && !hasCopy(need, copied.below(n)) && !h.flattened[need] {
+		for copied := range queue[i].copies {
+			for need, below := range copied.needs {
+				if !copied.is(bad) && c.hasWhole(need, chunk.AnyDepth) && !c.hasWhole(need, below) && !h.flattened[need] {
 					h.flattened[need], tooDeep = true, append(tooDeep, need)
 				}
 			}
 		}
 		for _, need := range h.needs(queue[i]) {
-			if !open[need] && !hasCopy(need, chunk.AnyDepth) {
+			if !open[need] && !c.hasWhole(need, chunk.AnyDepth) {
 				open[need], queue = true, append(queue, need)
 			}
 		}
@@ -124,31 +120,33 @@ func (h healer) next() (lost, tooDeep []*object) {
 		return nil, tooDeep
 	}
 	queue = slices.DeleteFunc(queue, h.tried)
-	lost = slices.DeleteFunc(slices.Clone(queue), func(o *object) bool {
-		return slices.ContainsFunc(h.needs(o), func(need *object) bool { return open[need] && !h.tried(need) })
+	lost = slices.DeleteFunc(slices.Clone(queue), func(o object) bool {
+		return slices.ContainsFunc(h.needs(o), func(need object) bool { return open[need] && !h.tried(need) })
 	})
-	nodes := slices.DeleteFunc(slices.Clone(queue), func(o *object) bool { return o.Kind != pack.Node })
+	nodes := slices.DeleteFunc(slices.Clone(queue), func(o object) bool { return o.Kind != pack.Node })
 	if len(nodes) > 0 {
 		lost = nodes // trees first: they say what else to ask for
 	} else if len(lost) == 0 {
 		lost = queue // each waits for another
 	}
 	for _, o := range lost {
-		h.asked[o] = o.size
+		h.asked[o] = o.size()
 	}
 	return lost, nil
 }
 
 // tried is false again once a tree has told a chunk's size, without which a remote cannot be asked.
-func (h healer) tried(o *object) bool {
+func (h healer) tried(o object) bool {
 	size, ok := h.asked[o]
-	return ok && size == o.size
+	return ok && size == o.size()
 }
 
 // needs returns what any copy of o needs, damaged or not.
-func (h healer) needs(o *object) (needs []*object) {
-	for _, copied := range o.copies {
-		needs = append(needs, copied.needs...)
+func (h healer) needs(o object) (needs []object) {
+	for copied := range o.copies {
+		for need := range copied.needs {
+			needs = append(needs, need)
+		}
 	}
 	for _, damaged := range h.damagedCopies[o.Key] {
 		for _, id := range damaged.Needs {
@@ -159,7 +157,7 @@ func (h healer) needs(o *object) (needs []*object) {
 }
 
 // flatten stores chunks again, each alone.
-func (h healer) flatten(w *repo.Writer, chunks []*object) error {
+func (h healer) flatten(w *repo.Writer, chunks []object) error {
 	var wants []Want
 	for _, o := range chunks {
 		wants = append(wants, Want{Chunk: merkle.Chunk{ID: o.ID}})
@@ -171,7 +169,7 @@ func (h healer) flatten(w *repo.Writer, chunks []*object) error {
 }
 
 // replace corrects a flipped bit where that is all, and asks the supplier for the rest.
-func (h healer) replace(w *repo.Writer, lost []*object) error {
+func (h healer) replace(w *repo.Writer, lost []object) error {
 	corrected := make([]bool, len(lost))
 	err := work.Each(h.ctx, len(lost), func(s *chunk.Scratch, i int) (err error) {
 		for _, damaged := range h.damagedCopies[lost[i].Key] {
@@ -183,7 +181,7 @@ func (h healer) replace(w *repo.Writer, lost []*object) error {
 		return err
 	})
 	var nodes []merkle.ID
-	chunks := map[merkle.ID]*object{}
+	chunks := map[merkle.ID]object{}
 	for i, o := range lost {
 		switch {
 		case corrected[i]:
@@ -233,7 +231,7 @@ func (h healer) fetchNodes(w *repo.Writer, ids []merkle.ID) error {
 }
 
 // fetchChunks stores each against the base that it had, where that is known.
-func (h healer) fetchChunks(w *repo.Writer, chunks map[merkle.ID]*object) error {
+func (h healer) fetchChunks(w *repo.Writer, chunks map[merkle.ID]object) error {
 	if len(chunks) == 0 {
 		return nil
 	}
@@ -241,9 +239,9 @@ func (h healer) fetchChunks(w *repo.Writer, chunks map[merkle.ID]*object) error 
 	var total int64
 	types, bases := h.typesOf(chunks), map[merkle.ID]merkle.ID{}
 	for id, o := range chunks {
-		want := Want{merkle.Chunk{ID: id, Size: int(o.size)}, types[id]}
+		want := Want{merkle.Chunk{ID: id, Size: int(o.size())}, types[id]}
 		known := h.damagedCopies[o.Key]
-		for _, copied := range o.copies {
+		for copied := range o.copies {
 			known = append(known, copied.copy())
 		}
 		if len(known) > 0 {
@@ -264,16 +262,16 @@ func (h healer) fetchChunks(w *repo.Writer, chunks map[merkle.ID]*object) error 
 }
 
 // typesOf looks in the trees for the types of chunks that have left no trace in a table.
-func (h healer) typesOf(chunks map[merkle.ID]*object) map[merkle.ID]codec.Type {
+func (h healer) typesOf(chunks map[merkle.ID]object) map[merkle.ID]codec.Type {
 	types := map[merkle.ID]codec.Type{}
-	if !slices.ContainsFunc(slices.Collect(maps.Values(chunks)), func(o *object) bool { return o.live && len(o.copies) == 0 }) {
+	if !slices.ContainsFunc(slices.Collect(maps.Values(chunks)), func(o object) bool { return o.live && o.newest == 0 }) {
 		return types
 	}
-	wanted := func(o *object) bool { return o.Kind == pack.Chunk && chunks[o.ID] != nil }
+	wanted := func(o object) bool { return o.Kind == pack.Chunk && chunks[o.ID] == o }
 	view := h.repo.View(h.ctx)
-	for _, o := range h.live {
+	for o := range h.objects {
 		// A long tensor lists its chunks in pages.
-		if o.chosen == nil || !slices.ContainsFunc(o.children, func(child *object) bool { return wanted(child) || slices.ContainsFunc(child.children, wanted) }) {
+		if !o.live || !o.chosen().exists() || !some(o.children, func(child object) bool { return wanted(child) || some(child.children, wanted) }) {
 			continue
 		}
 		if t, err := merkle.LoadTensor(view, o.ID); err == nil {

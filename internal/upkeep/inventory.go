@@ -35,14 +35,12 @@ type inventory struct {
 	lists     map[string]claim.DeleteList
 	marks     map[pack.Place]bool
 	packs     map[pack.Name]*storedPack
-	graph
+	*graph
 
 	spareSince time.Time       // versions that were removed after this count as live, unless it is zero
 	unsparable map[string]bool // the records of those that are no longer whole
 
 	neverSpared map[string]bool // the records that are made final whenever they were removed
-
-	live []*object // those in the tree of a version, and their sketches
 }
 
 func newInventory(ctx context.Context, r *repo.Repo) *inventory {
@@ -136,6 +134,8 @@ func (inv *inventory) readPacks() error {
 		mu.Lock()
 		defer mu.Unlock()
 		switch {
+		case !inv.hasRoom():
+			return errors.New("the store has more than the 4 billion objects that one run can look after; split it into several")
 		case err == nil:
 			inv.addPack(&table, nodes)
 		case errors.Is(err, fault.ErrCorrupt):
@@ -180,8 +180,8 @@ func (inv *inventory) noteOthers() {
 		}
 	}
 	for p := range inv.marks {
-		if cp := inv.at(p); cp != nil {
-			cp.bad = true
+		if cp := inv.at(p); cp.exists() {
+			cp.set(bad)
 		}
 	}
 }

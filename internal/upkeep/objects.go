@@ -2,112 +2,239 @@ package upkeep
 
 import (
 	"hash/maphash"
+	"iter"
+	"math"
 
 	"mstore/internal/repo/catalog"
 	"mstore/internal/repo/pack"
 	"mstore/merkle"
 )
 
+// A store may have hundreds of millions of objects. So each is a small record without pointers,
+// which names others by number, and which the garbage collector never has to scan. The types
+// object and storedCopy are made from those records for the moment of use.
+
+// A serial is the number of an object in its graph. The first is 1.
+type serial uint32
+
+// An objectRecord is what a graph keeps of an object.
+type objectRecord struct {
+	pack.Key
+	live  bool   // it is in the tree of a version, or is the sketch of a tensor that is
+	users uint16 // how many chosen copies need it, as far as that fits
+
+	newest copyNumber // its copies are a list from here
+	detail uint32     // a chunk's plain bytes; for a node that has been read, its place in the graph's nodes
+}
+
 // An object is a chunk, node or sketch that is stored or mentioned.
 type object struct {
-	pack.Key
-	live     bool
-	users    int32  // how many chosen copies need it
-	serial   uint32 // its place in the graph's objects
-	copies   []*storedCopy
-	children []*object   // of a node that has been read
-	size     int64       // plain bytes in it, or beneath it
-	chosen   *storedCopy // the copy to keep, if it is needed and whole
+	*objectRecord
+	graph  *graph
+	serial serial
 }
 
-// A graph is a set of objects. A map would hold each key a second time, and take
-// about as much as the objects do.
+// An openNode is a node that has been read.
+type openNode struct {
+	children []serial
+	size     int64
+}
+
+const objectsPerPage = 1 << 10
+
+// A graph is a set of objects, and their copies.
 type graph struct {
-	objects []*object
-	slots   []uint32 // a hash table, at most half full, of serials plus one
-	seed    maphash.Seed
+	pages []*[objectsPerPage]objectRecord // records never move, and growing copies none
+	end   serial                          // one more than the last
+	slots []serial                        // a hash table; a map would hold each key a second time
+	seed  maphash.Seed
+	nodes []openNode    // the first stands for all that have not been read
+	runs  []*storedPack // the pack of each copiesPerRun copy numbers
 }
 
-func newGraph() graph { return graph{slots: make([]uint32, 64), seed: maphash.MakeSeed()} }
+func newGraph() *graph {
+	return &graph{end: 1, slots: make([]serial, 64), seed: maphash.MakeSeed(), nodes: make([]openNode, 1), runs: make([]*storedPack, 1)}
+}
+
+func (g *graph) objectAt(n serial) object {
+	return object{&g.pages[n/objectsPerPage][n%objectsPerPage], g, n}
+}
+
+// objects yields all, in no useful order.
+func (g *graph) objects(yield func(object) bool) {
+	for n := serial(1); n < g.end && yield(g.objectAt(n)); n++ {
+	}
+}
 
 // slot returns the slot that has a key, or the empty one where it belongs.
-func (g *graph) slot(key pack.Key) *uint32 {
+func (g *graph) slot(key pack.Key) *serial {
 	for i := maphash.Comparable(g.seed, key); ; i++ {
-		if slot := &g.slots[i%uint64(len(g.slots))]; *slot == 0 || g.objects[*slot-1].Key == key {
+		if slot := &g.slots[i%uint64(len(g.slots))]; *slot == 0 || g.objectAt(*slot).Key == key {
 			return slot
 		}
 	}
 }
 
-// find returns nil for a key that nothing has mentioned.
-func (g *graph) find(key pack.Key) *object {
+// find reports false for a key that nothing has mentioned.
+func (g *graph) find(key pack.Key) (object, bool) {
 	if n := *g.slot(key); n > 0 {
-		return g.objects[n-1]
+		return g.objectAt(n), true
 	}
-	return nil
+	return object{}, false
 }
 
 // object returns the object with a key, which it first adds if need be.
-func (g *graph) object(key pack.Key) *object {
+func (g *graph) object(key pack.Key) object {
 	slot := g.slot(key)
 	if *slot > 0 {
-		return g.objects[*slot-1]
+		return g.objectAt(*slot)
 	}
-	added := &object{Key: key, serial: uint32(len(g.objects))}
-	g.objects, *slot = append(g.objects, added), added.serial+1
-	if 2*len(g.objects) > len(g.slots) {
-		g.slots = make([]uint32, 2*len(g.slots))
-		for _, o := range g.objects {
-			*g.slot(o.Key) = o.serial + 1
+	if int(g.end/objectsPerPage) == len(g.pages) {
+		g.pages = append(g.pages, new([objectsPerPage]objectRecord))
+	}
+	added := g.objectAt(g.end)
+	added.Key, *slot = key, g.end
+	g.end++
+	if int(g.end) > len(g.slots)/4*3 {
+		g.slots = make([]serial, len(g.slots)/2*3)
+		for o := range g.objects {
+			*g.slot(o.Key) = o.serial
 		}
 	}
 	return added
 }
 
-func (inv *inventory) root(v catalog.Version) *object {
-	return inv.object(pack.NodeKey(v.Root))
+// hasRoom reports whether the graph's numbers are sure to last for one more pack.
+func (g *graph) hasRoom() bool {
+	const limit = math.MaxUint32 - 1<<26
+	return g.end < limit && uint64(len(g.runs))*copiesPerRun < limit
 }
 
 // open links a node to its children.
-func (inv *inventory) open(o *object, n *merkle.Node) {
-	if o.children != nil {
+func (g *graph) open(o object, n *merkle.Node) {
+	if o.isOpen() {
 		return
 	}
-	o.children, o.size = make([]*object, len(n.Entries)), n.Size()
+	children := make([]serial, len(n.Entries))
 	for i, e := range n.Entries {
-		if e.Kind == merkle.KindChunk {
-			o.children[i] = inv.object(pack.ChunkKey(e.ID))
-			o.children[i].size = e.Size
-		} else {
-			o.children[i] = inv.object(pack.NodeKey(e.ID))
+		if e.Kind != merkle.KindChunk {
+			children[i] = g.object(pack.NodeKey(e.ID)).serial
+			continue
+		}
+		child := g.object(pack.ChunkKey(e.ID))
+		if child.newest == 0 { // a table knows better
+			child.detail = uint32(e.Size)
+		}
+		children[i] = child.serial
+	}
+	o.detail, g.nodes = uint32(len(g.nodes)), append(g.nodes, openNode{children, n.Size()})
+}
+
+func (o object) isOpen() bool { return o.Kind == pack.Node && o.detail > 0 }
+
+// size returns the plain bytes in the object, or beneath it.
+func (o object) size() int64 {
+	if o.Kind == pack.Node {
+		return o.graph.nodes[o.detail].size
+	}
+	return int64(o.detail)
+}
+
+// children yields those of a node that has been read.
+func (o object) children(yield func(object) bool) {
+	if o.Kind != pack.Node {
+		return
+	}
+	for _, n := range o.graph.nodes[o.detail].children {
+		if !yield(o.graph.objectAt(n)) {
+			return
 		}
 	}
 }
 
-func (inv *inventory) markLive() {
-	for _, o := range inv.live {
-		o.live = false
+// files returns the node with all files of a root, if the root has been read.
+func (o object) files() (object, bool) {
+	if children := o.graph.nodes[o.detail].children; len(children) == 2 {
+		return o.graph.objectAt(children[1]), true
 	}
-	inv.live = inv.live[:0]
-	var visit func(*object)
-	visit = func(o *object) {
-		if o == nil || o.live {
+	return object{}, false
+}
+
+// sketch returns that of a tensor's node, if it has one.
+func (o object) sketch() (object, bool) {
+	if o.Kind != pack.Node {
+		return object{}, false
+	}
+	return o.graph.find(pack.SketchKey(o.ID))
+}
+
+// copies yields the object's copies, the last that was added first.
+func (o object) copies(yield func(storedCopy) bool) {
+	for n := o.newest; n != 0; {
+		cp := o.graph.copyAt(n)
+		n = cp.older()
+		if !yield(cp) {
 			return
 		}
-		o.live, inv.live = true, append(inv.live, o)
-		if o.Kind == pack.Node {
-			visit(inv.find(pack.SketchKey(o.ID)))
+	}
+}
+
+// hasRivals reports whether the object has several copies.
+func (o object) hasRivals() bool { return o.newest != 0 && o.graph.copyAt(o.newest).older() != 0 }
+
+// chosen returns the copy to keep. There is one if the object is needed and whole.
+func (o object) chosen() storedCopy {
+	for cp := range o.copies {
+		if cp.is(chosen) {
+			return cp
 		}
-		for _, child := range o.children {
-			visit(child)
+	}
+	return storedCopy{}
+}
+
+func (o object) addUser() {
+	if o.users < math.MaxUint16 {
+		o.users++
+	}
+}
+
+// some reports whether any of a sequence passes a test.
+func some[T any](all iter.Seq[T], test func(T) bool) bool {
+	for one := range all {
+		if test(one) {
+			return true
 		}
+	}
+	return false
+}
+
+func (inv *inventory) root(v catalog.Version) object {
+	return inv.object(pack.NodeKey(v.Root))
+}
+
+func (inv *inventory) markLive() {
+	for o := range inv.objects {
+		o.live = false
 	}
 	for _, m := range inv.models {
 		for _, v := range m.Versions {
-			visit(inv.root(v))
+			inv.root(v).markLive()
 		}
 	}
 	for _, v := range inv.spared() {
-		visit(inv.root(v))
+		inv.root(v).markLive()
+	}
+}
+
+func (o object) markLive() {
+	if o.live {
+		return
+	}
+	o.live = true
+	if sketch, ok := o.sketch(); ok {
+		sketch.live = true
+	}
+	for child := range o.children {
+		child.markLive()
 	}
 }

@@ -6,9 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"mstore/internal/chunk"
-	"mstore/internal/chunk/codec"
-	"mstore/internal/repo/index"
 	"mstore/internal/repo/pack"
 	"mstore/merkle"
 )
@@ -18,105 +15,115 @@ type storedPack struct {
 	name            pack.Name
 	size, chunksEnd int64
 	version         pack.Version // of its table
-	copies          []storedCopy
-	damage          error // of its table, or of the whole as a mark has it
+	damage          error        // of its table, or of the whole as a mark has it
+
+	graph      *graph
+	first      copyNumber
+	objectsEnd uint32
+	records    []copyRecord // nil if its table is unreadable
+	states     []state
+	older      []copyNumber // nil for as long as all are 0
+	needLists  []serial     // each is a count, and so many needs
+	prices     []float32    // see priceOf; nil or 0 until one is worked out
 
 	listed  bool    // a gc is deleting it
 	leaving bool    // this gc is copying it out
 	claimed bool    // a writer needs it
-	kept    int64   // the footprint of its chosen copies
+	kept    int64   // the footprint of its kept copies
 	useful  float64 // the share of it that is some copy of a needed object
 }
 
-// A storedCopy is one copy of an object.
-type storedCopy struct {
-	*object
-	pack  *storedPack
-	needs []*object // in the order of its entry
+func (s *storedPack) copyAt(i int) storedCopy { return storedCopy{&s.records[i], s, i} }
 
-	offset, stored, crc uint32
-	footprint           int32
-	price               float32 // see priceOf; 0 until it is worked out
-	dtype               codec.Type
-	method              codec.Method
-	depth, skip         uint8
-
-	bad        bool // damaged
-	superseded bool // gc has written a better one
-	keep       bool
-}
-
-func (cp *storedCopy) place() pack.Place {
-	return pack.Place{Pack: cp.pack.name, Offset: int64(cp.offset)}
-}
-
-func (cp *storedCopy) entry() pack.Entry {
-	e := pack.Entry{Key: cp.Key, Offset: int64(cp.offset), Stored: int(cp.stored), CRC: cp.crc}
-	if cp.Kind == pack.Chunk {
-		e.Size, e.Type, e.Method, e.Depth, e.Skip = int(cp.size), cp.dtype, cp.method, cp.depth, cp.skip
+// copies yields them as they lie.
+func (s *storedPack) copies(yield func(storedCopy) bool) {
+	for i := 0; i < len(s.records) && yield(s.copyAt(i)); i++ {
 	}
-	for _, need := range cp.needs {
-		e.Needs = append(e.Needs, need.ID)
+}
+
+// unset takes some facts from all of its copies.
+func (s *storedPack) unset(facts state) {
+	for i := range s.states {
+		s.states[i] &^= facts
 	}
-	return e
 }
 
-func (cp *storedCopy) copy() index.Copy {
-	return index.Copy{Pack: cp.pack.name, Entry: cp.entry(), ChunksEnd: cp.pack.chunksEnd}
+func (s *storedPack) hasBadCopy() bool {
+	return slices.ContainsFunc(s.states, func(facts state) bool { return facts&bad != 0 })
 }
 
-// below returns the depth that a copy of its need i must stay under.
-func (cp *storedCopy) below(i int) int { return chunk.NeedBelow(cp.method, cp.depth, len(cp.needs), i) }
+func (s *storedPack) isDamaged() bool { return s.damage != nil || s.hasBadCopy() }
 
-// bases returns those of its needs that are chunks of other tensors.
-func (cp *storedCopy) bases() []*object { return cp.needs[:chunk.CountBases(cp.method, len(cp.needs))] }
-
-func (s *storedPack) isDamaged() bool {
-	return s.damage != nil || slices.ContainsFunc(s.copies, func(cp storedCopy) bool { return cp.bad })
-}
-
+// addPack takes a table, and its sound nodes by offset.
 func (inv *inventory) addPack(t *pack.Table, nodes map[int64]*merkle.Node) *storedPack {
-	s := &storedPack{name: t.Name, size: t.Size, version: t.Version, copies: make([]storedCopy, len(t.Entries))}
-	for i := range t.Entries {
-		e, cp := &t.Entries[i], &s.copies[i]
-		*cp = storedCopy{
-			object: inv.object(e.Key), pack: s, offset: uint32(e.Offset), stored: uint32(e.Stored), crc: e.CRC,
-			footprint: int32(e.Footprint()), dtype: e.Type, method: e.Method, depth: e.Depth, skip: e.Skip,
-		}
-		for _, need := range e.Needs {
-			cp.needs = append(cp.needs, inv.object(pack.ChunkKey(need)))
-		}
-		switch cp.copies = append(cp.copies, cp); e.Kind {
-		case pack.Chunk:
-			cp.size, s.chunksEnd = int64(e.Size), e.Offset+int64(e.Stored)
-		case pack.Node:
-			cp.bad = nodes[e.Offset] == nil
-			if !cp.bad {
-				inv.open(cp.object, nodes[e.Offset])
-			}
+	s := &storedPack{name: t.Name, size: t.Size, version: t.Version, graph: inv.graph, first: copyNumber(len(inv.runs) * copiesPerRun)}
+	s.records, s.states = make([]copyRecord, len(t.Entries)), make([]state, len(t.Entries))
+	for i := 0; i < len(t.Entries); i += copiesPerRun {
+		inv.runs = append(inv.runs, s)
+	}
+	for cp := range s.copies {
+		e := &t.Entries[cp.index]
+		o := inv.object(e.Key)
+		*cp.copyRecord = copyRecord{of: o.serial, offset: uint32(e.Offset), crc: e.CRC, dtype: e.Type, method: e.Method, depth: e.Depth, skip: e.Skip}
+		inv.addNeeds(cp, e.Needs)
+		cp.setOlder(o.newest)
+		o.newest, s.objectsEnd = cp.number(), uint32(e.Offset)+uint32(e.Stored)
+		switch {
+		case e.Kind == pack.Chunk:
+			o.detail, s.chunksEnd = uint32(e.Size), e.Offset+int64(e.Stored)
+		case e.Kind == pack.Node && nodes[e.Offset] == nil:
+			cp.set(bad)
+		case e.Kind == pack.Node:
+			inv.open(o, nodes[e.Offset])
 		}
 	}
 	inv.packs[s.name] = s
 	return s
 }
 
-func (inv *inventory) drop(s *storedPack) {
-	delete(inv.packs, s.name)
-	for i := range s.copies {
-		o := s.copies[i].object
-		o.copies = slices.DeleteFunc(o.copies, func(cp *storedCopy) bool { return cp.pack == s })
+func (inv *inventory) addNeeds(cp storedCopy, needs []merkle.ID) {
+	if len(needs) == 1 {
+		cp.need[0] = inv.object(pack.ChunkKey(needs[0])).serial
+	} else if s := cp.pack; len(needs) > 1 {
+		cp.set(manyNeeds)
+		cp.need[0], s.needLists = serial(len(s.needLists)), append(s.needLists, serial(len(needs)))
+		for _, id := range needs {
+			s.needLists = append(s.needLists, inv.object(pack.ChunkKey(id)).serial)
+		}
 	}
 }
 
-// at returns the copy at a place, or nil.
-func (inv *inventory) at(p pack.Place) *storedCopy {
-	if s := inv.packs[p.Pack]; s != nil {
-		i, ok := slices.BinarySearchFunc(s.copies, p.Offset, func(cp storedCopy, offset int64) int { return cmp.Compare(int64(cp.offset), offset) })
-		if ok {
-			return &s.copies[i]
+// drop forgets a pack, of which only the name and the size stay in use. What was chosen before is out of date.
+func (inv *inventory) drop(s *storedPack) {
+	if inv.packs[s.name] != s {
+		return
+	}
+	delete(inv.packs, s.name)
+	for cp := range s.copies {
+		o := cp.object()
+		if o.newest == cp.number() {
+			o.newest = cp.older()
+			continue
+		}
+		for newer := range o.copies {
+			if newer.older() == cp.number() {
+				newer.setOlder(cp.older())
+				break
+			}
 		}
 	}
-	return nil
+	*s = storedPack{name: s.name, size: s.size, version: s.version}
+}
+
+// at returns the copy at a place, or none.
+func (inv *inventory) at(p pack.Place) storedCopy {
+	if s := inv.packs[p.Pack]; s != nil {
+		i, ok := slices.BinarySearchFunc(s.records, p.Offset, func(r copyRecord, offset int64) int { return cmp.Compare(int64(r.offset), offset) })
+		if ok {
+			return s.copyAt(i)
+		}
+	}
+	return storedCopy{}
 }
 
 // sorted returns the packs that accept takes, by name.
@@ -144,23 +151,23 @@ func (inv *inventory) packBytes() int64 { return totalSize(slices.Collect(maps.V
 
 // table returns a pack's table as it is in the pack.
 func (s *storedPack) table() *pack.Table {
-	t := &pack.Table{Name: s.name, Size: s.size, Version: s.version, Entries: make([]pack.Entry, len(s.copies))}
-	for i := range s.copies {
-		t.Entries[i] = s.copies[i].entry()
+	t := &pack.Table{Name: s.name, Size: s.size, Version: s.version, Entries: make([]pack.Entry, len(s.records))}
+	for cp := range s.copies {
+		t.Entries[cp.index] = cp.entry()
 	}
 	return t
 }
 
 // walk reads the copies in a pack that want accepts. See [pack.Walk].
-func (inv *inventory) walk(s *storedPack, want func(*storedCopy) bool, visit func(cp *storedCopy, data []byte, damage error) error) error {
+func (inv *inventory) walk(s *storedPack, want func(storedCopy) bool, visit func(cp storedCopy, data []byte, damage error) error) error {
 	if err := context.Cause(inv.ctx); err != nil {
 		return err
 	}
 	t := s.table()
-	copyOf := make(map[*pack.Entry]*storedCopy, len(t.Entries))
+	copyOf := make(map[*pack.Entry]int, len(t.Entries))
 	for i := range t.Entries {
-		copyOf[&t.Entries[i]] = &s.copies[i]
+		copyOf[&t.Entries[i]] = i
 	}
-	return pack.Walk(inv.ctx, inv.repo.Backend(), t, func(e *pack.Entry) bool { return want(copyOf[e]) },
-		func(e *pack.Entry, data []byte, damage error) error { return visit(copyOf[e], data, damage) })
+	return pack.Walk(inv.ctx, inv.repo.Backend(), t, func(e *pack.Entry) bool { return want(s.copyAt(copyOf[e])) },
+		func(e *pack.Entry, data []byte, damage error) error { return visit(s.copyAt(copyOf[e]), data, damage) })
 }

@@ -51,13 +51,16 @@ func (inv *inventory) spared() (versions []catalog.Version) {
 // dropBrokenRemovals stops sparing the removed versions that are no longer whole, as after a gc
 // that spared none was interrupted. It follows choose, and reports whether there were any.
 func (inv *inventory) dropBrokenRemovals() (dropped bool) {
-	broken := map[*object]bool{}
-	var isBroken func(*object) bool
-	isBroken = func(o *object) bool {
-		is, known := broken[o]
+	broken := map[serial]bool{}
+	var isBroken func(object) bool
+	isBroken = func(o object) bool {
+		if o.Kind != pack.Node {
+			return !o.chosen().exists()
+		}
+		is, known := broken[o.serial]
 		if !known {
-			is = o.chosen == nil || o.Kind == pack.Node && slices.ContainsFunc(o.children, isBroken)
-			broken[o] = is
+			is = !o.chosen().exists() || some(o.children, isBroken)
+			broken[o.serial] = is
 		}
 		return is
 	}

@@ -214,11 +214,11 @@ func (p *repairer) mendRecord(m *catalog.Model, v catalog.Version) error {
 		return err
 	}
 	if !ok {
-		root := p.root(v)
-		if len(root.children) != 2 {
+		files, known := p.root(v).files()
+		if !known {
 			return nil // without its tree there is nothing to say
 		}
-		record = catalog.Record{Root: v.Root, Size: root.children[1].size, About: catalog.About{Created: v.Added}}
+		record = catalog.Record{Root: v.Root, Size: files.size(), About: catalog.About{Created: v.Added}}
 		lost := "message, labels and executable bits"
 		if v.Notes != nil {
 			lost = "executable bits"

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
-	"slices"
 
 	"mstore/internal/chunk"
 	"mstore/internal/lib/fault"
@@ -23,8 +22,8 @@ func (p *repairer) mendPacks() error {
 	var damagedCopies []index.Copy
 	err = p.writing(func(w *repo.Writer) error {
 		for _, s := range damaged {
-			bad, err := p.salvage(w, s)
-			damagedCopies = append(damagedCopies, bad...)
+			lost, err := p.salvage(w, s)
+			damagedCopies = append(damagedCopies, lost...)
 			if err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}
@@ -84,7 +83,7 @@ func (p *repairer) findDefects() ([]*storedPack, error) {
 		return nil, err
 	}
 	return p.sorted(func(s *storedPack) bool {
-		if slices.ContainsFunc(s.copies, func(cp storedCopy) bool { return cp.bad }) {
+		if s.hasBadCopy() {
 			s.leaving = true
 		}
 		return s.leaving || s.damage != nil
@@ -106,7 +105,7 @@ func (p *repairer) retry(marks map[pack.Place]bool) error {
 	var s chunk.Scratch
 	for suspect := range marks {
 		cp := p.at(suspect)
-		if cp == nil || cp.Kind != pack.Chunk {
+		if !cp.exists() || cp.object().Kind != pack.Chunk {
 			continue
 		}
 		if err := p.markIfWrong(&s, cp.copy()); err != nil && !repo.IsLoss(err) {
@@ -129,15 +128,15 @@ func (p *repairer) markIfWrong(s *chunk.Scratch, c index.Copy) error {
 }
 
 // salvage copies what is sound in a damaged pack, and returns the copies that are not.
-func (p *repairer) salvage(w *repo.Writer, s *storedPack) (bad []index.Copy, err error) {
+func (p *repairer) salvage(w *repo.Writer, s *storedPack) (lost []index.Copy, err error) {
 	copies, err := p.contents(s)
 	if err = cmp.Or(err, p.ctx.Err()); err != nil {
 		return nil, err
 	}
 	for _, c := range copies {
-		o := p.find(c.Key)
-		if o != nil && slices.ContainsFunc(o.copies, func(cp *storedCopy) bool {
-			return cp.crc == c.CRC && cp.depth == c.Depth && !cp.bad && cp.pack.damage == nil && !cp.pack.leaving && !cp.pack.listed
+		o, known := p.find(c.Key)
+		if known && some(o.copies, func(cp storedCopy) bool {
+			return cp.crc == c.CRC && cp.depth == c.Depth && !cp.is(bad) && cp.pack.damage == nil && !cp.pack.leaving && !cp.pack.listed
 		}) {
 			continue // an earlier repair has saved it
 		}
@@ -152,24 +151,24 @@ func (p *repairer) salvage(w *repo.Writer, s *storedPack) (bad []index.Copy, err
 		wrong := healed == nil && p.marks[c.Place()] && c.Kind == pack.Chunk
 		if wrong || errors.Is(err, fault.ErrCorrupt) {
 			c.Data = nil
-			bad = append(bad, c)
+			lost = append(lost, c)
 			continue
 		}
 		if err == nil {
 			err = w.PutCopy(c.Entry, c.Data)
 		}
 		if err != nil {
-			return bad, err
+			return lost, err
 		}
 	}
-	return bad, nil
+	return lost, nil
 }
 
 // contents returns a pack's copies in order: from its table, from that as its parity
 // has it, from that with one bit corrected, or else from the index.
 func (p *repairer) contents(s *storedPack) (copies []index.Copy, err error) {
 	table := *s.table()
-	if s.copies == nil {
+	if s.records == nil {
 		var healed bool
 		table, healed = p.repo.HealedTable(p.ctx, s.name)
 		if healed {

@@ -1,15 +1,9 @@
 package upkeep
 
 import (
-	"errors"
-	"slices"
-	"sync/atomic"
-
 	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
-	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
-	"mstore/internal/repo"
 	"mstore/internal/repo/pack"
 )
 
@@ -18,50 +12,49 @@ import (
 
 // A removedSource is some removed chunks that only derived copies need, with all of those copies.
 type removedSource struct {
-	dependents []*storedCopy
+	dependents []copyNumber
 	bytes      int64 // that the removed chunks and the dependents take
 }
 
-// removedSources returns each group that can go, or stay, by itself.
-func (inv *inventory) removedSources() (sources []*removedSource) {
-	users, stays := map[*object][]*storedCopy{}, map[*object]bool{}
-	var derived []*storedCopy
-	for _, o := range inv.objects {
-		cp := o.chosen
-		if cp == nil {
+// removedSources returns each group that can go, or stay, by itself. To purge, it
+// counts on every source to go, whatever else rests on it.
+func (inv *inventory) removedSources(purge bool) (sources []*removedSource) {
+	movable := func(cp storedCopy) bool { return cp.object().live && chunk.Derived(cp.method) && !cp.pack.claimed }
+	users := map[serial][]copyNumber{} // of the removed chunks, those that can be coded alone
+	var derived []copyNumber
+	for cp := range inv.chosenChunks {
+		if !movable(cp) || !some(cp.bases, func(base object) bool { return !base.live }) {
 			continue
 		}
-		movable := o.live && chunk.Derived(cp.method) && !cp.pack.claimed
-		if movable {
-			derived = append(derived, cp)
-		}
-		for _, base := range cp.bases() {
-			if base.live {
-				continue
+		derived = append(derived, cp.number())
+		for base := range cp.bases {
+			if !base.live {
+				users[base.serial] = append(users[base.serial], cp.number())
 			}
-			users[base] = append(users[base], cp)
-			stays[base] = stays[base] || !movable || base.chosen.pack.claimed
 		}
 	}
-	slices.SortFunc(derived, compareCopies)
-	seen := map[*object]bool{}
+	stays := func(base object) bool {
+		return base.live || base.chosen().pack.claimed || !purge && int(base.users) != len(users[base.serial])
+	}
+	seen := map[serial]bool{}
 	for _, first := range derived {
-		if seen[first.object] {
+		if seen[inv.copyAt(first).of] {
 			continue
 		}
-		seen[first.object] = true
-		source, freed := &removedSource{dependents: []*storedCopy{first}}, int64(0)
+		seen[inv.copyAt(first).of] = true
+		source, freed := &removedSource{dependents: []copyNumber{first}}, int64(0)
 		for i := 0; i < len(source.dependents); i++ {
-			source.bytes += int64(source.dependents[i].footprint)
-			for _, base := range source.dependents[i].bases() {
-				if base.live || stays[base] || seen[base] {
+			cp := inv.copyAt(source.dependents[i])
+			source.bytes += cp.footprint()
+			for base := range cp.bases {
+				if stays(base) || seen[base.serial] {
 					continue
 				}
-				seen[base] = true
-				freed += removedBytes(base, users)
-				for _, cp := range users[base] {
-					if !seen[cp.object] {
-						seen[cp.object], source.dependents = true, append(source.dependents, cp)
+				seen[base.serial] = true
+				freed += removedBytes(base)
+				for _, user := range users[base.serial] {
+					if of := inv.copyAt(user).of; !seen[of] {
+						seen[of], source.dependents = true, append(source.dependents, user)
 					}
 				}
 			}
@@ -75,11 +68,11 @@ func (inv *inventory) removedSources() (sources []*removedSource) {
 }
 
 // removedBytes returns what a removed chunk takes, with the removed chunks beneath it that nothing else needs.
-func removedBytes(o *object, users map[*object][]*storedCopy) int64 {
-	bytes := int64(o.chosen.footprint)
-	for _, base := range o.chosen.bases() {
-		if !base.live && len(users[base]) == 1 {
-			bytes += removedBytes(base, users)
+func removedBytes(o object) int64 {
+	bytes := o.chosen().footprint()
+	for base := range o.chosen().bases {
+		if !base.live && base.users == 1 {
+			bytes += removedBytes(base)
 		}
 	}
 	return bytes
@@ -87,7 +80,7 @@ func removedBytes(o *object, users map[*object][]*storedCopy) int64 {
 
 // recodeDerived lets go of the removed sources that cost more than they save.
 func (w *rewriter) recodeDerived() error {
-	sources := w.removedSources()
+	sources := w.removedSources(w.Purge)
 	var total int64
 	for _, source := range sources {
 		total += source.bytes
@@ -95,52 +88,52 @@ func (w *rewriter) recodeDerived() error {
 	if total == 0 {
 		return nil
 	}
-	meter, view := w.Progress.Start("recoding", total), w.repo.View(w.ctx)
-	var recoded atomic.Int64
-	err := work.Each(w.ctx, len(sources), func(s *chunk.Scratch, i int) error {
+	meter := w.Progress.Start("recoding", total)
+	w.view = w.repo.View(w.ctx)
+	return work.Each(w.ctx, len(sources), func(s *chunk.Scratch, i int) error {
 		defer meter.Add(sources[i].bytes)
-		count, err := w.codeAlone(view, s, sources[i])
-		recoded.Add(int64(count))
-		if errors.Is(err, fault.ErrCorrupt) {
-			return nil // the next plan finds another copy, or stops
+		if err := w.codeAlone(s, sources[i]); !isFruitless(err) {
+			return err
 		}
-		return err
+		return nil
 	})
-	w.RecodedChunks += int(recoded.Load())
-	w.adoptDamage(view)
-	return err
 }
 
-// codeAlone writes the dependents again, each alone, if that saves enough. It returns how many it wrote.
+// codeAlone writes the dependents again, each alone, if that saves enough.
 // They may be too many to hold, so a first pass only adds up their sizes.
-func (w *rewriter) codeAlone(v *repo.View, s *chunk.Scratch, source *removedSource) (written int, err error) {
-	encode := func(cp *storedCopy) (pack.Entry, []byte, error) {
-		plain, err := restoreCopy(v, s, cp, s.Plain)
+func (w *rewriter) codeAlone(s *chunk.Scratch, source *removedSource) error {
+	encode := func(cp storedCopy) (pack.Entry, []byte, error) {
+		plain, err := restoreCopy(w.view, s, cp, s.Plain)
 		s.Plain = plain.Data
 		if err != nil {
 			return pack.Entry{}, nil, err
 		}
 		payload, err := s.Encode(plain, codec.Chunk{})
-		return pack.ChunkEntry(cp.ID, plain, payload), payload, err
+		return pack.ChunkEntry(cp.object().ID, plain, payload), payload, err
 	}
 	var size int64
-	for _, cp := range source.dependents {
-		e, _, err := encode(cp)
+	for i := 0; i < len(source.dependents) && !w.Purge; i++ {
+		e, _, err := encode(w.copyAt(source.dependents[i]))
 		size += e.Footprint()
-		if err != nil || size+size/recodeYield > source.bytes {
-			return 0, err
+		if err != nil || size >= source.bytes {
+			return err
 		}
 	}
-	for _, cp := range source.dependents {
-		e, payload, err := encode(cp)
+	if saved := source.bytes - size; size > writeRatio*saved && !w.Thorough {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.deferredBases += saved
+		return nil
+	}
+	for _, n := range source.dependents {
+		e, payload, err := encode(w.copyAt(n))
 		if err == nil {
-			err = w.put(false, e, payload)
+			err = w.put(mainLane, e, payload)
 		}
 		if err != nil {
-			return written, err
+			return err
 		}
-		cp.superseded = true
-		written++
+		w.supersede(w.copyAt(n))
 	}
-	return written, nil
+	return nil
 }

@@ -2,7 +2,6 @@ package upkeep
 
 import (
 	"context"
-	"slices"
 
 	"mstore/internal/lib/work"
 	"mstore/internal/repo"
@@ -25,8 +24,10 @@ func Supersede(ctx context.Context, r *repo.Repo, chosen map[merkle.ID]Choice, p
 	c := &collector{inventory: newInventory(ctx, r), GCOptions: GCOptions{Progress: progress}}
 	mark := func() error {
 		for id, choice := range chosen {
-			for _, cp := range c.object(pack.ChunkKey(id)).copies {
-				cp.superseded = Choice{cp.crc, cp.depth} != choice
+			for cp := range c.object(pack.ChunkKey(id)).copies {
+				if (Choice{cp.crc, cp.depth}) != choice {
+					cp.set(superseded)
+				}
 			}
 		}
 		return nil
@@ -43,8 +44,8 @@ func Supersede(ctx context.Context, r *repo.Repo, chosen map[merkle.ID]Choice, p
 // evict rewrites the packs with superseded copies that gc would put up with. A
 // later gc, which knows of no choice, might prefer those.
 func (w *rewriter) evict() error {
-	stale := func(cp storedCopy) bool { return cp.superseded && !cp.keep }
-	for _, s := range w.sorted(func(s *storedPack) bool { return s.kept > 0 && !s.claimed && slices.ContainsFunc(s.copies, stale) }) {
+	stale := func(cp storedCopy) bool { return cp.is(superseded) && !cp.is(kept) }
+	for _, s := range w.sorted(func(s *storedPack) bool { return s.kept > 0 && !s.claimed && some(s.copies, stale) }) {
 		if err := w.copyOut(s); err != nil {
 			return err
 		}

@@ -102,77 +102,100 @@ func (inv *inventory) unneeded(candidates []*storedPack, list string) ([]*stored
 	if len(inv.spared()) > 0 && len(inv.choose(noPack)) > 0 {
 		inv.dropBrokenRemovals()
 	}
-	var broken []*object
-	for checked, sound := map[*storedCopy]bool{}, false; !sound; {
+	for _, s := range inv.packs {
+		s.unset(restored)
+	}
+	var broken []object
+	for sound := false; !sound; {
 		broken = inv.choose(func(s *storedPack) bool { return s.listed || s.damage != nil })
 		var err error
-		if sound, err = inv.checkSurvivors(checked); err != nil {
+		if sound, err = inv.checkSurvivors(); err != nil {
 			return nil, err
 		}
 	}
 	// What has no whole chain keeps every piece that might still make one.
 	spared := map[*storedPack]bool{}
 	for _, o := range reach(broken) {
-		if o.Kind == pack.Node && o.children == nil {
+		if o.Kind == pack.Node && !o.isOpen() {
 			return nil, nil // there is no telling what lies beneath it
 		}
-		for _, cp := range o.copies {
+		for cp := range o.copies {
 			spared[cp.pack] = true
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(candidates), func(s *storedPack) bool {
-		return inv.packs[s.name] != s || s.claimed || spared[s] || s.copies == nil && len(broken) > 0
+		return inv.packs[s.name] != s || s.claimed || spared[s] || s.records == nil && len(broken) > 0
 	}), nil
+}
+
+// isExposed reports whether a copy lies in a listed pack, or can be restored through one that does.
+func isExposed(cp storedCopy) bool {
+	if cp.is(traced) {
+		return cp.is(exposed)
+	}
+	is := cp.pack.listed
+	for need, below := range cp.needs {
+		for other := range need.copies {
+			is = is || int(other.depth) < below && isExposed(other)
+		}
+	}
+	cp.set(traced)
+	if is {
+		cp.set(exposed)
+	}
+	return is
 }
 
 // checkSurvivors restores each chosen chunk that is about to lose another way of
 // being restored. It reports whether all were sound, and condemns those that were not.
-func (inv *inventory) checkSurvivors(checked map[*storedCopy]bool) (sound bool, err error) {
-	exposed := map[*storedCopy]bool{}
-	var isExposed func(*storedCopy) bool
-	isExposed = func(cp *storedCopy) bool {
-		is, known := exposed[cp]
-		if !known {
-			is = cp.pack.listed
-			for i, need := range cp.needs {
-				is = is || slices.ContainsFunc(need.copies, func(c *storedCopy) bool { return int(c.depth) < cp.below(i) && isExposed(c) })
+func (inv *inventory) checkSurvivors() (sound bool, err error) {
+	packs := inv.sorted(func(*storedPack) bool { return true })
+	for _, s := range packs {
+		s.unset(traced | exposed)
+	}
+	var survivors []copyNumber
+	for _, s := range packs {
+		for cp := range s.copies {
+			if o := cp.object(); cp.is(chosen) && !cp.is(restored) && o.Kind == pack.Chunk && o.hasRivals() && some(o.copies, isExposed) {
+				survivors = append(survivors, cp.number())
 			}
-			exposed[cp] = is
-		}
-		return is
-	}
-	var survivors []*storedCopy
-	for _, o := range inv.objects {
-		if o.Kind == pack.Chunk && o.chosen != nil && len(o.copies) > 1 && !checked[o.chosen] && slices.ContainsFunc(o.copies, isExposed) {
-			survivors = append(survivors, o.chosen)
 		}
 	}
-	slices.SortFunc(survivors, compareCopies)
 	view := inv.repo.View(inv.ctx)
 	failed := make([]bool, len(survivors))
 	err = work.Each(inv.ctx, len(survivors), func(s *chunk.Scratch, i int) error {
-		c, err := restoreCopy(view, s, survivors[i], s.Plain)
+		c, err := restoreCopy(view, s, inv.copyAt(survivors[i]), s.Plain)
 		s.Plain, failed[i] = c.Data, errors.Is(err, fault.ErrCorrupt)
 		if failed[i] {
 			return nil
 		}
 		return err
 	})
-	explained := inv.adoptDamage(view)
-	for i, cp := range survivors {
-		checked[cp] = !failed[i]
-		if failed[i] && !explained {
-			cp.bad = true
+	if err != nil {
+		return false, err
+	}
+	for i, n := range survivors {
+		if !failed[i] {
+			inv.copyAt(n).set(restored)
 		}
 	}
-	return !slices.Contains(failed, true), err
+	// Where the View has found a cause, the copy that failed may itself be sound.
+	if explained := inv.adoptDamage(view); !explained {
+		for i, n := range survivors {
+			if failed[i] {
+				inv.copyAt(n).set(bad)
+			}
+		}
+	}
+	return !slices.Contains(failed, true), nil
 }
 
 // adoptDamage takes over what a View has found damaged or gone, and reports whether any of that was news.
 func (inv *inventory) adoptDamage(v *repo.View) (news bool) {
 	for p := range v.Skipped() {
-		if s, cp := inv.packs[p.Pack], inv.at(p); cp != nil {
-			news, cp.bad = news || !cp.bad, true
+		if s, cp := inv.packs[p.Pack], inv.at(p); cp.exists() {
+			news = news || !cp.is(bad)
+			cp.set(bad)
 		} else if s != nil && p.WholePack() {
 			inv.drop(s)
 			news = true
@@ -181,17 +204,12 @@ func (inv *inventory) adoptDamage(v *repo.View) (news bool) {
 	return news
 }
 
-// compareCopies orders copies as they lie.
-func compareCopies(a, b *storedCopy) int {
-	return cmp.Or(compareNames(a.pack, b.pack), cmp.Compare(a.offset, b.offset))
-}
-
 // restoreCopy decodes a copy through the chosen ones beneath it, and checks the
 // result against its ID. It takes buf over.
-func restoreCopy(v *repo.View, s *chunk.Scratch, cp *storedCopy, buf []byte) (codec.Chunk, error) {
+func restoreCopy(v *repo.View, s *chunk.Scratch, cp storedCopy, buf []byte) (codec.Chunk, error) {
 	chain := []index.Copy{cp.copy()}
-	for len(cp.needs) > 0 {
-		cp = cp.needs[0].chosen
+	for cp.depth > 0 {
+		cp = cp.base().chosen()
 		chain = append(chain, cp.copy())
 	}
 	return v.ReadChain(s, chain, buf)

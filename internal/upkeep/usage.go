@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"mstore/internal/chunk"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
 	"mstore/internal/repo/pack"
@@ -35,13 +36,17 @@ type VersionUsage struct {
 	Bases map[*VersionUsage]int64
 }
 
-// A share is who needs an object.
-type share struct {
-	owner        *VersionUsage // the first with it in its tree
-	user         *VersionUsage // the first to need it in any way
-	many, models bool          // other versions, or other models, need it too
-	base         bool          // a delta is made against it
-}
+// A versionNumber is a place in [Usage.Versions] plus one, or 0 for no version.
+type versionNumber uint32
+
+// A sharing says who needs an object, beside the first to do so.
+type sharing uint8
+
+const (
+	byVersions sharing = 1 << iota // other versions
+	byModels                       // other models
+	asBase                         // a delta that is made against it
+)
 
 // Measure reads every pack's table and nodes, and no chunk.
 func Measure(ctx context.Context, r *repo.Repo) (*Usage, error) {
@@ -65,19 +70,19 @@ func Measure(ctx context.Context, r *repo.Repo) (*Usage, error) {
 		}
 	}
 	slices.SortStableFunc(u.Versions, func(a, b *VersionUsage) int { return a.Added.Compare(b.Added) })
-	t := usageCounter{inv, make([]share, len(inv.objects))}
-	for _, v := range u.Versions {
-		if root := inv.root(v.Version); len(root.children) == 2 {
-			files := root.children[1]
-			v.Logical = files.size
-			t.own(files, v, true)
-			t.own(root, v, false)
-			t.use(root, v)
+	t := usageCounter{u, make([]versionNumber, inv.end), make([]versionNumber, inv.end), make([]sharing, inv.end)}
+	for i, v := range u.Versions {
+		root, n := inv.root(v.Version), versionNumber(i+1)
+		if files, ok := root.files(); ok {
+			v.Logical = files.size()
+			t.own(files, n, true)
+			t.own(root, n, false)
+			t.use(root, n)
 		}
 	}
-	for _, o := range inv.objects {
-		if s := t.share(o); s.user != nil {
-			t.count(u, o, s)
+	for o := range inv.objects {
+		if t.users[o.serial] != 0 {
+			t.count(o)
 		}
 	}
 	for _, s := range inv.packs {
@@ -89,85 +94,95 @@ func Measure(ctx context.Context, r *repo.Repo) (*Usage, error) {
 	return u, nil
 }
 
+// A usageCounter knows who needs each object, by its serial.
 type usageCounter struct {
-	*inventory
-	shares []share // by serial
+	*Usage
+	owners  []versionNumber // the first with it in its tree
+	users   []versionNumber // the first to need it in any way
+	sharing []sharing
 }
 
-func (t usageCounter) share(o *object) *share { return &t.shares[o.serial] }
+func (t usageCounter) version(n versionNumber) *VersionUsage {
+	if n == 0 {
+		return nil
+	}
+	return t.Versions[n-1]
+}
 
-// own gives v what is new beneath o. Only under its files does each byte count once.
-func (t usageCounter) own(o *object, v *VersionUsage, inFiles bool) {
-	s := t.share(o)
-	if s.owner != nil {
-		if inFiles && s.owner != v {
-			v.Bases[s.owner] += o.size
+// own gives version n what is new beneath o. Only under its files does each byte count once.
+func (t usageCounter) own(o object, n versionNumber, inFiles bool) {
+	if owner := t.owners[o.serial]; owner != 0 {
+		if inFiles && owner != n {
+			t.version(n).Bases[t.version(owner)] += o.size()
 		}
 		return
 	}
-	s.owner = v
-	for _, child := range o.children {
-		t.own(child, v, inFiles)
+	t.owners[o.serial] = n
+	for child := range o.children {
+		t.own(child, n, inFiles)
 	}
 }
 
-// use notes that v needs o. It goes on only with news, so at most three times for each object.
-func (t usageCounter) use(o *object, v *VersionUsage) {
-	s := t.share(o)
-	before := *s
-	if s.user == nil {
-		s.user = v
-	}
-	s.many, s.models = s.many || s.user != v, s.models || s.user.Model != v.Model
-	if *s == before {
-		return
-	}
-	for _, child := range o.children {
-		t.use(child, v)
-	}
-	if o.chosen != nil {
-		for i, need := range o.chosen.needs {
-			t.share(need).base = t.share(need).base || i < len(o.chosen.bases())
-			t.use(need, v)
-		}
-	}
-	if o.Kind == pack.Node {
-		if sketch := t.find(pack.SketchKey(o.ID)); sketch != nil {
-			t.use(sketch, v)
-		}
-	}
-}
-
-func (t usageCounter) count(u *Usage, o *object, s *share) {
-	var size int64
-	for _, cp := range o.copies {
-		if cp.keep {
-			size += int64(cp.footprint)
-		}
-	}
-	if !s.many {
-		s.user.Exclusive += size
-	}
-	if !s.models {
-		u.Alone[s.user.Model.Name] += size
-	}
-	v, cp := s.owner, o.chosen
+// use notes that version n needs o. It goes on only with news, so at most three times for each object.
+func (t usageCounter) use(o object, n versionNumber) {
+	user, shared := &t.users[o.serial], &t.sharing[o.serial]
 	switch {
-	case v == nil && o.Kind == pack.Chunk && s.base:
-		s.user.Retained += size
+	case *user == 0:
+		*user = n
+	case t.version(*user).Model != t.version(n).Model && *shared&byModels == 0:
+		*shared |= byVersions | byModels
+	case *user != n && *shared&byVersions == 0:
+		*shared |= byVersions
+	default:
+		return
+	}
+	for child := range o.children {
+		t.use(child, n)
+	}
+	if cp := o.chosen(); cp.exists() {
+		for base := range cp.bases {
+			t.sharing[base.serial] |= asBase
+		}
+		for need := range cp.needs {
+			t.use(need, n)
+		}
+	}
+	if sketch, ok := o.sketch(); ok {
+		t.use(sketch, n)
+	}
+}
+
+func (t usageCounter) count(o object) {
+	var size int64
+	for cp := range o.copies {
+		if cp.is(kept) {
+			size += cp.footprint()
+		}
+	}
+	user, shared := t.version(t.users[o.serial]), t.sharing[o.serial]
+	if shared&byVersions == 0 {
+		user.Exclusive += size
+	}
+	if shared&byModels == 0 {
+		t.Alone[user.Model.Name] += size
+	}
+	v, cp := t.version(t.owners[o.serial]), o.chosen()
+	switch {
+	case v == nil && o.Kind == pack.Chunk && shared&asBase != 0:
+		user.Retained += size
 	case v == nil:
-		s.user.Stored += size
-	case o.Kind != pack.Chunk || cp == nil:
+		user.Stored += size
+	case o.Kind != pack.Chunk || !cp.exists():
 		v.Stored += size
 	case cp.depth == 0:
-		v.Stored, v.New, v.NewStored = v.Stored+size, v.New+o.size, v.NewStored+int64(cp.footprint)
+		v.Stored, v.New, v.NewStored = v.Stored+size, v.New+o.size(), v.NewStored+cp.footprint()
 	default:
-		v.Stored, v.Delta, v.DeltaStored = v.Stored+size, v.Delta+o.size, v.DeltaStored+int64(cp.footprint)
-		if len(cp.needs) > len(cp.bases()) { // the rest is a recipe
-			v.Derived += o.size
+		v.Stored, v.Delta, v.DeltaStored = v.Stored+size, v.Delta+o.size(), v.DeltaStored+cp.footprint()
+		if chunk.HasRecipe(cp.method) {
+			v.Derived += o.size()
 		}
-		if base := t.share(cp.needs[0]).owner; base != v {
-			v.Bases[base] += o.size
+		if base := t.version(t.owners[cp.base().serial]); base != v {
+			v.Bases[base] += o.size()
 		}
 	}
 }

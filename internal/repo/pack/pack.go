@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"hash/crc32"
+	"math/bits"
 
 	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
@@ -179,8 +180,17 @@ func corrupt(name Name, why string) error {
 }
 
 // Footprint returns what the copy adds to a pack, with its entry in the table.
-func (e *Entry) Footprint() int64 {
-	return int64(e.Stored + len(e.AppendFields(e.appendTo(make([]byte, 0, 128)))))
+func (e *Entry) Footprint() int64 { return Footprint(e.Kind, e.Stored, e.Size, len(e.Needs)) }
+
+// Footprint is [Entry.Footprint] for a caller that keeps its copies in less memory.
+func Footprint(k Kind, stored, size, needs int) int64 {
+	const key, crc, coding = 1 + len(merkle.ID{}), 4, 4
+	varint := func(n int) int { return (bits.Len(uint(n)|1) + 6) / 7 }
+	bytes := stored + key + varint(stored) + crc
+	if k == Chunk {
+		bytes += varint(size) + coding + varint(needs) + needs*key
+	}
+	return int64(bytes)
 }
 
 // Overhead is the size of a pack with nothing in it.
