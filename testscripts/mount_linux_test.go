@@ -104,7 +104,9 @@ func TestABusyMountServesItsOpenFilesToTheEnd(t *testing.T) {
 	}
 	f := m.open()
 	m.run(0, "rm", "m:v1")
-	m.run(0, "gc")
+	if said := m.run(0, "gc", "--unfinished"); !strings.Contains(said, "open in a mount") {
+		t.Errorf("gc said %q", said)
+	}
 	if err := m.Process.Signal(syscall.SIGTERM); err != nil {
 		t.Fatal(err)
 	}
