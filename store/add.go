@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"mstore/internal/intake"
 	"mstore/internal/lib/work"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
@@ -42,6 +43,21 @@ type Added struct {
 
 	Complete     bool  `json:"complete"` // false only after a Part, while others are missing
 	MissingParts []int `json:"missing_parts,omitempty"`
+}
+
+// count adds what w has stored.
+func (a *Added) count(w *intake.Writer) {
+	delta, alone := w.Coded()
+	a.StoredBytes += w.StoredBytes()
+	a.DeltaBytes += delta
+	a.NewBytes += alone
+}
+
+// describe fills in the rest, once v has been committed.
+func (a *Added) describe(w *intake.Writer, v *merkle.Version, notes []string) {
+	a.Root, a.LogicalBytes, a.IdenticalBytes = v.Root, v.Size(), max(0, v.Size()-a.DeltaBytes-a.NewBytes)
+	a.Complete = true
+	a.Notes = slices.Concat(notes, w.NotesOn(v))
 }
 
 // Add stores a file or folder as NAME or NAME:TAG, and makes it NAME:latest.
@@ -82,11 +98,11 @@ func (s *Store) addListing(ctx context.Context, plan addPlan, listing *scan.List
 	}
 	// A commit finds chunks lacking only if gc, or damage, took them during the add.
 	for attempt := 1; ; attempt++ {
-		a, err := newChunkWriter(ctx, w, plan.hints, listing)
+		a, err := intake.NewWriter(ctx, w, plan.hints, listing)
 		if err != nil {
 			return nil, err
 		}
-		scanned, report, err := plan.expect.scan(ctx, listing, scan.Visitor{Tensor: a.tensor, Piece: a.piece}, plan.progress.Start("adding", listing.Size()))
+		scanned, report, err := plan.expect.scan(ctx, listing, a.Visitor(), plan.progress.Start("adding", listing.Size()))
 		err = cmp.Or(err, refusal(listing, report.Problems))
 		if err == nil {
 			err = s.checkScheme(&plan, scanned.Version)
@@ -96,8 +112,8 @@ func (s *Store) addListing(ctx context.Context, plan addPlan, listing *scan.List
 		}
 		if err == nil {
 			added := new(Added)
-			a.count(added)
-			a.describe(added, scanned.Version, slices.Concat(listing.Notes, report.Notes, s.schemeNotes(listing), plan.latestNotes(scanned.Root)))
+			added.count(a)
+			added.describe(a, scanned.Version, slices.Concat(listing.Notes, report.Notes, s.schemeNotes(listing), plan.latestNotes(scanned.Root)))
 			if plan.part != nil {
 				return s.afterPart(ctx, plan, added)
 			}

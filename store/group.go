@@ -7,11 +7,11 @@ import (
 	"slices"
 	"time"
 
+	"mstore/internal/intake"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
 	"mstore/internal/repo/catalog"
 	"mstore/internal/repo/group"
-	"mstore/internal/scan"
 )
 
 // A Group is a version of which some parts have been stored. See [Part].
@@ -147,11 +147,11 @@ func (s *Store) commitParts(ctx context.Context, state *group.State, progress wo
 	if err := plan.admit(ctx, listing); err != nil {
 		return nil, err
 	}
-	a, err := newChunkWriter(ctx, w, plan.hints, listing)
+	a, err := intake.NewWriter(ctx, w, plan.hints, listing)
 	if err != nil {
 		return nil, err
 	}
-	scanned, err := listing.Scan(ctx, scan.Visitor{Tensor: a.tensor, Piece: a.piece}, progress.Start("joining", toRead))
+	scanned, err := listing.Scan(ctx, a.Visitor(), progress.Start("joining", toRead))
 	if err != nil {
 		return nil, err
 	}
@@ -166,8 +166,8 @@ func (s *Store) commitParts(ctx context.Context, state *group.State, progress wo
 		return nil, err
 	}
 	added := new(Added)
-	a.count(added)
-	a.describe(added, scanned.Version, slices.Concat(notes, listing.Notes, s.schemeNotes(listing), plan.latestNotes(scanned.Root)))
+	added.count(a)
+	added.describe(a, scanned.Version, slices.Concat(notes, listing.Notes, s.schemeNotes(listing), plan.latestNotes(scanned.Root)))
 	return added, nil
 }
 

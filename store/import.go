@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"mstore/internal/chunk"
+	"mstore/internal/intake"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/userdir"
 	"mstore/internal/net/hub"
@@ -163,13 +164,14 @@ func (im *importer) attempt(ctx context.Context) error {
 	if err := plan.admit(ctx, listing); err != nil {
 		return err
 	}
-	a, err := newChunkWriter(ctx, w, plan.hints, listing)
+	a, err := intake.NewWriter(ctx, w, plan.hints, listing)
 	if err != nil {
 		return err
 	}
-	scanned, report, err := plan.expect.scan(ctx, listing, scan.Visitor{Tensor: a.tensor, Piece: func(s *chunk.Scratch, p *scan.Piece) error {
+	store := a.Visitor()
+	scanned, report, err := plan.expect.scan(ctx, listing, scan.Visitor{Tensor: store.Tensor, Piece: func(s *chunk.Scratch, p *scan.Piece) error {
 		im.journal.Note(im.files[p.File].File, p.Offset, merkle.Chunk{ID: p.ID, Size: len(p.Data)})
-		return a.piece(s, p)
+		return store.Piece(s, p)
 	}}, plan.progress.Start("importing", listing.Size()))
 	err = cmp.Or(err, w.Seal())
 	if err == nil {
@@ -178,12 +180,12 @@ func (im *importer) attempt(ctx context.Context) error {
 	if err == nil {
 		err = w.Commit(scanned.Version, scanned.Nodes, scanned.Sketches, plan.as)
 	}
-	a.count(&im.added)
+	im.added.count(a)
 	if err != nil {
 		return err
 	}
 	w.EndTransfer()
-	a.describe(&im.added, scanned.Version, slices.Concat(notes, listing.Notes, report.Notes, im.store.schemeNotes(listing), plan.latestNotes(scanned.Root)))
+	im.added.describe(a, scanned.Version, slices.Concat(notes, listing.Notes, report.Notes, im.store.schemeNotes(listing), plan.latestNotes(scanned.Root)))
 	return nil
 }
 

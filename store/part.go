@@ -2,13 +2,11 @@ package store
 
 import (
 	"context"
-	"errors"
 
 	"mstore/internal/lib/fault"
 	"mstore/internal/repo"
 	"mstore/internal/repo/group"
 	"mstore/internal/scan"
-	"mstore/merkle"
 )
 
 // A Part is one writer's share of a version. Each of Count writers stores its own files under the same
@@ -60,24 +58,4 @@ func (s *Store) afterPart(ctx context.Context, plan addPlan, added *Added) (*Add
 	added.StoredBytes += whole.StoredBytes
 	added.Notes = appendNew(added.Notes, whole.Notes...)
 	return added, nil
-}
-
-// counterparts returns, for each tensor of a part, those at its place in the same file of the hinted
-// versions. Names will not find them, since another part may hold what names the tensors and their set.
-func counterparts(view *repo.View, hints []merkle.ID, l *scan.Listing) (map[tensorName][]merkle.ID, error) {
-	found := map[tensorName][]merkle.ID{}
-	for _, in := range l.Inputs() {
-		_, file, _ := l.Find(in.Name)
-		for _, root := range hints {
-			ids, err := view.TensorsIn(root, in.Name)
-			if err != nil && !errors.Is(err, ErrCorrupt) && !errors.Is(err, ErrTooNew) {
-				return nil, err
-			}
-			for i, t := range file.Tensors[:min(len(ids), len(file.Tensors))] {
-				name := tensorName{file.Set, t.Names[0]}
-				found[name] = append(found[name], ids[i])
-			}
-		}
-	}
-	return found, nil
 }
