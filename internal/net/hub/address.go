@@ -72,6 +72,11 @@ func (a Address) String() string {
 // IsCommit reports whether the Hub's clients take a revision for a commit.
 func IsCommit(revision string) bool { return commitPattern.MatchString(revision) }
 
+// ShortRevision returns a branch or tag without refs/heads/ or refs/tags/.
+func ShortRevision(revision string) string {
+	return strings.TrimPrefix(strings.TrimPrefix(revision, "refs/tags/"), "refs/heads/")
+}
+
 // CommitOf returns the commit that a version has in the Hub API.
 func CommitOf(root merkle.ID) string { return root.String()[:40] }
 

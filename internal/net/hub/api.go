@@ -12,8 +12,8 @@ const (
 	RepoNotFound     = "RepoNotFound"
 	RevisionNotFound = "RevisionNotFound"
 	EntryNotFound    = "EntryNotFound"
+	GatedRepo        = "GatedRepo"
 
-	gatedRepo          = "GatedRepo"
 	egressLimitReached = "EgressLimitReached"
 )
 

@@ -37,6 +37,10 @@ type Options struct {
 	Token    string
 	Via      link.Dialer
 	Waiting  func(why string) // if set, is told of each pause for a rate limit
+	// Tries bounds the attempts in a row that get nowhere. It is 8 if 0.
+	Tries int
+	// OwnPages asks Endpoint for a listing's next page, whatever host the link to it names.
+	OwnPages bool
 }
 
 // A Client is safe for concurrent use.
@@ -46,6 +50,8 @@ type Client struct {
 	auth       authorizer
 	transport  *http.Transport
 	waiting    func(string)
+	tries      int
+	ownPages   bool
 	firstDelay time.Duration
 	partSize   int64
 	buffers    chan []byte // for parts; each is nil until first used
@@ -72,7 +78,8 @@ func NewClient(opts Options) (*Client, error) {
 	}
 	return &Client{
 		endpoint: u.String(), hasToken: opts.Token != "", auth: auth, transport: transport,
-		waiting: opts.Waiting, firstDelay: firstDelay, partSize: defaultPartSize, buffers: buffers,
+		waiting: opts.Waiting, tries: cmp.Or(opts.Tries, tries), ownPages: opts.OwnPages,
+		firstDelay: firstDelay, partSize: defaultPartSize, buffers: buffers,
 	}, nil
 }
 
@@ -172,7 +179,7 @@ func (c *Client) get(ctx context.Context, repo, address string, opts getOptions)
 		return response, nil
 	}
 	defer response.Body.Close()
-	return nil, c.refusal(repo, response)
+	return nil, withCode(c.refusal(repo, response), response)
 }
 
 // retry runs attempt until it succeeds, or fails for good.
@@ -184,7 +191,7 @@ func (c *Client) retry(ctx context.Context, attempt func() error) error {
 	_, _ = backoff.Retry(ctx, func() (none struct{}, _ error) {
 		last, tried = attempt(), tried+1
 		neverReached := tried == triesToReach && !c.answered.Load()
-		if !errors.As(last, new(temporaryError)) || tried == tries || neverReached {
+		if !errors.As(last, new(temporaryError)) || tried == c.tries || neverReached {
 			return none, nil
 		}
 		if limit, ok := errors.AsType[*rateLimit](last); ok && limit.pause > 0 {

@@ -2,6 +2,7 @@ package hub
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -21,8 +22,8 @@ func (c *Client) refusal(repo string, r *http.Response) error {
 	if !c.hasToken {
 		accessHint = "a private repository needs a token: " + logInHint
 	}
-	switch code := r.Header.Get(CodeHeader); {
-	case code == gatedRepo:
+	switch code := codeIn(r); {
+	case code == GatedRepo:
 		hint := "accept its terms at " + c.endpoint + "/" + repo
 		if c.hasToken {
 			hint += ", with the account that the token belongs to; a fine-grained token must also allow gated repositories"
@@ -37,8 +38,7 @@ func (c *Client) refusal(repo string, r *http.Response) error {
 		return fault.WithHint(fault.Errorf(fault.ErrNotFound, "%s has no such branch, tag or commit", c.endpoint), "check what follows @, or leave it out")
 	case code == EntryNotFound:
 		return fmt.Errorf("the hub lists it, but does not have it: %s", message)
-	// So as not to give private names away, the Hub answers strangers with this 401 for missing ones too.
-	case code == RepoNotFound, r.StatusCode == http.StatusUnauthorized && message == "Invalid username or password.":
+	case code == RepoNotFound:
 		return fault.WithHint(fault.Errorf(fault.ErrNotFound, "%s has no such repository, or it is private", c.endpoint), "check the name; "+accessHint)
 	case r.StatusCode == http.StatusUnauthorized, r.StatusCode == http.StatusForbidden:
 		return fault.WithHint(fault.Errorf(fault.ErrDenied, "%s refuses: %s", r.Request.URL.Host, message), accessHint)
@@ -58,6 +58,30 @@ func (c *Client) refusal(repo string, r *http.Response) error {
 		return temporaryError{fault.Errorf(fault.ErrUnreachable, "%s answers: %s", r.Request.URL.Host, message)}
 	}
 	return fmt.Errorf("%s answers: %s", r.Request.URL.Host, message)
+}
+
+func codeIn(r *http.Response) string {
+	code := r.Header.Get(CodeHeader)
+	// So as not to give private names away, the Hub answers strangers with this 401 for missing ones too.
+	if code == "" && r.StatusCode == http.StatusUnauthorized && r.Header.Get(MessageHeader) == "Invalid username or password." {
+		return RepoNotFound
+	}
+	return code
+}
+
+type codedError struct {
+	error
+	code string
+}
+
+func (e codedError) Unwrap() error { return e.error }
+
+func withCode(err error, r *http.Response) error { return codedError{err, codeIn(r)} }
+
+// CodeOf returns the value of CodeHeader with which a hub has refused a request, or "".
+func CodeOf(err error) string {
+	coded, _ := errors.AsType[codedError](err)
+	return coded.code
 }
 
 // A rateLimit is the error for too many requests.

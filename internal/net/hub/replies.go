@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 
 	weblink "github.com/peterhellberg/link"
 
@@ -128,6 +129,10 @@ func (c *Client) getJSON(ctx context.Context, repo, address string, parse func(*
 				return notAHub(errors.New("its link to the next page is no URL"))
 			}
 			next = u.String()
+			if c.ownPages {
+				path, _, _ := strings.Cut(address, "?")
+				next = path + "?" + u.RawQuery
+			}
 		}
 		return nil
 	})

@@ -40,9 +40,13 @@ func (c *Client) snapshot(ctx context.Context, a Address) (*Snapshot, error) {
 	}
 	files, err := filesOf(entries)
 	for _, f := range files {
-		f.client, f.repo, f.url = c, a.Repo, c.endpoint+"/"+a.Repo+"/resolve/"+commit+"/"+escapePath(f.Path)
+		c.locate(f, a.Repo, commit)
 	}
 	return &Snapshot{commit, files}, err
+}
+
+func (c *Client) locate(f *File, repo, commit string) {
+	f.client, f.repo, f.url = c, repo, c.endpoint+"/"+repo+"/resolve/"+commit+"/"+escapePath(f.Path)
 }
 
 func escapePath(path string) string {
@@ -53,6 +57,25 @@ func notAHub(why error) error {
 	return fault.WithHint(fmt.Errorf("the server does not answer as a hub does: %w", why), "check HF_ENDPOINT, and any proxy")
 }
 
+func (e Entry) file() *File {
+	size, hash := e.Content()
+	return &File{Path: e.Path, Size: size, Hash: hash}
+}
+
+// Content returns a file's size, and the hash that is its ETag. The hash is empty if the hub withholds it.
+func (e Entry) Content() (size int64, hash string) {
+	size, hash = e.Size, e.OID
+	digits := 2 * gitHashSize
+	if e.LFS != nil {
+		size, hash, digits = e.LFS.Size, e.LFS.OID, 2*sha256Size
+	}
+	// A gated repository shows strangers stars in place of hashes.
+	if _, notHex := hex.DecodeString(hash); notHex != nil || len(hash) != digits && len(hash) != 2*sha256Size {
+		return size, ""
+	}
+	return size, strings.ToLower(hash)
+}
+
 // filesOf takes nothing in a listing on trust.
 func filesOf(entries []Entry) (files []*File, err error) {
 	seen := map[string]bool{}
@@ -60,17 +83,7 @@ func filesOf(entries []Entry) (files []*File, err error) {
 		if e.Type != TypeFile {
 			continue
 		}
-		f := &File{Path: e.Path, Size: e.Size, Hash: e.OID}
-		digits := 2 * gitHashSize
-		if e.LFS != nil {
-			f.Size, f.Hash, digits = e.LFS.Size, e.LFS.OID, 2*sha256Size
-		}
-		// A gated repository shows strangers stars in place of hashes.
-		_, notHex := hex.DecodeString(f.Hash)
-		if notHex != nil || len(f.Hash) != digits && len(f.Hash) != 2*sha256Size {
-			f.Hash = ""
-		}
-		f.Hash = strings.ToLower(f.Hash)
+		f := e.file()
 		switch {
 		case !fs.ValidPath(f.Path) || f.Path == "." || strings.ContainsRune(f.Path, 0):
 			return nil, notAHub(fmt.Errorf("it lists %.200q, which is not a plain relative path", f.Path))
