@@ -8,6 +8,7 @@ import (
 	"mstore/internal/repo"
 	"mstore/internal/serve"
 	"mstore/internal/serve/tokens"
+	"mstore/internal/serve/upstream"
 	"mstore/store"
 )
 
@@ -26,6 +27,8 @@ type ServerOptions struct {
 	// Memory is the server's budget in bytes: 4 GiB if 0, and best at least 1 GiB. It counts
 	// what is in use. To hold garbage to it too, call [runtime/debug.SetMemoryLimit].
 	Memory int64
+	// Upstream, if set, makes the server a cache of that.
+	Upstream *UpstreamOptions
 }
 
 // A Server offers a store over HTTP. It keeps no lasting state of its own, so several
@@ -35,11 +38,14 @@ type Server struct{ server *serve.Server }
 // NewServer prepares to serve s on l, which may be a TLS listener. It refuses to
 // offer a store beyond loopback with no token, unless opts allow that.
 func NewServer(ctx context.Context, s *store.Store, l net.Listener, opts ServerOptions) (*Server, error) {
-	protocol := serve.Protocol{Needs: map[string]tokens.Need{}, Handler: servedHandler}
+	protocol := serve.Protocol{Needs: map[string]tokens.Need{}, Handler: servedHandler, Dial: opts.Upstream.dialer(s)}
 	for name := range routes() {
 		protocol.Needs[name] = ruleOf(name).need()
 	}
-	server, err := serve.New(ctx, repo.Of(s), l, protocol, serve.Options(opts))
+	server, err := serve.New(ctx, repo.Of(s), l, protocol, serve.Options{
+		WriteToken: opts.WriteToken, ReadToken: opts.ReadToken, TokensFile: opts.TokensFile, ReadOnly: opts.ReadOnly,
+		AllowAnonymous: opts.AllowAnonymous, Log: opts.Log, Memory: opts.Memory, Upstream: (*upstream.Options)(opts.Upstream),
+	})
 	if err != nil {
 		return nil, err
 	}

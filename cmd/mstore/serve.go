@@ -20,6 +20,7 @@ import (
 type serveOptions struct {
 	sync.ServerOptions
 	listen, tokenFile, readTokenFile, cert, key, memory string
+	upstream                                            upstreamFlags
 }
 
 func (a *app) serve() *cobra.Command {
@@ -35,6 +36,9 @@ It listens on loopback unless told otherwise, and takes another address only wit
 a token or --allow-anonymous. /healthz and /metrics are for monitoring. The log is
 JSON lines on standard error. Ctrl-C or SIGTERM lets requests in progress finish.
 
+With --upstream it is a cache of a Hugging Face hub or of another mstore server:
+what the store lacks is fetched once, checked and kept.
+
 Connections, requests and caches share one budget of memory, --memory, and a
 request waits until there is room for it. Only work on the whole store (verify,
 gc and du, which run one at a time, and the web page's tasks) comes on top.`,
@@ -43,7 +47,8 @@ gc and du, which run one at a time, and the web page's tasks) comes on top.`,
   echo "hf_$(openssl rand -hex 32)" > write.token
   mstore serve --listen :7733 --token-file write.token --read-token-file read.token \
       --tls-cert server.crt --tls-key server.key
-  mstore serve --store s3://models/store --read-only`,
+  mstore serve --store s3://models/store --read-only
+  mstore serve --upstream https://huggingface.co --upstream-size 500GB`,
 		Args: takes(0, 0),
 		RunE: a.run(func(ctx context.Context, _ []string) error { return a.runServe(ctx, opts) }),
 	}
@@ -57,6 +62,7 @@ gc and du, which run one at a time, and the web page's tasks) comes on top.`,
 	flags.StringVar(&opts.cert, "tls-cert", "", "serve HTTPS with the certificate in this PEM `file`")
 	flags.StringVar(&opts.key, "tls-key", "", "the PEM `file` with the certificate's key")
 	flags.StringVar(&opts.memory, "memory", "", "the budget of memory, a `size` of at least 1GiB (default 4GiB, or a container's limit if that is lower)")
+	opts.upstream.register(flags)
 	return cmd
 }
 
@@ -93,8 +99,11 @@ func (a *app) runServe(ctx context.Context, opts serveOptions) (err error) {
 	if opts.ReadToken, err = readToken(opts.readTokenFile); err != nil {
 		return err
 	}
+	if opts.Upstream, err = opts.upstream.options(); err != nil {
+		return err
+	}
 	s, err := a.store(ctx)
-	if err == nil && opts.ReadOnly {
+	if err == nil && opts.ReadOnly && opts.Upstream == nil {
 		err = a.checkNamed(ctx, s)
 	}
 	if err != nil {

@@ -22,6 +22,7 @@ import (
 	"mstore/internal/serve/hubapi"
 	"mstore/internal/serve/scope"
 	"mstore/internal/serve/tokens"
+	"mstore/internal/serve/upstream"
 	"mstore/internal/serve/web"
 )
 
@@ -34,6 +35,7 @@ type Options struct {
 	AllowAnonymous bool
 	Log            *slog.Logger
 	Memory         int64
+	Upstream       *upstream.Options
 }
 
 // A Protocol is the server's side of the sync protocol.
@@ -44,6 +46,8 @@ type Protocol struct {
 	// maxIdle requests may wait for something to happen. Each request's context has a budget.Lease,
 	// a tokens.Grant and, unless that may read everything, a scope.Scope.
 	Handler func(serving context.Context, r *repo.Repo, maxIdle int) wire.Handler
+	// Dial returns the mstore server upstream, as a client with this token sees it.
+	Dial func(token string) (upstream.Peer, error)
 }
 
 // A Server offers one store on one listener.
@@ -55,6 +59,7 @@ type Server struct {
 	log      *slog.Logger
 	plan     plan
 	budget   *budget.Budget
+	cache    *upstream.Cache // nil with no upstream
 }
 
 // New refuses to offer a store beyond loopback with no token, unless opts allow that.
@@ -75,15 +80,40 @@ func New(ctx context.Context, r *repo.Repo, l net.Listener, protocol Protocol, o
 			return nil, err
 		}
 	}
-	plan := planMemory(cmp.Or(opts.Memory, DefaultMemory), r.Distant(), named != nil)
-	return &Server{
+	memory := cmp.Or(opts.Memory, DefaultMemory)
+	if opts.Upstream != nil {
+		memory -= upstream.Memory
+	}
+	plan := planMemory(memory, r.Distant(), named != nil)
+	s := &Server{
 		repo: r, listener: l, protocol: protocol, plan: plan, budget: budget.New(plan.requests),
 		log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)),
 		guard: httpd.Guard{
 			WriteToken: opts.WriteToken, ReadToken: opts.ReadToken, Named: named, ReadOnly: opts.ReadOnly,
 			PublicRead: opts.AllowAnonymous && opts.ReadToken == "", LocalOnly: unguarded,
 		},
-	}, nil
+	}
+	if opts.Upstream != nil {
+		var err error
+		host := upstream.Host{Repo: r, Log: s.log, Anonymous: s.anonymous, Dial: protocol.Dial}
+		if s.cache, err = upstream.New(ctx, host, *opts.Upstream); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+// anonymous returns what a client with no token may do now.
+func (s *Server) anonymous() tokens.Scopes {
+	switch g := s.guard; {
+	case g.PublicRead || g.WriteToken+g.ReadToken == "" && g.Named == nil:
+		return tokens.Everything()
+	case g.Named != nil:
+		if grant, err := g.Named.Grant(""); err == nil { // otherwise the guard honours no entry
+			return grant.Scopes
+		}
+	}
+	return tokens.Scopes{}
 }
 
 // Serve answers requests until ctx ends, and then lets those in progress finish.
@@ -118,7 +148,12 @@ func (s *Server) Serve(ctx context.Context) error {
 	}
 	// An unknown request is only told that it is.
 	mux.Handle("POST "+transport.Route+"{unknown}", s.guard.Require(tokens.Need{Right: tokens.Read, OnSome: true}, syncRoute(protocol)))
-	return httpd.Run(ctx, s.listener, s.guard.Identify(observer.Observe(mux)), s.log, s.plan.connections)
+	routes := observer.Observe(mux)
+	if s.cache != nil {
+		defer s.cache.Start()()
+		routes = s.cache.Attach(routes)
+	}
+	return httpd.Run(ctx, s.listener, s.guard.Identify(routes), s.log, s.plan.connections)
 }
 
 func (s *Server) withLease(answer wire.Handler) wire.Handler {

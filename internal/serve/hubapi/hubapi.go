@@ -22,6 +22,8 @@ import (
 	"mstore/internal/serve/download"
 	"mstore/internal/serve/httpd"
 	"mstore/internal/serve/tokens"
+	"mstore/internal/serve/upstream"
+	"mstore/merkle"
 )
 
 type server struct {
@@ -42,12 +44,14 @@ type request struct {
 	model    *catalog.Model
 	revision string
 	path     string
+	pulled   merkle.ID // what the revision names on an mstore server upstream, or zero
 }
 
 // A route is one reading of a URL's path.
 type route struct {
 	pattern              string // for metrics
 	answer               func(*request) error
+	answerFromHub        func(*hubRequest) error
 	name, revision, path string
 }
 
@@ -67,7 +71,7 @@ func routesOf(escaped string) (routes []route) {
 		}
 		if len(parts) >= nameParts+3 && parts[nameParts] == "resolve" {
 			name, path := strings.Join(parts[:nameParts], "/"), strings.Join(parts[nameParts+2:], "/")
-			routes = append(routes, route{"GET /{repo}/resolve/{rev}/{path}", (*request).download, name, parts[nameParts+1], path})
+			routes = append(routes, route{"GET /{repo}/resolve/{rev}/{path}", (*request).download, (*hubRequest).download, name, parts[nameParts+1], path})
 		}
 	}
 	return slices.DeleteFunc(routes, func(r route) bool { return catalog.CheckName(r.name) != nil })
@@ -79,19 +83,25 @@ func apiRoute(parts []string) (route, bool) {
 	n := len(parts)
 	switch {
 	case n == 0:
-		return route{pattern: "GET " + base, answer: (*request).info, revision: hub.DefaultRevision}, true
+		return route{pattern: "GET " + base, answer: (*request).info, answerFromHub: (*hubRequest).info, revision: hub.DefaultRevision}, true
 	case n == 1 && parts[0] == "refs":
-		return route{pattern: "GET " + base + "/refs", answer: (*request).refs}, true
+		return route{pattern: "GET " + base + "/refs", answer: (*request).refs, answerFromHub: (*hubRequest).refs, revision: hub.DefaultRevision}, true
 	case n == 1 && parts[0] == "auth-check":
-		return route{pattern: "GET " + base + "/auth-check", answer: func(*request) error { return nil }}, true
+		return route{
+			pattern: "GET " + base + "/auth-check", revision: hub.DefaultRevision,
+			answer: func(*request) error { return nil }, answerFromHub: func(*hubRequest) error { return nil },
+		}, true
 	case n == 2 && parts[0] == "revision":
-		return route{pattern: "GET " + base + "/revision/{rev}", answer: (*request).info, revision: parts[1]}, true
+		return route{pattern: "GET " + base + "/revision/{rev}", answer: (*request).info, answerFromHub: (*hubRequest).info, revision: parts[1]}, true
 	case n == 2 && parts[0] == "commits":
-		return route{pattern: "GET " + base + "/commits/{rev}", answer: (*request).commits, revision: parts[1]}, true
+		return route{pattern: "GET " + base + "/commits/{rev}", answer: (*request).commits, answerFromHub: (*hubRequest).commits, revision: parts[1]}, true
 	case n == 2 && parts[0] == "paths-info":
-		return route{pattern: "POST " + base + "/paths-info/{rev}", answer: (*request).pathsInfo, revision: parts[1]}, true
+		return route{pattern: "POST " + base + "/paths-info/{rev}", answer: (*request).pathsInfo, answerFromHub: (*hubRequest).pathsInfo, revision: parts[1]}, true
 	case n >= 2 && parts[0] == "tree":
-		return route{pattern: "GET " + base + "/tree/{rev}/{path}", answer: (*request).tree, revision: parts[1], path: strings.Join(parts[2:], "/")}, true
+		return route{
+			pattern: "GET " + base + "/tree/{rev}/{path}", answer: (*request).tree, answerFromHub: (*hubRequest).tree,
+			revision: parts[1], path: strings.Join(parts[2:], "/"),
+		}, true
 	}
 	return route{}, false
 }
@@ -110,6 +120,7 @@ func (s *server) dispatch(w http.ResponseWriter, r *http.Request) error {
 	method := strings.Replace(r.Method, http.MethodHead, http.MethodGet, 1)
 	routes := slices.DeleteFunc(routesOf(r.URL.EscapedPath()), func(ro route) bool { return !strings.HasPrefix(ro.pattern, method+" ") })
 	grant, hidden := tokens.From(r.Context()), false
+	var absent []route
 	for _, ro := range routes {
 		r.Pattern = ro.pattern
 		if !grant.May(tokens.Read, ro.name) {
@@ -118,10 +129,14 @@ func (s *server) dispatch(w http.ResponseWriter, r *http.Request) error {
 		}
 		m, err := s.repo.Model(r.Context(), ro.name)
 		if err == nil {
-			return ro.answer(&request{s, w, r, m, ro.revision, ro.path})
+			return s.answer(w, r, ro, m)
 		} else if !errors.Is(err, fault.ErrNotFound) {
 			return err
 		}
+		absent = append(absent, ro)
+	}
+	if found, err := s.answerFromUpstream(w, r, absent); found {
+		return err
 	}
 	switch {
 	case hidden && !grant.HasToken():
@@ -155,7 +170,12 @@ func notFound(code, format string, args ...any) error {
 // client: any other may hold a local path.
 func fail(w http.ResponseWriter, r *http.Request, err error) {
 	answer := &clientError{http.StatusInternalServerError, "", "the store cannot be read; the server's log says why"}
-	if !errors.As(err, &answer) {
+	if refusal, ok := errors.AsType[*upstream.Error](err); ok {
+		answer = &clientError{statusOf(refusal), refusal.Code, strings.TrimSuffix(refusal.Error()+"; "+fault.Hint(refusal), "; ")}
+		if refusal.Code == "" {
+			httpd.Failed(r, err)
+		}
+	} else if !errors.As(err, &answer) {
 		httpd.Failed(r, err)
 		if errors.Is(err, fault.ErrCorrupt) {
 			answer.message = "the stored data is damaged; run `mstore verify` on the server"

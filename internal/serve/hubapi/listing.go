@@ -31,18 +31,28 @@ func gitHash(content string) string {
 	return hex.EncodeToString(h.Sum(nil))
 }
 
+// A sibling is a file in a repository's description.
+type sibling struct {
+	Name   string      `json:"rfilename"`
+	BlobID string      `json:"blobId"`
+	Size   int64       `json:"size"`
+	LFS    *siblingLFS `json:"lfs,omitempty"`
+}
+
+type siblingLFS struct {
+	SHA256      string `json:"sha256"`
+	Size        int64  `json:"size"`
+	PointerSize int    `json:"pointerSize"`
+}
+
+func siblingOf(e hub.Entry) sibling {
+	if e.LFS == nil {
+		return sibling{e.Path, e.OID, e.Size, nil}
+	}
+	return sibling{e.Path, e.OID, e.LFS.Size, &siblingLFS{e.LFS.OID, e.LFS.Size, e.LFS.PointerSize}}
+}
+
 func (c *request) info() error {
-	type siblingLFS struct {
-		SHA256      string `json:"sha256"`
-		Size        int64  `json:"size"`
-		PointerSize int    `json:"pointerSize"`
-	}
-	type sibling struct {
-		Name   string     `json:"rfilename"`
-		BlobID string     `json:"blobId"`
-		Size   int64      `json:"size"`
-		LFS    siblingLFS `json:"lfs"`
-	}
 	record, view, err := c.open()
 	if err != nil {
 		return err
@@ -73,8 +83,7 @@ func (c *request) info() error {
 			if err != nil {
 				return err
 			}
-			e := fileEntry(f)
-			if !writeItem(out, sibling{e.Path, e.OID, e.Size, siblingLFS{e.LFS.OID, e.Size, e.LFS.PointerSize}}) {
+			if !writeItem(out, siblingOf(fileEntry(f))) {
 				break
 			}
 		}

@@ -22,8 +22,8 @@ const (
 	maxPaths       = 10_000
 )
 
-// pathsInfo leaves out the paths that do not exist.
-func (c *request) pathsInfo() error {
+// withPaths passes on the paths in the request's body.
+func (c *request) withPaths(answer func(paths []string) error) error {
 	size := c.r.ContentLength
 	if size > maxRequestBody {
 		return badPathsRequest()
@@ -42,6 +42,13 @@ func (c *request) pathsInfo() error {
 	if err != nil {
 		return badPathsRequest()
 	}
+	return answer(paths)
+}
+
+func (c *request) pathsInfo() error { return c.withPaths(c.listPaths) }
+
+// listPaths leaves out the paths that do not exist.
+func (c *request) listPaths(paths []string) error {
 	record, view, err := c.open()
 	if err != nil {
 		return err

@@ -45,13 +45,16 @@ func (c *request) commitOf(root merkle.ID) string {
 // root and, last, the commit that a version was imported from. Clients take a
 // commit to be immutable, so no tag may shadow one.
 func (c *request) root() (merkle.ID, error) {
+	if !c.pulled.IsZero() {
+		return c.pulled, nil
+	}
 	var byRoot merkle.ID
 	if ref, err := catalog.ParseRef(c.model.Name + "@" + c.revision); err == nil {
 		if v, err := c.model.Resolve(ref); err == nil {
 			byRoot = v.Root
 		}
 	}
-	name := strings.TrimPrefix(strings.TrimPrefix(c.revision, "refs/tags/"), "refs/heads/")
+	name := hub.ShortRevision(c.revision)
 	tagged, isTag := c.model.Tags[name]
 	switch {
 	case !byRoot.IsZero() && (!isTag || hub.IsCommit(c.revision)):

@@ -79,7 +79,8 @@ func (s Scopes) Includes(other Scopes) bool {
 
 var globPattern = regexp.MustCompile(`^([\w*][\w*.-]{0,119}/)?[\w*][\w*.-]{0,119}$`)
 
-func (s Scopes) check() error {
+// Validate refuses a glob that has anything but a name's characters and *.
+func (s Scopes) Validate() error {
 	for _, glob := range s.Globs(Read) {
 		if !globPattern.MatchString(glob) {
 			err := fault.Errorf(fault.ErrUsage, "%.200q is not a glob over model names", glob)

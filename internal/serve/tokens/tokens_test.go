@@ -48,12 +48,12 @@ func TestGlobs(t *testing.T) {
 				}
 			}
 		}
-		if s.check() != nil || s.MayAll(Read) != (glob == "*") {
-			t.Errorf("%s: %v, all is %t", glob, s.check(), s.MayAll(Read))
+		if s.Validate() != nil || s.MayAll(Read) != (glob == "*") {
+			t.Errorf("%s: %v, all is %t", glob, s.Validate(), s.MayAll(Read))
 		}
 	}
 	for _, glob := range []string{"", "a/b/c", "a/[bc]", "a?", `a\*`, "a,b", "a:v1", "a/", "/a", "a\n"} {
-		if err := (Scopes{Delete: []string{glob}}).check(); !errors.Is(err, fault.ErrUsage) {
+		if err := (Scopes{Delete: []string{glob}}).Validate(); !errors.Is(err, fault.ErrUsage) {
 			t.Errorf("%q gives %v", glob, err)
 		}
 	}
