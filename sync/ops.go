@@ -17,10 +17,10 @@ type op[Request, Reply any] struct {
 }
 
 var (
-	opResolve  = op[resolveRequest, offer]{"resolve", ofStore((*storePeer).resolve)}
+	opResolve  = op[resolveRequest, offer]{"resolve", resolveCached(ofStore((*storePeer).resolve))}
 	opGreet    = op[greetRequest, greetReply]{"greet", peer.greet}
 	opOffer    = op[greetRequest, greetReply]{"offer", peer.greet} // greet, from one who means to write
-	opWait     = op[waitRequest, offer]{"wait", ofStore((*storePeer).waitIfRoom)}
+	opWait     = op[waitRequest, offer]{"wait", waitCached(ofStore((*storePeer).waitIfRoom))}
 	opNodes    = op[idList, blobList]{"nodes", costing(nodesCacheCost, costing(nodesCost, answerNodes))}
 	opHolds    = op[holdsRequest, holdsReply]{"holds", costing(holdsCost, holdsInTurn)}
 	opSurvey   = op[surveyRequest, surveyReply]{"survey", costing(surveyCacheCost, costing(surveyCost, peer.survey))}
@@ -28,9 +28,9 @@ var (
 	opMatch    = op[matchRequest, matchReply]{"match", costing(matchCost, peer.match)}
 	opDerive   = op[deriveRequest, deriveReply]{"derive", peer.derive}
 	opMeasure  = op[sendRequest, byteCounts]{"measure", measureAdmitted}
-	opCommit   = op[commitRequest, commitReply]{"commit", ofStore((*storePeer).commit)}
-	opModels   = op[none, []store.Model]{"models", overNames(ofStore((*storePeer).models))}
-	opVersions = op[listRequest, []store.Info]{"versions", overNames(ofStore((*storePeer).versions))}
+	opCommit   = op[commitRequest, commitReply]{"commit", commitCached(ofStore((*storePeer).commit))}
+	opModels   = op[none, []store.Model]{"models", modelsCached(overNames(ofStore((*storePeer).models)))}
+	opVersions = op[listRequest, []store.Info]{"versions", versionsCached(overNames(ofStore((*storePeer).versions)))}
 )
 
 // These two carry chunks: in the reply, and after the request's message.
