@@ -5,6 +5,7 @@ import (
 	"mstore/internal/lib/budget"
 	"mstore/internal/lib/work"
 	"mstore/internal/serve/download"
+	"mstore/internal/serve/oci"
 	"mstore/internal/serve/web"
 )
 
@@ -16,10 +17,10 @@ const (
 
 // The shares that do not depend on the budget. Each part keeps to its own.
 const (
-	hubMemory    = download.BufferBytes          // the chunks of downloads
-	cacheMemory  = 96<<20 + chunk.BaseCacheBytes // the store's caches of nodes, names and decoded bases
-	bucketMemory = 160 << 20                     // its blocks of packs, for a store on S3
-	workerMemory = 24 << 20                      // the buffers of each goroutine that codes chunks
+	hubMemory    = download.BufferBytes + oci.Memory // downloads, and the digests of OCI
+	cacheMemory  = 96<<20 + chunk.BaseCacheBytes     // the store's caches of nodes, names and decoded bases
+	bucketMemory = 160 << 20                         // its blocks of packs, for a store on S3
+	workerMemory = 24 << 20                          // the buffers of each goroutine that codes chunks
 )
 
 // connectionMemory covers a connection's buffers, its header, its stacks and a request's allowance.

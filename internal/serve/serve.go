@@ -140,9 +140,11 @@ func (s *Server) Serve(ctx context.Context) error {
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", observer.Health(storeIsReadable(r)))
-	for pattern, h := range guardedRoutes(site, hubapi.Handler(r, sender), observer.Metrics()) {
+	guarded := guardedRoutes(site, sender.FurtherRanges(hubapi.Handler(r, sender)), observer.Metrics())
+	for pattern, h := range guarded {
 		mux.Handle(pattern, s.guard.Require(needOf(pattern), h))
 	}
+	s.addRegistry(mux, r, sender, guarded["/"])
 	for op, need := range s.protocol.Needs {
 		mux.Handle("POST "+transport.Route+op, s.guard.Require(need, syncRoute(protocol)))
 	}
