@@ -17,6 +17,12 @@ type GCOptions struct {
 	Progress   Progress
 	// KeepRemoved keeps the versions that were removed less than this long ago, so that [Store.Undo] still works.
 	KeepRemoved time.Duration
+	// Thorough frees all that can be freed. Otherwise GC puts off what would take
+	// more than 8 bytes of writing for each byte freed.
+	Thorough bool
+	// Purge is Thorough, and also lets go of the removed chunks that others rest on
+	// where that takes more room. No data of a removed version is then left.
+	Purge bool
 }
 
 // Collected describes a run of [Store.GC].
@@ -27,8 +33,9 @@ type Collected struct {
 	DeletedPacks  int      `json:"deleted_packs"`
 	RecodedChunks int      `json:"recoded_chunks"` // to let go of removed bases
 	Notes         []string `json:"notes,omitempty"`
-	Final         []string `json:"final,omitempty"`        // NAME@ROOT of the removed versions that can no longer be brought back
-	KeptRemoved   int      `json:"kept_removed,omitempty"` // how many still can
+	Final         []string `json:"final,omitempty"`          // NAME@ROOT of the removed versions that can no longer be brought back
+	KeptRemoved   int      `json:"kept_removed,omitempty"`   // how many still can
+	DeferredBytes int64    `json:"deferred_bytes,omitempty"` // about how much more a Thorough run would free
 }
 
 // GC frees what no version needs. Of several copies of a chunk it keeps the one
@@ -39,6 +46,8 @@ func (s *Store) GC(ctx context.Context, opts GCOptions) (*Collected, error) {
 	if opts.KeepRemoved < 0 {
 		return nil, fault.Errorf(ErrUsage, "the time to keep removed versions cannot be negative")
 	}
-	c, err := upkeep.GC(ctx, s.repo(), upkeep.GCOptions{DryRun: opts.DryRun, Unfinished: opts.Unfinished, KeepRemoved: opts.KeepRemoved, Progress: opts.Progress})
+	c, err := upkeep.GC(ctx, s.repo(), upkeep.GCOptions{
+		DryRun: opts.DryRun, Unfinished: opts.Unfinished, Thorough: opts.Thorough, Purge: opts.Purge, KeepRemoved: opts.KeepRemoved, Progress: opts.Progress,
+	})
 	return (*Collected)(c), err
 }

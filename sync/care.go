@@ -19,11 +19,12 @@ var (
 	opUsage  = op[listRequest, *store.Usage]{"usage", overWholeStore(ofStore((*storePeer).diskUsage))}
 )
 
-// A server ignores a field that it does not know, and would then remove too much. So a request
+// A server ignores a field that it does not know, and would then remove too much or too little. So a request
 // with later options goes under a name of its own, which an older server refuses.
 var (
 	opPruneByGlob   = op[pruneRequest, *store.Removed]{"prune-by-glob", opPrune.answer}
 	opGCKeepRemoved = op[gcRequest, *store.Collected]{"gc-keep-removed", opGC.answer}
+	opGCThorough    = op[gcRequest, *store.Collected]{"gc-thorough", opGC.answer}
 )
 
 // A caretaker answers them.
@@ -55,7 +56,9 @@ type pruneRequest struct {
 type gcRequest struct {
 	DryRun      bool          `cbor:"1,keyasint,omitempty"`
 	Unfinished  bool          `cbor:"2,keyasint,omitempty"`
-	KeepRemoved time.Duration `cbor:"3,keyasint,omitempty"` // only for opGCKeepRemoved
+	KeepRemoved time.Duration `cbor:"3,keyasint,omitempty"` // not for opGC
+	Thorough    bool          `cbor:"4,keyasint,omitempty"` // only for opGCThorough
+	Purge       bool          `cbor:"5,keyasint,omitempty"` // only for opGCThorough
 }
 
 func (c caretaker) verifyOnly(ctx context.Context, req verifyRequest) (*store.Verdict, error) {
@@ -84,7 +87,7 @@ func (c caretaker) prune(ctx context.Context, req pruneRequest) (*store.Removed,
 }
 
 func (c caretaker) gc(ctx context.Context, req gcRequest) (*store.Collected, error) {
-	collected, err := c.store.GC(ctx, store.GCOptions{DryRun: req.DryRun, Unfinished: req.Unfinished, KeepRemoved: req.KeepRemoved})
+	collected, err := c.store.GC(ctx, store.GCOptions{DryRun: req.DryRun, Unfinished: req.Unfinished, KeepRemoved: req.KeepRemoved, Thorough: req.Thorough, Purge: req.Purge})
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +132,7 @@ func (r *Remote) Prune(ctx context.Context, name string, opts store.PruneOptions
 	return answered(request.askWithRetries(ctx, r, pruneRequest{name, opts.KeepLast, opts.KeepEvery, opts.KeepBest, opts.DryRun, opts.KeepTag, opts.Slim}))
 }
 
-// GC is [store.Store.GC] on the remote. Only S3 reports progress. One that is too old for KeepRemoved refuses it, and changes nothing.
+// GC is [store.Store.GC] on the remote. Only S3 reports progress. One that is too old for KeepRemoved, Thorough or Purge refuses them, and changes nothing.
 func (r *Remote) GC(ctx context.Context, opts store.GCOptions) (*store.Collected, error) {
 	s, err := r.asStore(ctx)
 	if err != nil {
@@ -139,10 +142,12 @@ func (r *Remote) GC(ctx context.Context, opts store.GCOptions) (*store.Collected
 		return s.GC(ctx, opts)
 	}
 	request := opGC
-	if opts.KeepRemoved != 0 {
+	if opts.Thorough || opts.Purge {
+		request = opGCThorough
+	} else if opts.KeepRemoved != 0 {
 		request = opGCKeepRemoved
 	}
-	return answered(request.askWithRetries(ctx, r, gcRequest{opts.DryRun, opts.Unfinished, opts.KeepRemoved}))
+	return answered(request.askWithRetries(ctx, r, gcRequest{opts.DryRun, opts.Unfinished, opts.KeepRemoved, opts.Thorough, opts.Purge}))
 }
 
 // Usage is [store.Store.Usage] on the remote.

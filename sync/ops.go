@@ -51,7 +51,7 @@ func routes() map[string]route {
 		opLog, opTag, opLabel, opMove, opProtect, opUnprotect, opUndo, opPruneByGlob, opGCKeepRemoved, opParity, opParityOn, opParityOff, opUpgrade,
 		opResolve, opGreet, opOffer, opWait, opNodes, opHolds, opSurvey, opSketches, opMatch, opDerive, opMeasure, opCommit, opModels, opVersions,
 		opHeads, opListing, opMirror,
-		opVerify, opScrub, opRemove, opPrune, opGC, opUsage, opJoin, opPart, opGroups,
+		opVerify, opScrub, opRemove, opPrune, opGC, opGCThorough, opUsage, opJoin, opPart, opGroups,
 	} {
 		name, r := o.route()
 		all[name] = r

@@ -107,6 +107,7 @@ func probes(k, own known) (all []ratedProbe) {
 	add(change, "undo", undoRequest{Name: name})
 	add(remove, "prune-by-glob", pruneRequest{Name: name, KeepTag: []string{"v*"}, Slim: []string{"*.json"}, DryRun: true})
 	add(need{tokens.Delete, "all"}, "gc-keep-removed", gcRequest{DryRun: true, KeepRemoved: time.Hour})
+	add(need{tokens.Delete, "all"}, "gc-thorough", gcRequest{DryRun: true, Thorough: true})
 	add(whole, "parity", none{})
 	add(need{tokens.Write, "all"}, "parity-on", none{})
 	add(need{tokens.Delete, "all"}, "parity-off", none{})

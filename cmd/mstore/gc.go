@@ -26,10 +26,15 @@ func (a *app) gc() *cobra.Command {
 need them, unless coding those deltas anew takes less room. gc makes removals final,
 and names them: mstore undo cannot take them back afterwards.
 
+gc writes at most 8 bytes for each byte that it frees, and says how much it has left
+for later. --thorough frees that too. --purge leaves no data of removed versions at
+all, even where the store then takes more room.
+
 gc runs beside readers and writers, works on a full disk, and may be interrupted.
 It stops if it meets anything unreadable.`,
 		Example: `  mstore gc -n
   mstore gc --keep-removed 7d
+  mstore gc --purge
   mstore gc --remote gpu1:models`,
 		Args: takes(0, 0),
 		RunE: a.withStoreOrRemote(&where, func(ctx context.Context, k storeOrRemote, _ []string) (err error) {
@@ -47,13 +52,20 @@ It stops if it meets anything unreadable.`,
 			}
 			a.warn(c.Notes)
 			return result(a, c, nil, func() {
-				freed, deleted, wrote := "freed", "deleted", "wrote"
+				freed, added, deleted, wrote := "freed", "added", "deleted", "wrote"
 				if opts.DryRun {
-					freed, deleted, wrote = "would free", "delete", "write"
+					freed, added, deleted, wrote = "would free", "would add", "delete", "write"
 				}
-				a.printf("%s %s, leaving %s", freed, text.Bytes(c.FreedBytes), text.Bytes(c.StoredBytes))
+				change := c.FreedBytes
+				if change < 0 { // as a purge may
+					change, freed = -change, added
+				}
+				a.printf("%s %s, leaving %s", freed, text.Bytes(change), text.Bytes(c.StoredBytes))
 				if c.DeletedPacks > 0 {
 					a.printf("  %s %s, %s %s, with %s coded anew", deleted, text.Count(c.DeletedPacks, "pack"), wrote, text.Bytes(c.WrittenBytes), text.Count(c.RecodedChunks, "chunk"))
+				}
+				if c.DeferredBytes > c.StoredBytes/1000 {
+					a.printf("  about %s is not yet worth the rewriting; `mstore gc --thorough` frees it now", text.Bytes(c.DeferredBytes))
 				}
 				a.printRemovals(c, opts.DryRun)
 			})
@@ -61,6 +73,8 @@ It stops if it meets anything unreadable.`,
 	}
 	cmd.Flags().BoolVarP(&opts.DryRun, "dry-run", "n", false, "only say what would be freed")
 	cmd.Flags().BoolVar(&opts.Unfinished, "unfinished", false, "also free what unfinished writes and transfers hold, without waiting seven days; any still running may fail")
+	cmd.Flags().BoolVar(&opts.Thorough, "thorough", false, "free all that can be freed, however much has to be rewritten")
+	cmd.Flags().BoolVar(&opts.Purge, "purge", false, "leave no data of removed versions, even if what rests on it then takes more room")
 	cmd.Flags().StringVar(&keepRemoved, "keep-removed", "", "keep what was removed within this `time`, such as 7d or 12h, so that undo still works")
 	where.register(cmd.Flags())
 	return cmd

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -37,6 +38,7 @@ type Collected struct {
 	Notes                                 []string
 	Final                                 []string
 	KeptRemoved                           int
+	DeferredBytes                         int64
 }
 
 // A collector is one run of gc.
@@ -70,7 +72,10 @@ func GC(ctx context.Context, r *repo.Repo, opts GCOptions) (*Collected, error) {
 			return nil, err
 		}
 	}
-	c.StoredBytes = c.packBytes()
+	c.StoredBytes, c.DeferredBytes = c.packBytes(), c.deferredBytes()
+	if left := c.unpurgedBytes(); left > 0 {
+		c.Notes = append(c.Notes, fmt.Sprintf("could not yet purge %s of removed data; run this again once nothing else uses the store", text.Bytes(left)))
+	}
 	open := map[pack.Name]bool{}
 	for _, cl := range c.claims {
 		for _, name := range cl.Packs {
@@ -88,7 +93,14 @@ func GC(ctx context.Context, r *repo.Repo, opts GCOptions) (*Collected, error) {
 	// The result is copied, so that the inventory's memory is free for the index.
 	collected := c.Collected
 	if !opts.DryRun && len(c.packs) > 0 {
-		if err := r.FitIndex(ctx, c.indexBytes()); err != nil {
+		due := c.indexBytes()
+		if opts.Purge {
+			due = 0 // the old one has the trees and sketches of removed versions
+		}
+		if c.end > copiesPerRound {
+			debug.FreeOSMemory() // the index maps its file, and so cannot reuse the heap
+		}
+		if err := r.FitIndex(ctx, due); err != nil {
 			return nil, err
 		}
 	}

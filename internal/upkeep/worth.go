@@ -35,6 +35,36 @@ func (c *collector) affords(written, freed int64) bool {
 // waste returns what rewriting a pack would free.
 func (s *storedPack) waste() int64 { return s.size - pack.Overhead - s.kept }
 
+// deferredBytes returns about what a thorough run would still free.
+func (c *collector) deferredBytes() int64 {
+	bytes := c.deferredBases
+	for _, s := range c.packs {
+		if s.kept > 0 && !s.claimed {
+			bytes += s.waste()
+		}
+	}
+	return bytes
+}
+
+// unpurgedBytes returns what a purge has had to leave of garbage and of removed bases. It is 0 for any other run.
+func (c *collector) unpurgedBytes() (bytes int64) {
+	if !c.Purge {
+		return 0
+	}
+	for _, s := range c.packs {
+		bytes += s.waste()
+	}
+	counted := map[serial]bool{}
+	for cp := range c.chosenChunks {
+		for base := range cp.bases {
+			if !base.live && !counted[base.serial] {
+				counted[base.serial], bytes = true, bytes+base.chosen().footprint()
+			}
+		}
+	}
+	return bytes
+}
+
 // A batch is the families that have removed chunks in the same packs. They are recoded together or not at all,
 // since freeing a part of a pack means copying the rest, which may be far more than the part has saved.
 type batch struct {

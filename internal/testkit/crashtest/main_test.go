@@ -111,6 +111,10 @@ var samples = sync.OnceValue(func() map[string]*sample {
 		base = base.Tune(uint64(10+i), 4e-8)
 		all[fmt.Sprint("step", i)] = save(base)
 	}
+	for i := range 12 { // these differ so much that the eighth is a skip delta
+		base = base.Tune(uint64(30+i), 4e-6)
+		all[fmt.Sprint("dense", i)] = save(base)
+	}
 	return all
 })
 
