@@ -57,7 +57,7 @@ compat: $(TOOLS)/first-release/mstore
 
 interop:
 	interop/install.sh $(TOOLS)
-	PATH="$(TOOLS)/seaweedfs/bin:$(TOOLS)/caddy/bin:$$PATH" MSTORE_INTEROP_PYTHON=$(TOOLS)/python/bin/python MSTORE_INTEROP_OLD_HUB=$(TOOLS)/old-hub \
+	PATH="$(TOOLS)/seaweedfs/bin:$(TOOLS)/caddy/bin:$(TOOLS)/ollama/bin:$$PATH:$(TOOLS)/llama.cpp/bin" MSTORE_INTEROP_PYTHON=$(TOOLS)/python/bin/python MSTORE_INTEROP_OLD_HUB=$(TOOLS)/old-hub \
 		go test -count 1 -timeout 40m -tags interop ./interop
 
 # The Python package, in the environment of the interop tests.

@@ -37,15 +37,17 @@ if [[ ! -x $tools/caddy/bin/caddy ]] && ! command -v caddy >/dev/null; then
 	micromamba create -q -y -p "$tools/caddy" -c conda-forge caddy >/dev/null
 fi
 
+# ollama and llama.cpp each bring their own ggml under one name, so they cannot share a folder.
+if [[ ! -x $tools/ollama/bin/ollama || ! -x $tools/llama.cpp/bin/llama-quantize ]]; then
+	command -v micromamba >/dev/null || { echo "install micromamba to fetch ollama, oras and llama.cpp with, then run this again" >&2; exit 1; }
+	micromamba create -q -y -p "$tools/ollama" -c conda-forge 'ollama=0.24.0=cpu*' oras=1.2.3 >/dev/null
+	micromamba create -q -y -p "$tools/llama.cpp" -c conda-forge 'llama.cpp=9222=cpu*' >/dev/null
+fi
+
 [[ -x $tools/python/bin/pip ]] || python3 -m venv "$tools/python"
 
 # ggml's quantisers are in one small library, which needs none of llama.cpp's dependencies.
-if [[ ! -f $tools/python/lib/libggml-base.so ]]; then
-	command -v micromamba >/dev/null || { echo "copy llama.cpp's libggml-base.so to $tools/python/lib, or install micromamba, then run this again" >&2; exit 1; }
-	micromamba create -q -y -p "$tools/llama" -c conda-forge --no-deps 'llama.cpp=*=cpu*' >/dev/null
-	cp "$tools/llama/lib/libggml-base.so" "$tools/python/lib/"
-	rm -r "$tools/llama"
-fi
+[[ -f $tools/python/lib/libggml-base.so ]] || cp "$tools/llama.cpp/lib/libggml-base.so" "$tools/python/lib/"
 
 requirements=()
 for file in "$here"/requirements*.txt; do
