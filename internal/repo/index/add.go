@@ -1,7 +1,9 @@
 package index
 
 import (
+	"cmp"
 	"encoding/binary"
+	"errors"
 	"slices"
 
 	"mstore/internal/lib/varbuf"
@@ -11,7 +13,10 @@ import (
 
 // A transaction frees about a page for each copy that it adds, and every later
 // writer has to load the list of free pages. So many copies take several.
-const copiesPerStep = 4096
+const (
+	copiesPerStep = 4096
+	bandsPerCopy  = 8 // that take as much of a step
+)
 
 // Add records packs, all or none. Those already known are skipped.
 func (x *Index) Add(packs []Contents) error { return x.Advance(packs, 0, 0) }
@@ -35,60 +40,86 @@ func (x *Index) Advance(packs []Contents, from, to uint64) error {
 				return err
 			}
 		}
-		// Copies stay unseen until the last step, which names their packs.
-		step := left.copies[:min(len(left.copies), copiesPerStep)]
-		left.copies = left.copies[len(step):]
-		t.unfinished = len(left.copies) > 0
-		if t.unfinished {
-			return t.copies.put(step)
+		// Copies stay unseen until the last step, which names their packs. A sketch that is
+		// filed before then is at worst one of a tensor that the store does not hold.
+		room := copiesPerStep * bandsPerCopy
+		err = errors.Join(
+			putSome(&t.copies, &left.copies, &room, bandsPerCopy, packedCopy.item),
+			putSome(&t.families, &left.members, &room, bandsPerCopy, member.item),
+			putSome(&t.bands, &left.bands, &room, 1, func(key bandKey) item { return item{key: key[:]} }),
+		)
+		t.unfinished = len(left.copies)+len(left.members)+len(left.bands) > 0
+		if err != nil || t.unfinished {
+			return err
 		}
 		if t.packs.sequence == from && to != 0 {
 			if err := t.packs.writer.SetSequence(to); err != nil {
 				return err
 			}
 		}
-		for b, items := range map[*bucket][]item{&t.packs: left.names, &t.copies: step, &t.files: left.files} {
-			if err := b.put(items); err != nil {
-				return err
-			}
-		}
-		return t.fileSketches(left.sketches)
+		return errors.Join(t.packs.put(left.names), t.files.put(left.files))
 	})
 }
 
-// An addition is what some packs bring to each bucket.
+// putSome moves from the start of left into b as many entries as there is room for, each of which takes size.
+func putSome[T any](b *bucket, left *[]T, room *int, size int, itemOf func(T) item) error {
+	items := make([]item, min(len(*left), *room/size))
+	for i := range items {
+		items[i] = itemOf((*left)[i])
+	}
+	*left, *room = (*left)[len(items):], *room-size*len(items)
+	return b.put(items)
+}
+
+// An addition is what some packs bring to each bucket. The long lists become
+// items a step at a time, and are sorted, so that no two steps write the same pages.
 type addition struct {
 	names, files []item
-	copies       []item // sorted, so that no two steps write the same pages
-	sketches     []Copy
+	copies       []packedCopy
+	members      []member
+	bands        []bandKey
+}
+
+// A packedCopy is a copy, and the pack that lists it.
+type packedCopy struct {
+	*Copy
+	in *pack.Name
+}
+
+func (c packedCopy) item() item {
+	key := binary.BigEndian.AppendUint32(append(objectKey(c.Key), c.in[:]...), uint32(c.Offset))
+	return item{key, varbuf.AppendString(c.AppendFields(make([]byte, 0, 64+len(c.Data))), c.Data)}
+}
+
+// compare orders objects as their items' keys are ordered.
+func (c packedCopy) compare(other packedCopy) int {
+	return cmp.Or(cmp.Compare(c.Kind, other.Kind), c.ID.Compare(other.ID))
 }
 
 // unknown returns what packs have that the index lacks.
-func (t *tx) unknown(packs []Contents) (*addition, error) {
+func (t *tx) unknown(packs []Contents) (_ *addition, err error) {
 	a := new(addition)
-	for _, p := range packs {
+	for i, p := range packs {
 		if known, err := t.pack(p.Name[:]); err != nil {
 			return nil, err
 		} else if known.Size == 0 || known.Unsketched && !p.Unsketched {
-			a.add(p)
+			a.add(&packs[i])
 		}
 	}
-	slices.SortFunc(a.copies, item.compare)
-	return a, nil
+	a.members, a.bands, err = t.findFamilies(a.copies)
+	slices.SortFunc(a.copies, packedCopy.compare)
+	return a, err
 }
 
-func (a *addition) add(p Contents) {
+func (a *addition) add(p *Contents) {
 	info := PackInfo{Size: p.Size, Unsketched: p.Unsketched}
-	for _, c := range p.Copies {
+	for i, c := range p.Copies {
 		if c.Kind == pack.Chunk {
 			info.ChunksEnd = max(info.ChunksEnd, c.Offset+int64(c.Stored))
 		}
-		key := binary.BigEndian.AppendUint32(append(objectKey(c.Key), p.Name[:]...), uint32(c.Offset))
-		a.copies = append(a.copies, item{key, varbuf.AppendString(c.AppendFields(make([]byte, 0, 64+len(c.Data))), c.Data)})
-		if c.Kind == pack.Sketch {
-			a.sketches = append(a.sketches, c)
-		} else if sum := fileSum(c); sum != nil {
-			a.files = append(a.files, item{sum, c.ID[:]})
+		a.copies = append(a.copies, packedCopy{&p.Copies[i], &p.Name})
+		if sum := fileSum(c); sum != nil {
+			a.files = append(a.files, item{sum, p.Copies[i].ID[:]})
 		}
 	}
 	a.names = append(a.names, item{p.Name[:], info.encode()})

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"mstore/internal/chunk/sketch"
+	"mstore/internal/repo/pack"
 	"mstore/merkle"
 )
 
@@ -87,17 +88,27 @@ func (x *Index) Similar(q *sketch.Query, limit int) (best []sketch.Match, err er
 	return best, err
 }
 
-// fileSketches puts each sketch in the family of its closest relative, or founds one.
-func (t *tx) fileSketches(copies []Copy) error {
-	var members, bands []item
+// A bandKey is one of a sketch's keys, and its family.
+type bandKey [16]byte
+
+// A member is a sketch on its way into a family.
+type member struct {
+	key    [16]byte // the family, and its own serial number
+	sketch *Copy
+}
+
+func (m member) item() item { return item{m.key[:], slices.Concat(m.sketch.ID[:], m.sketch.Data)} }
+
+// findFamilies returns, sorted, what puts each sketch among the copies in the family of its closest relative, or founds one.
+func (t *tx) findFamilies(copies []packedCopy) (members []member, bands []bandKey, _ error) {
+	var s sketch.Sketch
 	for _, c := range copies {
-		var s sketch.Sketch
-		if s.Decode(c.Data) != nil {
+		if c.Kind != pack.Sketch || s.Decode(c.Data) != nil {
 			continue
 		}
 		serial, err := t.families.writer.NextSequence()
 		if err != nil {
-			return err
+			return nil, nil, err
 		}
 		own := binary.BigEndian.AppendUint64(nil, serial)
 		q := s.Query()
@@ -109,16 +120,15 @@ func (t *tx) fileSketches(copies []Copy) error {
 				}
 			}
 		}
-		members = append(members, item{slices.Concat(family, own), slices.Concat(c.ID[:], c.Data)})
+		members = append(members, member{[16]byte(slices.Concat(family, own)), c.Copy})
 		for _, key := range bandKeys(s.Keys()) {
 			key = append(key, family...)
 			if t.bands.get(key) == nil {
-				bands = append(bands, item{key: key})
+				bands = append(bands, bandKey(key))
 			}
 		}
 	}
-	if err := t.families.put(members); err != nil {
-		return err
-	}
-	return t.bands.put(bands)
+	slices.SortFunc(members, func(a, b member) int { return bytes.Compare(a.key[:], b.key[:]) })
+	slices.SortFunc(bands, func(a, b bandKey) int { return bytes.Compare(a[:], b[:]) })
+	return members, bands, nil
 }
