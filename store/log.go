@@ -128,7 +128,7 @@ func summariseLabels(before *catalog.Model, e *catalog.Entry) string {
 			words = append(words, fmt.Sprintf("%.40s=%.40s", key, v.Notes.Labels[key]))
 		}
 		if v.Notes.Message != "" {
-			words = append(words, fmt.Sprintf("%.40q", v.Notes.Message))
+			words = append(words, fmt.Sprintf(`"%.40s"`, v.Notes.Message))
 		}
 	}
 	return strings.Join(words, " ")

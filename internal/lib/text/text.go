@@ -12,19 +12,40 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// Line returns s with everything unprintable escaped, line breaks included.
+// Line returns s with everything unprintable escaped, line breaks included. It keeps the
+// invisible characters that Persian, the Indic scripts and emoji are spelled with.
 func Line(s string) string {
 	var b strings.Builder
+	var last rune // the one before, if it was kept
 	for len(s) > 0 {
 		r, n := utf8.DecodeRuneInString(s)
-		if unicode.IsGraphic(r) && (r != utf8.RuneError || n > 1) {
+		if isVisible(r) && (r != utf8.RuneError || n > 1) || shapes(last, r) {
+			last = r
 			b.WriteString(s[:n])
 		} else {
+			last = 0
 			b.WriteString(strings.Trim(strconv.Quote(s[:n]), `"`))
 		}
 		s = s[n:]
 	}
 	return b.String()
+}
+
+// isVisible takes in the emoji that are newer than Go's tables.
+func isVisible(r rune) bool { return unicode.IsGraphic(r) || 0x1F300 <= r && r <= 0x1FAFF }
+
+// shapes reports whether an invisible character changes how the one before it is drawn. After
+// ASCII none does, and it could only make two names look alike.
+func shapes(before, r rune) bool {
+	const nonJoiner, rightToLeftMark, blackFlag = '\u200c', '\u200f', '\U0001F3F4'
+	isFlagLetter := func(r rune) bool { return 0xE0061 <= r && r <= 0xE007A }
+	switch {
+	case nonJoiner <= r && r <= rightToLeftMark: // the joiners, and the marks that count as a letter of one direction
+		return before > unicode.MaxASCII && isVisible(before)
+	case isFlagLetter(r) || r == '\U000E007F': // which spell a region, such as Wales
+		return before == blackFlag || isFlagLetter(before)
+	}
+	return false
 }
 
 // Lines is [Line] that keeps line breaks. It gives every line after the first the
