@@ -10,7 +10,9 @@ import (
 	"net/url"
 	"strings"
 
+	"mstore/internal/lib/fault"
 	"mstore/internal/net/transport"
+	"mstore/internal/serve/session"
 	"mstore/internal/serve/tokens"
 	"mstore/merkle"
 )
@@ -27,17 +29,22 @@ type Guard struct {
 	LocalOnly bool
 }
 
-// tokenOf returns the bearer token or, from a browser, the password.
-func tokenOf(r *http.Request) string {
-	if _, password, ok := r.BasicAuth(); ok {
-		return password
-	}
+// tokenOf returns the bearer token, or else that of a session, or else the password.
+// A browser cannot be made to forget a password, so a session overrules it.
+func tokenOf(r *http.Request) (secret string, inSession bool) {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if strings.EqualFold(scheme, "Bearer") {
-		return token
+		return token, false
 	}
-	return ""
+	if secret, ok := session.Token(r); ok {
+		return secret, true
+	}
+	_, password, _ := r.BasicAuth()
+	return password, false
 }
+
+// HasTokens reports whether there is any token that a client could give.
+func (g Guard) HasTokens() bool { return g.WriteToken+g.ReadToken != "" || g.Named != nil }
 
 // matches takes a time that tells nothing of want, not even its length.
 func matches(got, want string) bool {
@@ -55,7 +62,7 @@ func (g Guard) RefusesAllWrites() bool {
 func (g Guard) grant(secret string) (grant *tokens.Grant, err error) {
 	grant = &tokens.Grant{Name: tokens.Anonymous}
 	switch {
-	case g.WriteToken+g.ReadToken == "" && g.Named == nil:
+	case !g.HasTokens():
 		grant.Scopes = tokens.Everything()
 	case matches(secret, g.WriteToken):
 		grant.Name, grant.Scopes = "--token-file", tokens.Everything()
@@ -74,14 +81,35 @@ func (g Guard) grant(secret string) (grant *tokens.Grant, err error) {
 	return grant, err
 }
 
-type unreadableKey struct{}
+// CheckToken returns ErrDenied for a secret that does not count, and another error if it cannot tell.
+func (g Guard) CheckToken(secret string) error {
+	grant, err := g.grant(secret)
+	if err == nil && !grant.HasToken() {
+		return fault.Errorf(fault.ErrDenied, "%s", cmp.Or(grant.Problem, "the token is missing"))
+	}
+	return err
+}
+
+type (
+	unreadableKey struct{}
+	guardKey      struct{}
+)
+
+// GuardOf returns the Guard that has identified a request. Outside a server it allows everything.
+func GuardOf(r *http.Request) Guard {
+	g, _ := r.Context().Value(guardKey{}).(Guard)
+	return g
+}
 
 // Identify gives each request its [tokens.Grant], and ends a request that loses part of it.
 func (g Guard) Identify(h http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		secret := tokenOf(r)
+		secret, inSession := tokenOf(r)
 		grant, err := g.grant(secret)
-		ctx := tokens.With(r.Context(), grant)
+		if inSession {
+			grant.Scopes = tokens.Scopes{Read: grant.Globs(tokens.Read)}
+		}
+		ctx := context.WithValue(tokens.With(r.Context(), grant), guardKey{}, g)
 		if err != nil {
 			ctx = context.WithValue(ctx, unreadableKey{}, err)
 		}
@@ -109,7 +137,7 @@ func (g Guard) Require(need tokens.Need, h http.Handler) http.Handler {
 		case unreadable != nil:
 			Failed(r, unreadable)
 			refuse(w, http.StatusServiceUnavailable, "the server cannot read its tokens; its log says why")
-		case !grant.HasToken():
+		case !grant.HasToken() || WantsPage(r):
 			AskForToken(w, r)
 		case !grant.MaySome(tokens.Write) && !grant.MaySome(tokens.Delete) && need.Right != tokens.Read:
 			refuse(w, http.StatusForbidden, "this token allows only reading")
@@ -121,11 +149,31 @@ func (g Guard) Require(need tokens.Need, h http.Handler) http.Handler {
 	})
 }
 
-// AskForToken answers a request that has no token that counts. A browser then asks its user for one.
+// AskForToken answers a request that has no token that counts. It sends a browser to the form for one.
 func AskForToken(w http.ResponseWriter, r *http.Request) {
+	if WantsPage(r) {
+		w.Header().Set("Cache-Control", "no-store")
+		http.Redirect(w, r, SignInAddress(r), http.StatusSeeOther)
+		return
+	}
+	Challenge(w)
+	refuse(w, http.StatusUnauthorized, cmp.Or(tokens.From(r.Context()).Problem, "this server needs a token"))
+}
+
+// WantsPage reports whether a browser is opening the address. Java's old client asks for HTML whatever it wants.
+func WantsPage(r *http.Request) bool {
+	return r.Method == http.MethodGet && strings.Contains(r.Header.Get("Accept"), "text/html") && !strings.HasPrefix(r.UserAgent(), "Java/")
+}
+
+// SignInAddress returns that of the form for a token, which then leads back to the request's page.
+func SignInAddress(r *http.Request) string {
+	return "/login?next=" + url.QueryEscape(r.URL.RequestURI())
+}
+
+// Challenge goes with the status 401, and has a browser ask for a password in a dialog of its own.
+func Challenge(w http.ResponseWriter) {
 	w.Header().Add("WWW-Authenticate", `Bearer realm="mstore"`)
 	w.Header().Add("WWW-Authenticate", `Basic realm="mstore: any user name, and the token as the password"`)
-	refuse(w, http.StatusUnauthorized, cmp.Or(tokens.From(r.Context()).Problem, "this server needs a token"))
 }
 
 func refuse(w http.ResponseWriter, code int, why string) {
