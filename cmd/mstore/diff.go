@@ -30,8 +30,8 @@ REF or a PATH; paths need no store. For what B would cost given A, see estimate.
 
 --values reads the tensors that differ and compares their numbers, in any two
 dtypes: the share that changed, the largest change, and the relative norm, which
-is |B-A| / |A|. --html draws the same as a heat map of layers by kind of tensor,
-in one file that needs nothing else.`,
+is |B-A| / |A|. --html also draws that as a heat map of layers by kind of
+tensor, in one file that needs nothing else.`,
 		Example: `  mstore diff smol:base smol:instruct
   mstore diff ./before.safetensors ./after.safetensors --tensors
   mstore diff smol ./download --exit-code
@@ -96,8 +96,9 @@ func (a *app) runDiff(ctx context.Context, open opener, args []string, opts diff
 			return err
 		}
 	}
+	inJSON := values // people get the page's counts and figures even without --values
 	if !opts.values {
-		values = nil
+		inJSON = nil
 	}
 	err = result(a, struct {
 		A         merkle.ID `json:"a"`
@@ -106,7 +107,7 @@ func (a *app) runDiff(ctx context.Context, open opener, args []string, opts diff
 		*merkle.Diff
 		Values *store.ValueDiff `json:"values,omitempty"`
 		HTML   string           `json:"html,omitempty"`
-	}{from.Root, to.Root, same, d, values, opts.html}, nil, func() {
+	}{from.Root, to.Root, same, d, inJSON, opts.html}, nil, func() {
 		switch {
 		case from.Root == to.Root:
 			a.printf("identical: both are %s", to.Root)
