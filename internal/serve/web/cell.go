@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
-	"unicode"
 
 	"mstore/internal/lib/text"
 	"mstore/store"
@@ -12,23 +11,23 @@ import (
 
 // A cell stands for one tensor or for several.
 type cell struct {
+	ID    int // its place among the map's cells
 	Name  string
 	Class string
 
 	store.TensorSum
-	pattern            string // matches the names of its tensors
-	first              *store.TensorDiff
-	tensors            int
+	members            []*store.TensorDiff
+	resized            bool
 	measured           bool  // a changed tensor's values were compared
 	size, changedBytes int64 // of B's tensors
 }
 
 func (c *cell) include(t *store.TensorDiff) {
-	if c.first == nil {
-		c.first, c.Name, c.pattern = t, t.FullName(), t.FullName()
+	if c.members == nil {
+		c.Name = t.FullName()
 	}
 	c.Add(t)
-	c.tensors++
+	c.members, c.resized = append(c.members, t), c.resized || isResized(t)
 	c.changedBytes += t.ChangedBytes
 	c.measured = c.measured || t.Status == store.TensorChanged && t.Stats != nil
 	if t.B != nil {
@@ -36,18 +35,8 @@ func (c *cell) include(t *store.TensorDiff) {
 	}
 }
 
-// Filter returns what finds the cell's tensors in the list of those that differ, if any are there.
-func (c *cell) Filter() string {
-	if c.Unchanged == c.tensors {
-		return ""
-	}
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsGraphic(r) {
-			return '*'
-		}
-		return r
-	}, fmt.Sprintf("%.240s", c.pattern))
-}
+// Count returns how many tensors the cell stands for.
+func (c *cell) Count() int { return len(c.members) }
 
 // mark names what a colour cannot say about the cell.
 func (c *cell) mark() string {
@@ -60,21 +49,25 @@ func (c *cell) mark() string {
 		return "removed"
 	case c.Skipped > 0:
 		return "skipped"
+	case c.resized:
+		return "resized"
+	case c.measured && c.Stats.Changed == 0:
+		return "equal"
 	}
 	return ""
 }
 
 // Title returns the cell's name and figures, a line each, with a tab after each label.
 func (c *cell) Title() string {
-	lines := []string{safeLine(c.Name)}
+	lines := []string{shortLine(c.Name)}
 	fact := func(label, value string) { lines = append(lines, label+"\t"+value) }
-	if c.tensors > 1 {
+	if c.Count() > 1 {
 		fact("tensors", describeCounts(c.TensorSum))
-	} else if note := c.first.Note(); note != "" {
-		lines = append(lines, safeLine(note))
+	} else if note := c.members[0].Note(); note != "" {
+		lines = append(lines, shortLine(note))
 	}
 	switch s := c.Stats; {
-	case c.Unchanged == c.tensors:
+	case c.Unchanged == c.Count():
 		lines = append(lines, "identical")
 	case c.measured:
 		fact("relative norm", text.Number(s.RelativeNorm()))
@@ -83,8 +76,8 @@ func (c *cell) Title() string {
 	case c.Changed > 0:
 		fact("in changed chunks", text.ExactShare(c.changedBytes, c.size))
 	}
-	if side := cmp.Or(c.first.B, c.first.A); c.tensors == 1 {
-		fact(safeLine(side.DType), shape(side.Shape))
+	if side := cmp.Or(c.members[0].B, c.members[0].A); c.Count() == 1 {
+		fact(shortLine(side.DType), shape(side.Shape))
 	}
 	return strings.Join(lines, "\n")
 }

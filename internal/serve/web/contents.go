@@ -15,6 +15,9 @@ import (
 type contents struct {
 	files   []merkle.Entry
 	tensors []merkle.Entry
+	sets    []string
+
+	autoClass string // of transformers, if that can load the version
 
 	// These are left empty beyond summedTensors.
 	DTypes     string
@@ -68,6 +71,7 @@ func readContents(nodes merkle.Nodes, root merkle.ID) (*contents, error) {
 			continue
 		}
 		for _, set := range list {
+			c.sets = append(c.sets, set.Key)
 			for _, layer := range l.entries(set.ID) {
 				for _, t := range l.entries(layer.ID) {
 					if len(list) > 1 {

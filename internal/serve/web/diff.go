@@ -4,49 +4,15 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"mstore/internal/serve/httpd"
 	"mstore/merkle"
 	"mstore/store"
 )
-
-// A comparison is what is known of two roots, ready to draw.
-type comparison struct {
-	Measured bool // the values have been compared, and not only the hashes
-	Total    store.TensorSum
-	Map      *heatMap // nil if there are no tensors
-	Files    []fileChange
-
-	TotalBytes, ChangedBytes int64
-	ranked                   []*store.TensorDiff
-	tensors                  int   // how many were compared
-	toRead                   int64 // about how many bytes comparing the values reads
-}
-
-type fileChange struct{ Path, Status string }
-
-func newComparison(hashes *merkle.Diff, d *store.ValueDiff, measured bool) *comparison {
-	c := &comparison{Measured: measured, Total: d.Total, ranked: d.Ranked(), tensors: len(d.Tensors)}
-	if len(d.Tensors) > 0 {
-		c.Map = newHeatMap(d, measured)
-	}
-	for _, t := range d.Tensors {
-		if t.B != nil {
-			c.TotalBytes, c.ChangedBytes = c.TotalBytes+t.B.Size, c.ChangedBytes+t.ChangedBytes
-		}
-		if t.Status == store.TensorChanged && t.Skipped == "" {
-			c.toRead += t.A.Size + t.ChangedBytes
-		}
-	}
-	for i, paths := range [][]string{hashes.ChangedFiles, hashes.AddedFiles, hashes.RemovedFiles} {
-		for _, path := range paths {
-			c.Files = append(c.Files, fileChange{path, []string{"changed", "added", "removed"}[i]})
-		}
-	}
-	return c
-}
 
 // A Side is one of two versions that are compared.
 type Side struct {
@@ -58,38 +24,70 @@ type diffPage struct {
 	A, B   Side
 	Served bool
 	comparison
-	Ready          bool // false while the hashes are being compared
-	Tensors        listing[*store.TensorDiff]
-	FileList       listing[fileChange]
-	Refs           []string // to choose from
-	BytesToCompare int64    // the bytes that comparing values would read, if that awaits a click
+	Ready    bool   // false while the hashes are being compared
+	Measure  string // the key of the scale that colours the map and sorts the tensors
+	Chosen   *cell  // if only its tensors are listed
+	Layers   listing[layerRow]
+	Tensors  listing[tensorDiffRow]
+	FileList listing[fileChange]
+
+	Refs           []string    // to choose from
+	Problems       [2]*problem // with what was given as A and as B
+	BytesToCompare int64       // the bytes that comparing values would read, if that awaits a click
+}
+
+type tensorDiffRow struct {
+	*store.TensorDiff
+
+	// These are for the script of a file, which has to filter and sort by itself.
+	Cell   int
+	Places []int // by each scale
+	Hidden bool  // until its cell is chosen
 }
 
 // Same reports whether both sides are one version.
 func (p diffPage) Same() bool { return p.A.Root == p.B.Root }
 
-// fileRows bounds each list in a file, which cannot turn pages.
-const fileRows = 2000
-
-func firstRows[T any](rows []T) listing[T] {
-	n := min(len(rows), fileRows)
-	return listing[T]{rows[:n], pager{First: 1, Last: n, Total: len(rows), All: len(rows)}}
+// A choice is a cell as one page shows it. The cells themselves are shared between pages.
+type choice struct {
+	*cell
+	Chosen bool
 }
 
-// DiffFile returns the difference of a and b as a page that needs nothing else.
-func DiffFile(a, b Side, hashes *merkle.Diff, d *store.ValueDiff) ([]byte, error) {
-	c := newComparison(hashes, d, true)
-	page := diffPage{A: a, B: b, comparison: *c, Ready: true, Tensors: firstRows(c.ranked), FileList: firstRows(c.Files)}
-	return render("diff", frame{Title: a.Name + " → " + b.Name}, page)
-}
+// Choice lets a template hand a cell on with its state.
+func (p diffPage) Choice(c *cell) choice { return choice{c, c == p.Chosen} }
 
 // autoCompareBytes is how much reading a mere visit may start. More takes a click.
 const autoCompareBytes = 4 << 30
 
+const measureCookie = "mstore-measure"
+
+// rememberMeasure makes the measure that was chosen last the default of later comparisons.
+func rememberMeasure(h http.Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if key := r.URL.Query().Get("by"); statFigures()[key] != nil {
+			const year = 365 * 24 * 60 * 60
+			http.SetCookie(w, &http.Cookie{Name: measureCookie, Value: key, Path: "/-/diff", MaxAge: year, HttpOnly: true, SameSite: http.SameSiteLaxMode})
+		}
+		h.ServeHTTP(w, r)
+	}
+}
+
+func measureOf(r *http.Request) string {
+	key := r.URL.Query().Get("by")
+	if cookie, err := r.Cookie(measureCookie); key == "" && err == nil {
+		key = cookie.Value
+	}
+	if statFigures()[key] == nil {
+		return byNorm
+	}
+	return key
+}
+
 func (s *Site) diff(r *http.Request) ([]byte, error) {
 	query := r.URL.Query()
-	page := diffPage{A: Side{Name: strings.TrimSpace(query.Get("a"))}, B: Side{Name: strings.TrimSpace(query.Get("b"))}, Served: true}
-	f := frame{Title: "Compare", Served: true, Crumbs: []anchor{{Text: "compare"}}}
+	page := diffPage{A: Side{Name: strings.TrimSpace(query.Get("a"))}, B: Side{Name: strings.TrimSpace(query.Get("b"))}, Served: true, Measure: measureOf(r)}
+	f := frameFor(r, "Compare", anchor{Text: "compare"})
 	var err error
 	page.Refs, err = s.suggestRefs(r.Context(), page.A.Name, page.B.Name)
 	if err != nil {
@@ -98,13 +96,10 @@ func (s *Site) diff(r *http.Request) ([]byte, error) {
 	if page.A.Name == "" || page.B.Name == "" {
 		return render("diff", f, page)
 	}
-	var pinned [2]string
-	for i, side := range []*Side{&page.A, &page.B} {
-		v, err := s.resolve(r.Context(), side.Name)
-		if err != nil {
-			return nil, err
-		}
-		side.Root, pinned[i] = v.Root, v.pinned()
+	pinned, mistake := s.resolveSides(r, &page)
+	if mistake != nil {
+		body, err := render("diff", f, page)
+		return body, cmp.Or(err, mistake)
 	}
 	f.Title = page.A.Name + " → " + page.B.Name
 	key := taskPrefix(r) + page.A.Root.String() + page.B.Root.String()
@@ -128,11 +123,48 @@ func (s *Site) diff(r *http.Request) ([]byte, error) {
 		return nil, err
 	}
 	if c != nil {
-		page.comparison, page.Ready = *c, true
-		page.Tensors = list(query, "tensors", c.ranked, (*store.TensorDiff).FullName)
-		page.FileList = list(query, "files", c.Files, func(f fileChange) string { return f.Path })
+		page.show(c, query)
 	}
 	return render("diff", f, page)
+}
+
+// resolveSides gives the page both roots, or else what is wrong with each side. A near name keeps the other side.
+func (s *Site) resolveSides(r *http.Request, page *diffPage) (pinned [2]string, first error) {
+	for i, side := range []*Side{&page.A, &page.B} {
+		v, err := s.resolve(r.Context(), side.Name)
+		if err == nil {
+			side.Root, pinned[i] = v.Root, v.pinned()
+			continue
+		}
+		p := s.problemWith(r, err)
+		for j, near := range p.Near {
+			names := [2]string{page.A.Name, page.B.Name}
+			names[i] = near.Text
+			p.Near[j].Href = link("diff", "a", names[0], "b", names[1])
+		}
+		page.Problems[i], first = p, cmp.Or(first, err)
+	}
+	return pinned, first
+}
+
+// show fills the page with the parts of c that the query asks for.
+func (p *diffPage) show(c *comparison, query url.Values) {
+	p.comparison, p.Ready = *c, true
+	tensors, all := tensorTable(p.Measure), c.ranked
+	if !c.Measured { // the hashes have one scale, by which Ranked has sorted
+		p.Measure, tensors.sort = byNorm, ""
+	}
+	if id, err := strconv.Atoi(query.Get("cell")); err == nil && c.Map != nil && 0 <= id && id < len(c.Map.cells) {
+		p.Chosen = c.Map.cells[id]
+		all = p.Chosen.members
+	}
+	shown := tensors.list(query, all)
+	p.Tensors.pager = shown.pager
+	for _, t := range shown.Rows {
+		p.Tensors.Rows = append(p.Tensors.Rows, tensorDiffRow{TensorDiff: t})
+	}
+	p.Layers = layerTable().list(query, c.layers)
+	p.FileList = table[fileChange]{name: "files", text: func(f fileChange) string { return f.Path }}.list(query, c.Files)
 }
 
 func (s *Site) compare(refs [2]string, measured bool) task[comparison] {

@@ -2,64 +2,64 @@ package web
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
-
-	"mstore/internal/lib/text"
-)
-
-// A node's box, and the room between boxes, in pixels. The template draws inside the box.
-const (
-	boxWidth, boxHeight = 216, 58
-	gapX, gapY          = 60, 10
 )
 
 const (
 	maxNodes   = 48 // in one picture
 	maxFanOut  = 10 // the children of a node that are drawn apart
-	longSeries = 6  // a model with more dependent versions than this is drawn as one node
+	maxDepth   = 8
+	longSeries = 6 // a model with more dependent versions than this is drawn as one node
 )
 
-// A graph is a picture of what is based on what: a tree for each family.
+// A graph is a picture of what is based on what: a tree for each family. The browser lays it out.
 type graph struct {
-	Families []family
-	Omitted  int // versions that have relatives, and no room
-}
-
-type family struct {
-	Width, Height int
-	Nodes         []*node
-	Edges         []edge
+	Families []*node
+	Omitted  int // the versions of families for which there is no room
 }
 
 // A node is one version, or several.
 type node struct {
 	Name, Href, Class string
 	Logical, Stored   int64
-	X, Y              int
+	Children          []*node
+	More              int // the versions beneath it for which there is no room
 
-	members  []*versionUsage
-	parent   *node
-	children []*node
-}
-
-// Label returns the name, cut in the middle if the box is too narrow, since the tag at its end tells most.
-func (n *node) Label() string {
-	const room = 25
-	if len(n.Name) <= room {
-		return n.Name
-	}
-	return n.Name[:room/2] + "…" + n.Name[len(n.Name)-room/2:] // refs are ASCII
+	members []*versionUsage
+	parent  *node
 }
 
 // Count returns how many versions the node stands for.
 func (n *node) Count() int { return len(n.members) }
 
-type edge struct {
-	Path, Href, Title string
-	Minor             bool // the version takes less from this base than from another
-	X, Y              int  // of its link
+// Depth returns how many nodes the longest line from n has.
+func (n *node) Depth() int {
+	below := min(n.More, 1)
+	for _, c := range n.Children {
+		below = max(below, c.Depth())
+	}
+	return 1 + below
+}
+
+// Compare links to the comparison of the parent's last version with the node's, if both are there.
+func (n *node) Compare() *anchor {
+	if n.parent == nil {
+		return nil
+	}
+	a, b := n.parent.members[n.parent.Count()-1], n.members[n.Count()-1]
+	if a.Removed || b.Removed {
+		return nil
+	}
+	return &anchor{"Compare " + a.Ref + " with " + b.Ref, link("diff", "a", a.Ref, "b", b.Ref)}
+}
+
+// MoreHref returns the address of a list that has all the node's children.
+func (n *node) MoreHref() string {
+	if n.Href == "" { // those of removed versions are in one model
+		return link("model", "name", n.members[0].Model) + "#versions"
+	}
+	return n.Href + "#dependents"
 }
 
 func (n *node) include(v *versionUsage) {
@@ -72,7 +72,7 @@ func newGraph(versions []*versionUsage, current *versionUsage) graph {
 	for _, n := range nodes {
 		n.attachToBase(nodeOf)
 	}
-	roots := slices.DeleteFunc(nodes, func(n *node) bool { return n.parent != nil || len(n.children) == 0 })
+	roots := slices.DeleteFunc(nodes, func(n *node) bool { return n.parent != nil || len(n.Children) == 0 })
 	slices.SortStableFunc(roots, func(a, b *node) int { return b.versions() - a.versions() })
 	var g graph
 	room := maxNodes
@@ -81,11 +81,8 @@ func newGraph(versions []*versionUsage, current *versionUsage) graph {
 			g.Omitted += root.versions()
 			continue
 		}
-		var f family
-		g.Omitted += root.trim(&room)
-		f.place(root, 0)
-		f.connect(nodeOf)
-		g.Families = append(g.Families, f)
+		root.trim(&room)
+		g.Families = append(g.Families, root)
 	}
 	return g
 }
@@ -147,7 +144,7 @@ func (n *node) attachToBase(nodeOf map[*versionUsage]*node) {
 			above = above.parent
 		}
 		if above == nil {
-			n.parent, base.children = base, append(base.children, n)
+			n.parent, base.Children = base, append(base.Children, n)
 			return
 		}
 	}
@@ -156,78 +153,33 @@ func (n *node) attachToBase(nodeOf map[*versionUsage]*node) {
 // versions counts those of n and all beneath it.
 func (n *node) versions() int {
 	total := len(n.members)
-	for _, c := range n.children {
+	for _, c := range n.Children {
 		total += c.versions()
 	}
 	return total
 }
 
-// trim cuts the tree down to the room that is left, nearest nodes first, and returns how many versions it left out.
-func (n *node) trim(room *int) (omitted int) {
+// trim cuts the tree down to the room that is left, nearest nodes first.
+func (n *node) trim(room *int) {
 	*room--
-	for queue := []*node{n}; len(queue) > 0; queue = queue[1:] {
-		at := queue[0]
-		keep := min(len(at.children), maxFanOut, *room)
-		if keep < len(at.children) {
-			slices.SortStableFunc(at.children, func(a, b *node) int { return b.versions() - a.versions() })
-		}
-		for _, c := range at.children[keep:] {
-			omitted += c.versions()
-		}
-		at.children, *room = at.children[:keep], *room-keep
-		queue = append(queue, at.children...)
-	}
-	return omitted
-}
-
-// place gives each leaf a row of its own, and puts a parent halfway between its children.
-func (f *family) place(n *node, depth int) {
-	f.Nodes = append(f.Nodes, n)
-	for _, c := range n.children {
-		f.place(c, depth+1)
-	}
-	n.X = 1 + depth*(boxWidth+gapX)
-	if len(n.children) == 0 {
-		n.Y, f.Height = f.Height+1, f.Height+boxHeight+gapY
-	} else {
-		n.Y = (n.children[0].Y + n.children[len(n.children)-1].Y) / 2
-	}
-	f.Width = max(f.Width, n.X+boxWidth+6)
-}
-
-func (f *family) connect(nodeOf map[*versionUsage]*node) {
-	for _, n := range f.Nodes {
-		for _, base := range n.bases(nodeOf) {
-			// A safeLine that would run backwards or under other boxes helps nobody. A version's page lists every base.
-			if !slices.Contains(f.Nodes, base) || n.X-base.X != boxWidth+gapX {
-				continue
+	for depth, level := 1, []*node{n}; len(level) > 0; depth++ {
+		var next []*node
+		for _, at := range level {
+			keep := min(len(at.Children), maxFanOut, *room)
+			if depth == maxDepth {
+				keep = 0
 			}
-			f.Edges = append(f.Edges, newEdge(base, n))
+			if keep < len(at.Children) {
+				slices.SortStableFunc(at.Children, func(a, b *node) int { return b.versions() - a.versions() })
+			}
+			for _, c := range at.Children[keep:] {
+				at.More += c.versions()
+			}
+			at.Children, *room = at.Children[:keep], *room-keep
+			next = append(next, at.Children...)
 		}
+		level = next
 	}
-}
-
-// newEdge draws a curve from base to n. The one from n's parent links to the comparison of their last versions.
-func newEdge(base, n *node) edge {
-	x1, y1 := base.X+boxWidth, base.Y+boxHeight/2
-	x2, y2 := n.X, n.Y+boxHeight/2
-	e := edge{
-		Path:  fmt.Sprintf("M%d %dC%d %d %d %d %d %dH%d", x1, y1, x1+gapX/2, y1, x1+gapX/6, y2, x2-gapX/4, y2, x2),
-		Minor: base != n.parent, X: x2 - 13, Y: y2,
-	}
-	a, b := base.members[len(base.members)-1], n.members[len(n.members)-1]
-	if !e.Minor && !a.Removed && !b.Removed {
-		e.Href, e.Title = link("diff", "a", a.Ref, "b", b.Ref), "Compare "+a.Ref+" with "+b.Ref
-	}
-	return e
-}
-
-// Title describes the node in full.
-func (n *node) Title() string {
-	if n.members[0].Removed {
-		return "What deltas still need of versions that were removed"
-	}
-	return fmt.Sprintf("%s: %s of %s, stored in %s", n.Name, text.Count(len(n.members), "version"), text.Bytes(n.Logical), text.Bytes(n.Stored))
 }
 
 // closeRelatives returns v with its nearest main bases and its direct dependents, bases first.

@@ -27,6 +27,8 @@ type heatMap struct {
 	Unlayered []*cell
 	Scales    []scale
 	Marks     map[string]bool // those in use, for the legend
+
+	cells []*cell // by ID
 }
 
 // A panel has a column for each layer, and a row for each kind of tensor in them.
@@ -81,6 +83,7 @@ func newHeatMap(d *store.ValueDiff, measured bool) *heatMap {
 		h.Panels = append(h.Panels, s.panel(min(maxCells/rows, maxColumns)))
 	}
 	h.Unlayered = unlayeredCells(unlayered)
+	h.numberCells()
 	h.colour(measured)
 	return h
 }
@@ -177,11 +180,10 @@ func (s *stack) panel(most int) panel {
 		}
 		c := *slot
 		c.include(m.TensorDiff)
-		if c.tensors == 2 { // it can no longer go by its first tensor's name
+		if c.Count() == 2 { // it can no longer go by its first tensor's name
 			c.Name = s.prefix + m.layer + m.kind
-			c.pattern = c.Name
 			if layers := columns[column]; len(layers) > 1 {
-				c.Name, c.pattern = s.prefix+layers[0]+"–"+layers[len(layers)-1]+m.kind, s.prefix+"*"+m.kind
+				c.Name = s.prefix + layers[0] + "–" + layers[len(layers)-1] + m.kind
 			}
 		}
 	}
@@ -229,17 +231,20 @@ func unlayeredCells(tensors []*store.TensorDiff) (cells []*cell) {
 	}
 	if len(tensors) > maxUnlayered {
 		last := cells[maxUnlayered-1]
-		last.Name, last.pattern = text.Count(last.tensors, "more tensor"), ""
+		last.Name = text.Count(last.Count(), "more tensor")
 	}
 	return cells
 }
 
-func (h *heatMap) cells() []*cell {
+func (h *heatMap) numberCells() {
 	all := slices.Clone(h.Unlayered)
 	for _, p := range h.Panels {
 		for _, r := range p.Rows {
 			all = append(all, r.Cells...)
 		}
 	}
-	return slices.DeleteFunc(all, func(c *cell) bool { return c == nil })
+	h.cells = slices.DeleteFunc(all, func(c *cell) bool { return c == nil })
+	for i, c := range h.cells {
+		c.ID = i
+	}
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"mstore/merkle"
-	"mstore/store"
 )
 
 // Memory is a Site's share of its server's budget. Beyond it lie the tasks at work and
@@ -15,7 +14,7 @@ import (
 const Memory = 4*cacheBytes + maxPages*pageBytes
 
 const (
-	cacheBytes = 16 << 20 // for each of the lists of versions, the contents, and the two kinds of comparison
+	cacheBytes = 16 << 20 // for each of the histories, the contents, and the two kinds of comparison
 	maxPages   = 8        // that are being drawn or sent at once
 	pageBytes  = 4 << 20
 	maxJobs    = 32 // of one kind, at work or in line
@@ -55,9 +54,12 @@ func (c *cache[K, V]) add(key K, value V) {
 	}
 }
 
-func versionsSize(infos []store.Info) (size int) {
+func (h history) size() (size int) {
 	const perVersion, perString = 512, 48
-	for _, info := range infos {
+	for _, e := range h.log {
+		size += perVersion/2 + len(e.Who) + len(e.Summary) + len(merkle.ID{})*(len(e.Roots)+len(e.Removed))
+	}
+	for _, info := range h.versions {
 		size += perVersion + len(info.Message)
 		for _, tag := range info.Tags {
 			size += perString + len(tag)
@@ -81,7 +83,7 @@ func (c *contents) size() (size int) {
 
 func (c *comparison) size() int {
 	const perTensor, perFile = 1024, 64 // with its two sides, its statistics and its cell
-	size := c.tensors * perTensor
+	size := (c.tensors + len(c.layers)) * perTensor
 	for _, t := range c.ranked {
 		size += len(t.Name)
 	}

@@ -40,7 +40,7 @@ func TestHeatMapLayout(t *testing.T) {
 			}
 		}
 	}
-	want := []string{"enc/10/k: cell", "enc/2/q: cell n32 s32 m32", "enc/10/q: cell n1 s32 m1", "dec/0/q: cell n16 s32 m16"}
+	want := []string{"enc/10/k: cell equal", "enc/2/q: cell n32 s32 m32", "enc/10/q: cell n1 s32 m1", "dec/0/q: cell n16 s32 m16"}
 	if !slices.Equal(got, want) || len(h.Unlayered) != 1 || h.Unlayered[0].Class != "cell n32 s32 m32" {
 		t.Errorf("got %q and %+v", got, h.Unlayered[0])
 	}
@@ -64,12 +64,17 @@ func TestHeatMapIsBoundedAndLosesNoTensor(t *testing.T) {
 			names[i] = name(i)
 		}
 		d := changed(names)
-		cells, drawn := newHeatMap(d, true).cells(), 0
+		cells, drawn := newHeatMap(d, true).cells, 0
 		for _, c := range cells {
-			drawn += c.tensors
-			if c.Filter() != "" && !matches(c.first.Name, []string{c.Filter()}) {
-				t.Fatalf("%s: %q does not find %q", shape, c.Filter(), c.first.Name)
-			}
+			drawn += c.Count()
+		}
+		inFile := map[int]bool{}
+		rows := newComparison(new(merkle.Diff), d, true).rowsForFile()
+		for _, row := range rows {
+			inFile[row.Cell] = inFile[row.Cell] || slices.Contains(cells[row.Cell].members, row.TensorDiff)
+		}
+		if slices.ContainsFunc(cells, func(c *cell) bool { return !inFile[c.ID] }) || len(rows) > fileRows+maxCells+maxUnlayered {
+			t.Errorf("%s: a file has %d rows, for %d of %d cells", shape, len(rows), len(inFile), len(cells))
 		}
 		if drawn != len(names) || len(cells) > maxCells+maxUnlayered {
 			t.Errorf("%s: %d cells hold %d tensors", shape, len(cells), drawn)
@@ -112,7 +117,7 @@ func outline(n *node) string {
 	if n.Count() > 1 {
 		s += fmt.Sprint("*", n.Count())
 	}
-	for _, c := range n.children {
+	for _, c := range n.Children {
 		s += "(" + outline(c) + ")"
 	}
 	return s
@@ -132,7 +137,7 @@ func TestGraph(t *testing.T) {
 	} {
 		var got []string
 		for _, f := range newGraph(related(specs...), nil).Families {
-			got = append(got, outline(f.Nodes[0]))
+			got = append(got, outline(f))
 		}
 		if strings.Join(got, " ") != want {
 			t.Errorf("got %q, want %q", got, want)
@@ -145,17 +150,17 @@ func TestGraphIsBoundedAndCountsTheRest(t *testing.T) {
 	for i := 5; i < 1000; i++ {
 		specs = append(specs, fmt.Sprintf("m%d<m%d", i, i%5+i/500*(i-480)))
 	}
-	versions := related(specs...)
-	g, drawn := newGraph(versions, nil), 0
-	for _, f := range g.Families {
-		drawn += len(f.Nodes)
-		for i, n := range f.Nodes {
-			if slices.ContainsFunc(f.Nodes[:i], func(o *node) bool { return o.X == n.X && max(o.Y-n.Y, n.Y-o.Y) < boxHeight }) {
-				t.Errorf("%s lies on another node", n.Name)
-			}
-		}
+	for i := range 30 { // and a chain
+		specs = append(specs, fmt.Sprintf("c%d<c%d", i+1, i))
 	}
-	if drawn > maxNodes || drawn+g.Omitted != len(versions) {
-		t.Errorf("%d drawn and %d omitted, of %d", drawn, g.Omitted, len(versions))
+	for _, versions := range [][]*versionUsage{related(specs[:995]...), related(specs[995:]...)} {
+		g := newGraph(versions, nil)
+		drawn, rest := 0, g.Omitted
+		for queue := slices.Clone(g.Families); len(queue) > 0; queue = append(queue[1:], queue[0].Children...) {
+			drawn, rest = drawn+1, rest+queue[0].More
+		}
+		if drawn > maxNodes || drawn+rest != len(versions) || g.Families[0].Depth() > maxDepth+1 {
+			t.Errorf("%d drawn and %d counted, of %d, to a depth of %d", drawn, rest, len(versions), g.Families[0].Depth())
+		}
 	}
 }

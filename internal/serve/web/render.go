@@ -10,7 +10,9 @@ import (
 	"encoding/base64"
 	"fmt"
 	"html/template"
+	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -51,7 +53,7 @@ var loadRenderer = sync.OnceValue(func() *renderer {
 	functions := template.FuncMap{
 		"bytes": text.Bytes, "count": text.Count, "number": text.Number, "share": text.ExactShare,
 		"comma": func(n int) string { return humanize.Comma(int64(n)) }, "big": humanize.Comma,
-		"safeLine": safeLine, "safeText": safeText, "formatTime": formatTime, "percent": percent, "ratio": ratio, "shape": shape, "link": link, "tags": tags,
+		"safeLine": safeLine, "shortLine": shortLine, "safeText": safeText, "formatTime": formatTime, "percent": percent, "ratio": ratio, "shape": shape, "link": link, "tags": tags, "first": first,
 	}
 	return &renderer{
 		template.Must(template.New("").Funcs(functions).ParseFS(assets, "assets/*.html")), template.CSS(style), template.JS(script),
@@ -64,8 +66,13 @@ var loadRenderer = sync.OnceValue(func() *renderer {
 type frame struct {
 	Title   string
 	Crumbs  []anchor
-	Served  bool     // false for a file, which links to nothing
+	Served  bool // false for a file, which links to nothing
+	Account account
 	Pending *pending // work that the page is still waiting for
+}
+
+func frameFor(r *http.Request, title string, crumbs ...anchor) frame {
+	return frame{Title: title, Crumbs: crumbs, Served: true, Account: accountOf(r)}
 }
 
 type anchor struct{ Text, Href string }
@@ -87,17 +94,32 @@ func render[T any](name string, f frame, data T) ([]byte, error) {
 	return page.Bytes(), err
 }
 
-// safeLine makes users' text fit for one line: short, and with no character that
-// hides or reorders others. The templates do the escaping.
-func safeLine(s string) string { return text.Line(clip(s, 240)) }
+// safeLine makes users' text fit for one line, with no character that hides or reorders
+// others. It is whole up to the length of the longest path. The templates do the escaping.
+func safeLine(s string) string { return text.Line(clip(s, 4096)) }
 
-// safeText is [safeLine] for text that may be long and have line breaks.
+// shortLine is [safeLine] for a place from which a click leads to the whole text.
+func shortLine(s string) string { return text.Line(clip(s, 160)) }
+
+// safeText is [safeLine] for text that may be long, and have tabs and line breaks.
 func safeText(s string) string {
-	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\t", "    ").Replace(clip(s, 20_000)), "\n")
-	for i := range lines {
-		lines[i] = text.Line(lines[i])
+	var b strings.Builder
+	for s = strings.ReplaceAll(s, "\r\n", "\n"); ; {
+		i := strings.IndexAny(s, "\t\n")
+		if i < 0 {
+			return b.String() + text.Line(s)
+		}
+		b.WriteString(text.Line(s[:i]) + s[i:i+1])
+		s = s[i+1:]
 	}
-	return strings.Join(lines, "\n")
+}
+
+// first returns up to most of a list. If there are more, the last says how many.
+func first(most int, all []string) []string {
+	if len(all) <= most {
+		return all
+	}
+	return append(slices.Clone(all[:most-1]), fmt.Sprint("+", len(all)-most+1))
 }
 
 func clip(s string, most int) string {
@@ -109,12 +131,8 @@ func clip(s string, most int) string {
 
 // tags returns a version's first few tags, with latest last.
 func tags(all []string) []string {
-	const most = 4
 	lasting := tagsWithoutLatest(all)
-	shown := lasting
-	if len(lasting) > most {
-		shown = append(lasting[:most-1], fmt.Sprint("+", len(lasting)-most+1))
-	}
+	shown := first(4, lasting)
 	if len(lasting) < len(all) {
 		shown = append(shown, catalog.Latest)
 	}

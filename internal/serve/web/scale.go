@@ -6,15 +6,30 @@ import (
 	"strings"
 
 	"mstore/internal/lib/text"
+	"mstore/store"
 )
 
 // levels is the number of colours, beside the one for no change. A policy that
 // forbids style attributes leaves classes as the way to give a cell its colour.
 const levels = 32
 
+// The keys of the measures, in addresses and in the classes of cells.
+const (
+	byNorm    = "n"
+	byShare   = "s"
+	byLargest = "m"
+)
+
+func statFigures() map[string]func(store.ValueStats) float64 {
+	return map[string]func(store.ValueStats) float64{
+		byNorm: store.ValueStats.RelativeNorm, byShare: store.ValueStats.ChangedShare,
+		byLargest: func(s store.ValueStats) float64 { return s.MaxChange },
+	}
+}
+
 // A scale turns one figure of a cell into a level.
 type scale struct {
-	Key         string // the letter of its classes
+	Key         string
 	Name, About string
 	Ticks       [3]string
 
@@ -25,7 +40,7 @@ type scale struct {
 // levelRules returns the style rules that make the classes of levels into variables.
 func levelRules() string {
 	var rules strings.Builder
-	for _, key := range "nsm" {
+	for _, key := range byNorm + byShare + byLargest {
 		for level := 1; level <= levels; level++ {
 			fmt.Fprintf(&rules, ".%c%d{--%[1]c:%.3[3]f}", key, level, float64(level)/levels)
 		}
@@ -71,18 +86,22 @@ func (s scale) level(c *cell) int {
 
 // colour chooses the scales, and gives each cell its level on all of them.
 func (h *heatMap) colour(measured bool) {
-	cells := h.cells()
-	h.Scales = []scale{shareScale("n", "Changed chunks", "The share of bytes that are in chunks whose hashes differ", func(c *cell) float64 {
+	cells := h.cells
+	h.Scales = []scale{shareScale(byNorm, "Changed chunks", "The share of bytes that are in chunks whose hashes differ", func(c *cell) float64 {
 		if c.Changed == 0 {
 			return 0
 		}
 		return float64(c.changedBytes) / float64(max(c.size, 1))
 	})}
+	figure := func(key string) func(*cell) float64 {
+		of := statFigures()[key]
+		return func(c *cell) float64 { return of(c.Stats) }
+	}
 	if measured {
 		h.Scales = []scale{
-			logScale("n", "Relative norm", "‖B − A‖ / ‖A‖", cells, func(c *cell) float64 { return c.Stats.RelativeNorm() }),
-			shareScale("s", "Values changed", "The share of values that are not equal", func(c *cell) float64 { return c.Stats.ChangedShare() }),
-			logScale("m", "Largest change", "The largest |b − a|", cells, func(c *cell) float64 { return c.Stats.MaxChange }),
+			logScale(byNorm, "Relative norm", "‖B − A‖ / ‖A‖", cells, figure(byNorm)),
+			shareScale(byShare, "Values changed", "The share of values that are not equal", figure(byShare)),
+			logScale(byLargest, "Largest change", "The largest |b − a|", cells, figure(byLargest)),
 		}
 	}
 	for _, c := range cells {

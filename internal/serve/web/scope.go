@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"mstore/internal/repo/catalog"
-	"mstore/internal/serve/httpd"
 	"mstore/internal/serve/tokens"
 )
 
@@ -25,14 +24,4 @@ func taskPrefix(r *http.Request) string {
 		return ""
 	}
 	return grant.Hash.Short() + " "
-}
-
-// login has a browser ask for a token, which it would not do where some models are open to all.
-func login(w http.ResponseWriter, r *http.Request) {
-	grant := tokens.From(r.Context())
-	if !grant.HasToken() && !grant.MayAll(tokens.Read) {
-		httpd.AskForToken(w, r)
-		return
-	}
-	http.Redirect(w, r, "/", http.StatusSeeOther)
 }

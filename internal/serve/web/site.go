@@ -6,20 +6,19 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/klauspost/compress/gzhttp"
 
-	"mstore/internal/lib/budget"
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
-	"mstore/internal/serve/conceal"
+	"mstore/internal/serve/download"
 	"mstore/internal/serve/httpd"
 	"mstore/internal/serve/tokens"
-	"mstore/merkle"
 	"mstore/store"
 )
 
@@ -27,12 +26,14 @@ import (
 // Each page keeps to the models that its request's grant may read.
 type Site struct {
 	store            *store.Store
+	files            *download.Sender
 	stop             context.CancelFunc
 	taskWait         time.Duration // how long a page waits for a task before it is sent without
 	autoCompareLimit int64         // autoCompareBytes, but for tests
 
 	pages     chan struct{} // a place for each page that is being drawn or sent
-	versions  *cache[logState, []store.Info]
+	markdown  sync.Mutex    // held while any is rendered, which takes many times its size
+	histories *cache[logState, history]
 	sizes     *taskRunner[storeUsage]
 	lastSizes atomic.Pointer[storeUsage]
 	contents  *taskRunner[contents]
@@ -40,22 +41,27 @@ type Site struct {
 	values    *taskRunner[comparison]
 }
 
-// New returns the pages of s.
-func New(s *store.Store) *Site {
+// New returns the pages of s, which read its files through the server's Sender.
+func New(s *store.Store, files *download.Sender) *Site {
 	ctx, stop := context.WithCancel(context.Background())
 	return &Site{
-		store: s, stop: stop, taskWait: 300 * time.Millisecond, autoCompareLimit: autoCompareBytes,
-		pages:    make(chan struct{}, maxPages),
-		versions: newCache[logState](versionsSize),
-		sizes:    newTaskRunner(ctx, "sizes", "Measuring the store", (*storeUsage).size),
-		contents: newTaskRunner(ctx, "contents", "Reading the list of tensors", (*contents).size),
-		hashes:   newTaskRunner(ctx, "hashes", "Comparing hashes", (*comparison).size),
-		values:   newTaskRunner(ctx, "values", "Comparing values", (*comparison).size),
+		store: s, files: files, stop: stop, taskWait: 300 * time.Millisecond, autoCompareLimit: autoCompareBytes,
+		pages:     make(chan struct{}, maxPages),
+		histories: newCache[logState](history.size),
+		sizes:     newTaskRunner(ctx, "sizes", "Measuring the store", (*storeUsage).size),
+		contents:  newTaskRunner(ctx, "contents", "Reading the list of tensors", (*contents).size),
+		hashes:    newTaskRunner(ctx, "hashes", "Comparing hashes", (*comparison).size),
+		values:    newTaskRunner(ctx, "values", "Comparing values", (*comparison).size),
 	}
 }
 
-// ForRepo is [New] for a caller that has the store's engine.
-func ForRepo(r *repo.Repo) *Site { return New(repo.As[store.Store](r)) }
+// ForRepo is [ForServer] with a Sender of its own.
+func ForRepo(r *repo.Repo) *Site { return ForServer(r, download.NewSender(2*maxPages)) }
+
+// ForServer is [New] for a caller that has the store's engine.
+func ForServer(r *repo.Repo, files *download.Sender) *Site {
+	return New(repo.As[store.Store](r), files)
+}
 
 // Close stops the work that pages have started.
 func (s *Site) Close() { s.stop() }
@@ -66,67 +72,71 @@ func (s *Site) Routes() map[string]http.Handler {
 		"GET /{$}":        s.serve(s.overview),
 		"GET /-/model":    s.serve(s.model),
 		"GET /-/version":  s.serve(s.version),
-		"GET /-/diff":     s.serve(s.diff),
-		"GET /login":      http.HandlerFunc(login),
+		"GET /-/file":     s.serve(s.file),
+		"GET /-/diff":     rememberMeasure(s.serve(s.diff)),
 		"GET /-/progress": http.HandlerFunc(s.progress),
+		"GET /login":      http.HandlerFunc(signInForm),
+		"POST /login":     http.HandlerFunc(signIn),
+		"POST /logout":    http.HandlerFunc(signOut),
 	}
 }
 
-// serve draws and sends at most maxPages at once. A browser has a minute to take its page.
-func (s *Site) serve(page func(*http.Request) ([]byte, error)) http.HandlerFunc {
-	send := s.compressed(page)
+// OpenModels sends a browser that opens /REF, as it would on a hub, to that page. All else is for other.
+func OpenModels(other http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ref, err := catalog.ParseRef(strings.Trim(r.URL.Path, "/"))
+		if err != nil || !httpd.WantsPage(r) {
+			other.ServeHTTP(w, r)
+			return
+		}
+		r.Pattern = "GET /{ref}"
+		w.Header().Set("Cache-Control", "no-store")
+		http.Redirect(w, r, pageOf(ref), http.StatusSeeOther)
+	})
+}
+
+// A page draws the answer to a request. With an error it may return a page that tells of it.
+type page func(*http.Request) ([]byte, error)
+
+// serve draws and sends at most maxPages at once.
+func (s *Site) serve(draw page) http.HandlerFunc {
+	compressed := gzhttp.GzipHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, err := draw(r)
+		keepsForm := body != nil && httpd.WantsPage(r)
+		switch {
+		case err == nil:
+			send(w, http.StatusOK, body)
+		case errors.Is(err, fault.ErrDenied) && !tokens.From(r.Context()).HasToken() && !keepsForm:
+			httpd.AskForToken(w, r)
+		default:
+			httpd.Failed(r, err)
+			p := s.problemWith(r, err)
+			if body == nil {
+				body, _ = render("problem", frameFor(r, p.Title), p)
+			}
+			send(w, p.status, body)
+		}
+	}))
 	return func(w http.ResponseWriter, r *http.Request) {
 		if work.Send(r.Context(), s.pages, struct{}{}) != nil {
 			return
 		}
 		defer func() { <-s.pages }()
-		send.ServeHTTP(w, r)
+		compressed.ServeHTTP(w, r)
 	}
 }
 
-func (s *Site) compressed(page func(*http.Request) ([]byte, error)) http.Handler {
-	return gzhttp.GzipHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, err := page(r)
-		if errors.Is(err, fault.ErrDenied) && !tokens.From(r.Context()).HasToken() {
-			httpd.AskForToken(w, r)
-			return
-		}
-		code := http.StatusOK
-		if err != nil {
-			httpd.Failed(r, err)
-			code, body = errorPage(conceal.Error(repo.Of(s.store).Location(), err))
-		}
-		h := w.Header()
-		h.Set("Content-Type", "text/html; charset=utf-8")
-		h.Set("Content-Security-Policy", loadRenderer().policy+"; connect-src 'self'; form-action 'self'; frame-ancestors 'none'")
-		h.Set("X-Content-Type-Options", "nosniff")
-		h.Set("Referrer-Policy", "no-referrer")
-		h.Set("Cache-Control", "no-store")
-		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Minute))
-		w.WriteHeader(code)
-		_, _ = w.Write(body)
-	}))
-}
-
-// errorPage returns the page for an error. Where the store is on the server's disk is for its log alone.
-func errorPage(err error) (int, []byte) {
-	code, title, why := http.StatusInternalServerError, "The store cannot be read", "The server's log says why."
-	switch {
-	case errors.Is(err, budget.ErrBusy):
-		code, title, why = http.StatusServiceUnavailable, "The server is busy", "Try again in a moment."
-	case errors.Is(err, fault.ErrUsage):
-		code, title, why = http.StatusBadRequest, "That is not a ref", err.Error()
-	case errors.Is(err, fault.ErrDenied):
-		code, title, why = http.StatusForbidden, "Not allowed", err.Error()
-	case errors.Is(err, fault.ErrNotFound):
-		code, title = http.StatusNotFound, "Not found"
-		why, _, _ = strings.Cut(err.Error(), " in ") // no ref has a space
-		why, _, _ = strings.Cut(why, ": ")
-	case errors.Is(err, fault.ErrCorrupt), errors.Is(err, merkle.ErrInvalid):
-		title, why = "The store is damaged", "Run mstore verify on it. The server's log says more."
-	}
-	body, _ := render("problem", frame{Title: title, Served: true}, struct{ Title, Why string }{title, why})
-	return code, body
+// send gives a browser a minute to take its page.
+func send(w http.ResponseWriter, status int, body []byte) {
+	h := w.Header()
+	h.Set("Content-Type", "text/html; charset=utf-8")
+	h.Set("Content-Security-Policy", loadRenderer().policy+"; connect-src 'self'; form-action 'self'; frame-ancestors 'none'")
+	h.Set("X-Content-Type-Options", "nosniff")
+	h.Set("Referrer-Policy", "same-origin") // with none at all, a form would not say its Origin
+	h.Set("Cache-Control", "no-store")
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Minute))
+	w.WriteHeader(status)
+	_, _ = w.Write(body)
 }
 
 // progress answers with a task's bytes so far, or with no content once it has ended.

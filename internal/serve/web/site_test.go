@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -18,6 +19,9 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
+	"mstore/internal/repo"
+	"mstore/internal/serve/download"
+	"mstore/internal/serve/hubapi"
 	"mstore/internal/testkit/modeltest"
 	"mstore/store"
 )
@@ -35,7 +39,7 @@ func newFixture(t *testing.T) fixture {
 	if err != nil {
 		t.Fatal(err)
 	}
-	f := fixture{t, New(s), dir, http.NewServeMux()}
+	f := fixture{t, New(s, download.NewSender(16)), dir, http.NewServeMux()}
 	t.Cleanup(func() {
 		f.Close()
 		_ = s.Close()
@@ -44,6 +48,7 @@ func newFixture(t *testing.T) fixture {
 	for pattern, page := range f.Routes() {
 		f.mux.Handle(pattern, page)
 	}
+	f.mux.Handle("/", OpenModels(hubapi.Handler(repo.Of(s), f.files)))
 	return f
 }
 
@@ -92,7 +97,12 @@ func TestEveryLinkLeadsToAPage(t *testing.T) {
 	href, queue := regexp.MustCompile(`href="([^"]*)"`), []string{"/"}
 	for i := 0; i < len(queue); i++ {
 		for _, m := range href.FindAllStringSubmatch(f.get(queue[i], 200, "!ZgotmplZ", "!style="), -1) {
-			if target := html.UnescapeString(m[1]); !slices.Contains(queue, target) {
+			target, _, _ := strings.Cut(html.UnescapeString(m[1]), "#")
+			if strings.HasPrefix(target, "?") { // another order of the same page
+				page, _, _ := strings.Cut(queue[i], "?")
+				target = page + target
+			}
+			if target != "" && strings.Count(target, "-sort=") < 2 && !slices.Contains(queue, target) {
 				queue = append(queue, target)
 			}
 		}
@@ -213,7 +223,7 @@ func TestUsersTextStaysText(t *testing.T) {
 
 func TestCommandsAreQuoted(t *testing.T) {
 	const server = "http://[::1]:80$(id);'&"
-	for _, c := range pullCommands(server, resolvedVersion{store.Info{Tags: []string{"v1"}}, "org/m"}) {
+	for _, c := range commandsFor(server, resolvedVersion{store.Info{Tags: []string{"v1"}}, "org/m"}, nil) {
 		words, err := shellquote.Split(c.Text)
 		if err != nil || !slices.Contains(words, server) && words[0] != "HF_ENDPOINT="+server {
 			t.Errorf("%s splits into %q: %v", c.Text, words, err)
@@ -233,7 +243,7 @@ func TestListing(t *testing.T) {
 		"n-page=-1&n=2*9+4": "1-1/1 ",
 		"n=none":            "1-0/0 ",
 	} {
-		l := list(httptest.NewRequest(http.MethodGet, "/?"+query, nil).URL.Query(), "n", rows, func(i int) string { return fmt.Sprint(i) })
+		l := table[int]{name: "n", text: strconv.Itoa}.list(httptest.NewRequest(http.MethodGet, "/?"+query, nil).URL.Query(), rows)
 		if got := fmt.Sprintf("%d-%d/%d %s", l.First, l.Last, l.Total, l.Next); got != want || len(l.Rows) != l.Last-l.First+1 {
 			t.Errorf("%q: got %q, want %q", query, got, want)
 		}

@@ -1,11 +1,13 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
 	"time"
 
+	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
 	"mstore/internal/serve/httpd"
 	"mstore/internal/serve/tokens"
@@ -20,14 +22,20 @@ type storeUsage struct {
 	Graph   graph
 	Note    string // why the figures are old or missing
 
-	state      string // of the logs that were measured
+	state      string // of the logs and packs that were measured
 	measuredAt time.Time
 	validFor   time.Duration // so that measuring takes at most a twentieth of the time
-	models     map[string]*byteCounts
+	models     map[string]modelUsage
 	versions   map[versionKey]*versionUsage
 }
 
 type byteCounts struct{ Logical, Stored int64 }
+
+// A modelUsage is zero for a model that has not been measured.
+type modelUsage struct {
+	byteCounts
+	Bases []base // in other models, the one that it takes most from first
+}
 
 type versionKey struct {
 	model string
@@ -39,6 +47,8 @@ type versionUsage struct {
 	byteCounts
 	Model, Ref string
 	Exclusive  int64
+	Derived    bool   // recipes predict most of what it adds
+	Delta      bool   // some of it is coded against a base
 	Removed    bool   // it is only kept as a base
 	Bases      []base // the one that it takes most from first
 	Dependents []*versionUsage
@@ -49,6 +59,9 @@ type base struct {
 	Bytes int64
 }
 
+// Known reports whether there are figures, or may soon be.
+func (s *storeUsage) Known() bool { return s == nil || s.Total != nil }
+
 // Href returns the address of the version's page, if it has one.
 func (v *versionUsage) Href() string {
 	if v.Removed {
@@ -57,9 +70,9 @@ func (v *versionUsage) Href() string {
 	return link("version", "ref", v.Ref)
 }
 
-func (s *storeUsage) ofModel(name string) *byteCounts {
+func (s *storeUsage) ofModel(name string) modelUsage {
 	if s == nil {
-		return nil
+		return modelUsage{}
 	}
 	return s.models[name]
 }
@@ -83,12 +96,14 @@ func (s *Site) measure(r *http.Request, models []*catalog.Model) (*storeUsage, *
 	if models == nil {
 		models, err = s.catalog().Models(r.Context())
 	}
-	var logs []byte
+	packs, listErr := repo.Of(s.store).ListPacks(r.Context()) // which gc and optimize change, and no log
+	err = cmp.Or(err, listErr)
+	listed := fmt.Append(nil, packs) // in the order of their names
 	for _, m := range models {
-		logs = fmt.Appendln(logs, m.Name, m.Entries)
+		listed = fmt.Appendln(listed, m.Name, m.Entries)
 	}
-	state, last := merkle.Sum(logs).String(), s.lastSizes.Load()
-	// gc and optimize change sizes, and no log.
+	state, last := merkle.Sum(listed).String(), s.lastSizes.Load()
+	// Damage that is found or mended changes sizes too.
 	if last != nil && last.state == state && time.Since(last.measuredAt) < last.validFor {
 		return last, nil
 	}

@@ -1,7 +1,9 @@
 package web
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"mstore/store"
 )
@@ -15,30 +17,46 @@ func measureStore(ctx context.Context, s *store.Store) (*storeUsage, error) {
 	if err != nil {
 		return nil, err
 	}
-	all := &storeUsage{Total: &byteCounts{u.LogicalBytes, u.StoredBytes}, Garbage: u.GarbageBytes, models: map[string]*byteCounts{}, versions: map[versionKey]*versionUsage{}}
+	all := &storeUsage{Total: &byteCounts{u.LogicalBytes, u.StoredBytes}, Garbage: u.GarbageBytes, models: map[string]modelUsage{}, versions: map[versionKey]*versionUsage{}}
 	var versions []*versionUsage
 	for _, m := range u.Models {
-		all.models[m.Name] = &byteCounts{m.LogicalBytes, m.StoredBytes}
 		for _, v := range m.Versions {
 			ref := v.Ref
 			if ref == m.Name { // which means latest, and may move
 				ref = refTo(m.Name, v.Root, nil)
 			}
 			own := &versionUsage{byteCounts: byteCounts{v.LogicalBytes, v.StoredBytes}, Model: m.Name, Ref: ref, Exclusive: v.ExclusiveBytes}
+			own.Delta, own.Derived = v.DeltaBytes > 0, 2*v.DerivedBytes > v.DeltaBytes+v.NewBytes
 			all.versions[versionKey{m.Name, v.Root}], versions = own, append(versions, own)
 		}
 	}
 	for _, m := range u.Models {
 		removed := &versionUsage{byteCounts: byteCounts{Stored: m.RetainedBaseBytes}, Model: m.Name, Ref: "removed versions", Removed: true}
+		foreign := map[*versionUsage]int64{}
 		for _, v := range m.Versions {
-			all.linkToBases(all.ofVersion(m.Name, v.Root), v.BasedOn, removed)
+			own := all.ofVersion(m.Name, v.Root)
+			all.linkToBases(own, v.BasedOn, removed)
+			for _, b := range own.Bases {
+				if b.Model != m.Name {
+					foreign[b.versionUsage] += b.Bytes
+				}
+			}
 		}
+		all.models[m.Name] = modelUsage{byteCounts{m.LogicalBytes, m.StoredBytes}, largestFirst(foreign)}
 		if len(removed.Dependents) > 0 {
 			versions = append(versions, removed)
 		}
 	}
 	all.Graph = newGraph(versions, nil)
 	return all, nil
+}
+
+func largestFirst(taken map[*versionUsage]int64) (bases []base) {
+	for v, size := range taken {
+		bases = append(bases, base{v, size})
+	}
+	slices.SortFunc(bases, func(a, b base) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Ref, b.Ref)) })
+	return bases
 }
 
 // linkToBases links v and its bases both ways. removed stands for those whose versions have gone.

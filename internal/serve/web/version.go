@@ -3,46 +3,61 @@ package web
 import (
 	"context"
 	"net/http"
-	"path"
 
-	"github.com/kballard/go-shellquote"
-
-	"mstore/internal/net/hub"
 	"mstore/internal/repo"
+	"mstore/internal/values"
 	"mstore/merkle"
 	"mstore/store"
 )
 
 type versionPage struct {
 	resolvedVersion
-	Contents *contents // nil while it is being read
-	Files    listing[fileRow]
-	Tensors  listing[tensorRow]
-	Size     *versionUsage
-	Graph    graph
-	Commands []labelledCommand
-	Token    bool   // the server asked for one
-	Against  string // what to offer comparing it with
+	Contents   *contents // nil while it is being read
+	Files      listing[fileRow]
+	Tensors    listing[tensorRow]
+	Sizes      *storeUsage
+	Size       *versionUsage
+	Graph      graph
+	Dependents listing[dependent]
+	Commands   []labelledCommand
+	Token      bool   // the page was opened with one
+	Against    string // what to offer comparing it with
 }
 
-type labelledCommand struct{ Label, Text string }
+// entryTable sorts only if it is asked to, since a version's entries come by name and can be many.
+func entryTable(name string, rows int) table[merkle.Entry] {
+	return table[merkle.Entry]{
+		name: name, rows: rows, text: func(e merkle.Entry) string { return e.Key },
+		orders: map[string]func(a, b merkle.Entry) int{
+			"name": func(a, b merkle.Entry) int { return values.CompareNames(a.Key, b.Key) },
+			"size": by(func(e merkle.Entry) int64 { return e.Size }),
+		},
+	}
+}
 
 func (s *Site) version(r *http.Request) ([]byte, error) {
-	v, err := s.resolve(r.Context(), r.FormValue("ref"))
+	query := r.URL.Query()
+	v, err := s.resolve(r.Context(), query.Get("ref"))
 	if err != nil {
 		return nil, err
 	}
-	page := versionPage{resolvedVersion: v, Commands: pullCommands(origin(r), v), Token: r.Header.Get("Authorization") != ""}
-	f := frame{Title: v.Ref(), Served: true, Crumbs: []anchor{{v.Model, link("model", "name", v.Model)}, {Text: v.Ref()[len(v.Model)+1:]}}}
+	f := frameFor(r, v.Ref(), v.crumbs()...)
+	page := versionPage{resolvedVersion: v, Token: f.Account.SignedIn}
 	page.Contents, f.Pending, err = s.contents.get(r.Context(), taskPrefix(r)+v.Root.String(), s.taskWait, func(ctx context.Context, _ store.Progress) (*contents, error) {
-		return readContents(repo.Of(s.store).View(ctx), v.Root)
+		c, err := readContents(repo.Of(s.store).View(ctx), v.Root)
+		if err != nil {
+			return nil, err
+		}
+		c.autoClass = s.autoClassOf(ctx, v.Root, c)
+		return c, ctx.Err()
 	})
 	if err != nil {
 		return nil, err
 	}
+	page.Commands = commandsFor(origin(r), v, page.Contents)
 	if c := page.Contents; c != nil {
-		nodes, key := repo.Of(s.store).View(r.Context()), func(e merkle.Entry) string { return e.Key }
-		files, tensors := list(r.URL.Query(), "files", c.files, key), list(r.URL.Query(), "tensors", c.tensors, key)
+		nodes := repo.Of(s.store).View(r.Context())
+		files, tensors := entryTable("files", shortRows).list(query, c.files), entryTable("tensors", pageRows).list(query, c.tensors)
 		page.Files.pager, page.Tensors.pager = files.pager, tensors.pager
 		page.Files.Rows, err = readFiles(nodes, files.Rows)
 		if err != nil {
@@ -52,34 +67,15 @@ func (s *Site) version(r *http.Request) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		var all *storeUsage
-		all, f.Pending = s.measure(r, nil)
-		page.Size = all.ofVersion(v.Model, v.Root)
+		page.Sizes, f.Pending = s.measure(r, nil)
+		page.Size = page.Sizes.ofVersion(v.Model, v.Root)
 	}
 	if page.Size != nil {
 		page.Graph = newGraph(closeRelatives(page.Size), page.Size)
+		page.Dependents = dependentTable().list(query, dependentsOf(page.Size))
 		if bases := page.Size.Bases; len(bases) > 0 && !bases[0].Removed {
 			page.Against = bases[0].Ref
 		}
 	}
 	return render("version", f, page)
-}
-
-// origin returns the server's URL as the browser reached it.
-func origin(r *http.Request) string {
-	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" {
-		return "https://" + r.Host
-	}
-	return "http://" + r.Host
-}
-
-// command quotes its words for a POSIX shell. The host is the client's to choose.
-func command(words ...string) string { return shellquote.Join(words...) }
-
-func pullCommands(server string, v resolvedVersion) []labelledCommand {
-	return []labelledCommand{
-		{"Into a folder", command("mstore", "pull", server, v.Ref(), "-o", "./"+path.Base(v.Model))},
-		{"Into your store", command("mstore", "pull", server, v.Ref())},
-		{"With the hf client", "HF_ENDPOINT=" + command(server, "hf", "download", v.Model, "--revision", hub.CommitOf(v.Root))},
-	}
 }
