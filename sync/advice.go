@@ -46,7 +46,7 @@ func (t *transfer) latestNotes(ctx context.Context, greeting greetReply) []strin
 }
 
 func (t *transfer) mayMoveLatestBack(ctx context.Context, greeting greetReply) bool {
-	if !slices.Contains(t.offer.Tags, catalog.Latest) || len(greeting.Roots) == 0 {
+	if !slices.Contains(t.offer.Tags, catalog.Latest) || len(greeting.Roots) == 0 || greeting.Cached {
 		return false
 	}
 	if t.to.local != nil {

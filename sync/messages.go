@@ -42,6 +42,7 @@ type greetReply struct {
 	Roots   []merkle.ID    `cbor:"2,keyasint,omitempty"` // the likeliest bases first
 	Methods []codec.Method `cbor:"3,keyasint,omitempty"` // that it decodes
 	Scheme  int            `cbor:"4,keyasint,omitempty"` // the newest that it takes; absent for the first
+	Cached  bool           `cbor:"5,keyasint,omitempty"` // resolving the name would fetch from an upstream
 }
 
 type idList struct {
