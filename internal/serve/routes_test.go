@@ -10,10 +10,10 @@ import (
 )
 
 func TestEveryRouteIsClassified(t *testing.T) {
-	site := web.New(nil)
+	site := web.New(nil, nil)
 	defer site.Close()
 	routes := slices.Sorted(maps.Keys(guardedRoutes(site, nil, nil)))
-	if classified := slices.Sorted(maps.Keys(keepsToScope)); !slices.Equal(routes, classified) {
+	if classified := slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(signInRoutes), maps.Keys(keepsToScope)))); !slices.Equal(routes, classified) {
 		t.Errorf("the routes are %q, and keepsToScope has %q", routes, classified)
 	}
 	if needOf("GET /-/new").MetBy(&tokens.Grant{Scopes: tokens.Scopes{Read: []string{"a/*"}}}) {

@@ -135,7 +135,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	protocol := transport.NewHTTPServer(answer, link.DefaultStall, s.plan.connections/8)
 	defer protocol.Close()
 	sender := download.NewSender(s.plan.connections)
-	site := web.ForRepo(r)
+	site := web.ForServer(r, sender)
 	defer site.Close()
 
 	mux := http.NewServeMux()

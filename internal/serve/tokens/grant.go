@@ -128,11 +128,13 @@ type Need struct {
 	// OnSome means that the right to any model will do, because the handler keeps to the
 	// grant's scopes. Otherwise the right must hold for every name.
 	OnSome bool
+	// Nothing means that anyone may use the route.
+	Nothing bool
 }
 
 // MetBy reports whether a grant has what is needed.
 func (n Need) MetBy(grant *Grant) bool {
-	return n.OnSome && grant.MaySome(n.Right) || grant.MayAll(n.Right)
+	return n.Nothing || n.OnSome && grant.MaySome(n.Right) || grant.MayAll(n.Right)
 }
 
 type grantKey struct{}
