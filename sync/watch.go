@@ -8,6 +8,7 @@ import (
 
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/poll"
+	"mstore/internal/net/wire"
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
 )
@@ -69,7 +70,7 @@ func (n names) wait(ctx context.Context, req waitRequest) (offer, error) {
 	}
 	waiting, cancel := ctx, func() {}
 	if req.Patient {
-		waiting, cancel = context.WithTimeout(ctx, 25*time.Second)
+		waiting, cancel = context.WithTimeout(ctx, longestWait(ctx))
 	}
 	defer cancel()
 	state, err := watcher.Until(waiting, ref.Name, func(s *logState) bool { return !req.Patient || s.err != nil || hasNews(s) })
@@ -80,6 +81,14 @@ func (n names) wait(ctx context.Context, req waitRequest) (offer, error) {
 		return offer{}, state.err
 	}
 	return state.offerOf(ctx, n, req.Ref)
+}
+
+// longestWait is longer for clients that have not been promised less, since asking again is most of an idle follower's cost.
+func longestWait(ctx context.Context) time.Duration {
+	if _, stated := wire.TimeoutOf(ctx); stated {
+		return 2 * time.Minute
+	}
+	return 25 * time.Second
 }
 
 // offerOf resolves a ref once for all who have waited for it.

@@ -11,7 +11,7 @@ import (
 // A server that is getting somewhere says so at an interval between these.
 const (
 	minAliveInterval = time.Second
-	maxAliveInterval = 15 * time.Second // proxies have timeouts too
+	maxAliveInterval = 20 * time.Second // proxies have timeouts too
 )
 
 type timeoutKey struct{}
@@ -20,6 +20,12 @@ type timeoutKey struct{}
 // gets no more of them than it needs, and is told when its request waits for room.
 func WithTimeout(ctx context.Context, timeout time.Duration) context.Context {
 	return context.WithValue(ctx, timeoutKey{}, timeout)
+}
+
+// TimeoutOf returns what WithTimeout was given, if it was called.
+func TimeoutOf(ctx context.Context) (_ time.Duration, stated bool) {
+	timeout, stated := ctx.Value(timeoutKey{}).(time.Duration)
+	return timeout, stated
 }
 
 // A Handler answers one request. It need not end its run of frames.
@@ -38,8 +44,8 @@ func AnswerAndTell(ctx context.Context, h Handler, op string, in io.Reader, out 
 	r, w := NewReader(watched), NewWriter(out)
 	r.atEnd = sync.OnceFunc(doneReading)
 
-	timeout, stated := ctx.Value(timeoutKey{}).(time.Duration)
-	interval, busy := min(max(timeout/4, minAliveInterval), maxAliveInterval), make(chan struct{}, 1)
+	timeout, stated := TimeoutOf(ctx)
+	interval, busy := min(max(timeout/3, minAliveInterval), maxAliveInterval), make(chan struct{}, 1)
 	if stated {
 		r.OnBusy(func() {
 			select {
