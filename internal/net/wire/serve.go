@@ -74,7 +74,7 @@ func AnswerAndTell(ctx context.Context, h Handler, op string, in io.Reader, out 
 // on its way here, silence lets the client notice.
 func keepAlive(request *watchedReader, w *Writer, interval time.Duration, busy <-chan struct{}, failed func(error)) (stop func()) {
 	var alive sync.WaitGroup
-	ticker, done := time.NewTicker(interval), make(chan struct{})
+	ticker, done := time.NewTicker(untilFirstSign(interval)), make(chan struct{})
 	alive.Go(func() {
 		for {
 			var err error
@@ -84,6 +84,7 @@ func keepAlive(request *watchedReader, w *Writer, interval time.Duration, busy <
 			case <-busy:
 				err = w.frame(frameBusy, nil, nil)
 			case <-ticker.C:
+				ticker.Reset(interval)
 				if request.moved.Swap(false) || !request.waiting.Load() {
 					err = w.frame(frameAlive, nil, nil)
 				}
@@ -98,6 +99,11 @@ func keepAlive(request *watchedReader, w *Writer, interval time.Duration, busy <
 		close(done)
 		alive.Wait()
 	}
+}
+
+// untilFirstSign lines requests up by the clock, so that a server with many idle ones wakes once for them all.
+func untilFirstSign(interval time.Duration) time.Duration {
+	return max(minAliveInterval, time.Until(time.Now().Truncate(interval).Add(interval)))
 }
 
 type watchedReader struct {

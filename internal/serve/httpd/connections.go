@@ -15,13 +15,13 @@ type connectionLimit struct {
 
 	mu      sync.Mutex
 	changed *sync.Cond
-	open    int
+	open    map[net.Conn]bool
 	idle    map[net.Conn]time.Time // since when
 	closed  bool
 }
 
 func limitConnections(l net.Listener, limit int) *connectionLimit {
-	c := &connectionLimit{Listener: l, limit: limit, idle: map[net.Conn]time.Time{}}
+	c := &connectionLimit{Listener: l, limit: limit, open: map[net.Conn]bool{}, idle: map[net.Conn]time.Time{}}
 	c.changed = sync.NewCond(&c.mu)
 	return c
 }
@@ -35,18 +35,22 @@ func (c *connectionLimit) Accept() (net.Conn, error) {
 	limitUnsent(conn)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.open >= c.limit && !c.closed {
-		c.closeLongestIdle()
-		c.changed.Wait()
+	for len(c.open) >= c.limit && !c.closed {
+		if len(c.idle) > 0 {
+			c.closeLongestIdle()
+		} else {
+			c.changed.Wait()
+		}
 	}
 	if c.closed {
 		_ = conn.Close()
 		return nil, net.ErrClosed
 	}
-	c.open++
+	c.open[conn] = true
 	return conn, nil
 }
 
+// closeLongestIdle frees a place at once, so that new connections do not queue behind the closing.
 func (c *connectionLimit) closeLongestIdle() {
 	var longest net.Conn
 	for conn, since := range c.idle {
@@ -54,10 +58,9 @@ func (c *connectionLimit) closeLongestIdle() {
 			longest = conn
 		}
 	}
-	if longest != nil {
-		delete(c.idle, longest)
-		go longest.Close() //nolint:errcheck // over TLS it writes, which may take a while
-	}
+	delete(c.idle, longest)
+	delete(c.open, longest)
+	go longest.Close() //nolint:errcheck // over TLS it writes, which may take a while
 }
 
 func (c *connectionLimit) Close() error {
@@ -75,10 +78,12 @@ func (c *connectionLimit) track(conn net.Conn, state http.ConnState) {
 	delete(c.idle, conn)
 	switch state {
 	case http.StateIdle:
-		c.idle[conn] = time.Now()
+		if c.open[conn] {
+			c.idle[conn] = time.Now()
+		}
 		c.changed.Broadcast()
 	case http.StateClosed, http.StateHijacked:
-		c.open--
+		delete(c.open, conn)
 		c.changed.Broadcast()
 	}
 }
