@@ -213,6 +213,7 @@ func (w *Writer) finish(l lane, size int64) error {
 	if full {
 		err = p.Finish()
 		p.Entries = nil // the pack has them now
+		w.pointInto(p)
 		w.open[l], w.stored, w.failure = nil, w.stored+p.Size, err
 	}
 	w.mu.Unlock()
@@ -223,6 +224,16 @@ func (w *Writer) finish(l lane, size int64) error {
 		w.startFlush(p)
 	}
 	return nil
+}
+
+// pointInto has written refer to a finished pack's own list, so that no copy is in memory twice.
+func (w *Writer) pointInto(p *writtenPack) {
+	for i := range p.copies {
+		c := &p.copies[i]
+		if own := w.written[c.Key]; own != nil && own.Place() == c.Place() {
+			w.written[c.Key] = c
+		}
+	}
 }
 
 // fail makes every later write fail too, and returns err with its context.

@@ -6,22 +6,30 @@ import "mstore/merkle"
 // safe for concurrent use. Its look-ups are those of a source.Source.
 type Table struct {
 	sketches map[merkle.ID]*Sketch
-	byKey    map[uint64][]merkle.ID
+	tensors  []merkle.ID
+	// Most keys have one tensor, so the first is kept apart, where it takes no list. Both hold places in tensors.
+	firstByKey map[uint64]int32
+	restByKey  map[uint64][]int32
 }
 
 // NewTable returns an empty Table.
-func NewTable() *Table { return &Table{map[merkle.ID]*Sketch{}, map[uint64][]merkle.ID{}} }
+func NewTable() *Table {
+	return &Table{sketches: map[merkle.ID]*Sketch{}, firstByKey: map[uint64]int32{}, restByKey: map[uint64][]int32{}}
+}
 
 // Insert adds a tensor's sketch, unless that is nil or known.
 func (t *Table) Insert(tensor merkle.ID, s *Sketch) {
 	if s == nil || t.sketches[tensor] != nil {
 		return
 	}
-	t.sketches[tensor] = s
+	place := int32(len(t.tensors))
+	t.sketches[tensor], t.tensors = s, append(t.tensors, tensor)
 	const perKey = 64 // so that many alike tensors do not take quadratic time
 	for _, key := range s.Keys() {
-		if len(t.byKey[key]) < perKey {
-			t.byKey[key] = append(t.byKey[key], tensor)
+		if _, taken := t.firstByKey[key]; !taken {
+			t.firstByKey[key] = place
+		} else if 1+len(t.restByKey[key]) < perKey {
+			t.restByKey[key] = append(t.restByKey[key], place)
 		}
 	}
 }
@@ -32,7 +40,12 @@ func (t *Table) Sketch(tensor merkle.ID) (*Sketch, error) { return t.sketches[te
 // Similar returns up to limit relatives of q's tensor, the closest first.
 func (t *Table) Similar(q *Query, limit int) (best []Match, err error) {
 	for _, key := range q.Keys() {
-		for _, id := range t.byKey[key] {
+		first, ok := t.firstByKey[key]
+		if !ok {
+			continue
+		}
+		for _, place := range append([]int32{first}, t.restByKey[key]...) {
+			id := t.tensors[place]
 			if cost := q.Cost(t.sketches[id]); q.Related(cost) {
 				best = Keep(best, Match{id, cost}, limit)
 			}

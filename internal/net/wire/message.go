@@ -36,7 +36,7 @@ type coders struct {
 var loadCoders = sync.OnceValue(func() (c coders) {
 	var errs [3]error
 	c.marshal, errs[0] = cbor.EncOptions{Time: cbor.TimeRFC3339Nano}.EncMode()
-	c.deflate, errs[1] = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true))
+	c.deflate, errs[1] = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true), zstd.WithWindowSize(1<<20))
 	c.inflate, errs[2] = zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxMemory(MaxMessage))
 	if err := errors.Join(errs[:]...); err != nil {
 		panic(err) // the options are constants
