@@ -39,21 +39,21 @@ func (s *Sender) Arriving(w http.ResponseWriter, r *http.Request, a Arrival, f r
 		return nil
 	}
 	// A small file's client gets a proper error if it fails.
-	waitsForCheck := f.Size <= smallBodySize
+	waitsForCheck := f.Size <= smallFileSize
+	buf := s.takeBuffer()
+	defer s.giveBack(buf)
 	for at := head.offset; at < head.end; {
 		until, err := sendableUpTo(r.Context(), a, at, head.end, waitsForCheck)
 		for err == nil && at < until {
-			err = s.withSendBuffer(r.Context(), func(buf []byte) error {
-				buf = buf[:min(int64(len(buf)), until-at)]
-				if _, err := a.ReadAt(buf, at); err != nil {
-					return err
-				}
-				if at == head.offset {
-					head.writeTo(w)
-				}
-				at += int64(len(buf))
-				return s.send(w, buf)
-			})
+			piece := buf[:min(sendBufferSize, until-at)]
+			if _, err = a.ReadAt(piece, at); err != nil {
+				break
+			}
+			if at == head.offset {
+				head.writeTo(w)
+			}
+			at += int64(len(piece))
+			err = s.send(w, piece)
 		}
 		if err == nil && at < head.end {
 			err = http.NewResponseController(w).Flush()

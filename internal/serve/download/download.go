@@ -81,7 +81,7 @@ func (s *Sender) sendFile(w http.ResponseWriter, r *http.Request, view *repo.Vie
 // Open reads a file from offset up to end, within the Sender's memory. The caller must close the result.
 func (s *Sender) Open(ctx context.Context, view *repo.View, f repo.File, offset, end int64) io.ReadCloser {
 	chunks := s.large
-	if f.Size <= smallBodySize {
+	if f.Size <= smallFileSize {
 		chunks = s.small
 	}
 	return chunks.Range(ctx, view, f.Node, offset, end)

@@ -24,10 +24,10 @@ const (
 	lookUpBytes     = 4 << 20
 
 	// Files of up to this size have a cache and decoders of their own, so they never wait for large ones.
-	smallBodySize     = 1 << 20
+	smallFileSize     = 1 << 20
 	smallChunkBytes   = 8 << 20
 	smallDecoders     = 4
-	smallDecoderBytes = 4 * smallBodySize
+	smallDecoderBytes = 4 * smallFileSize
 
 	sendBufferSize = budget.Allowance
 

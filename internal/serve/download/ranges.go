@@ -3,6 +3,7 @@ package download
 import (
 	"maps"
 	"net/http"
+	"strings"
 	"time"
 
 	"mstore/internal/repo"
@@ -30,8 +31,10 @@ func lookUpKey(r *http.Request) merkle.ID {
 	return merkle.Sum([]byte(tokens.From(r.Context()).Name + "\n" + r.Header.Get("Authorization") + "\n" + r.URL.RequestURI()))
 }
 
+// asksForRange leaves out a range with no end. That resumes a download, for which the route must look at the name again.
 func asksForRange(r *http.Request) bool {
-	return r.Method == http.MethodGet && r.Header.Get("Range") != ""
+	byteRange := r.Header.Get("Range")
+	return r.Method == http.MethodGet && byteRange != "" && !strings.HasSuffix(byteRange, "-")
 }
 
 func (s *Sender) rememberLookUp(w http.ResponseWriter, r *http.Request, view *repo.View, f repo.File, etag string) {

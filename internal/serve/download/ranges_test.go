@@ -38,15 +38,17 @@ func TestFurtherRangesShareALookUp(t *testing.T) {
 	}
 	age = -time.Hour // however slow the machine is
 	check("the first range", ana, http.MethodGet, "bytes=0-1", "fi", 1)
-	check("the next", ana, http.MethodGet, "bytes=2-", "rst", 0)
-	check("another token", &tokens.Grant{Name: "bo", Scopes: ana.Scopes}, http.MethodGet, "bytes=2-", "rst", 1)
-	check("a token that has lost a glob", &tokens.Grant{Name: "ana", Scopes: tokens.Scopes{Read: []string{"a/*"}}}, http.MethodGet, "bytes=2-", "rst", 1)
+	check("the next", ana, http.MethodGet, "bytes=2-9", "rst", 0)
+	check("another token", &tokens.Grant{Name: "bo", Scopes: ana.Scopes}, http.MethodGet, "bytes=2-9", "rst", 1)
+	check("a token that has lost a glob", &tokens.Grant{Name: "ana", Scopes: tokens.Scopes{Read: []string{"a/*"}}}, http.MethodGet, "bytes=2-9", "rst", 1)
 	s.add("f", "second")
 	check("a HEAD", ana, http.MethodHead, "", "", 1)
-	check("the range after it", ana, http.MethodGet, "bytes=2-", "cond", 1)
+	check("the range after it", ana, http.MethodGet, "bytes=2-9", "cond", 1)
 	s.add("f", "third")
+	check("a resumed download", ana, http.MethodGet, "bytes=2-", "ird", 1)
+	check("the range after it", ana, http.MethodGet, "bytes=0-1", "th", 1)
 	age = lookUpLife
-	check("a later range", ana, http.MethodGet, "bytes=2-", "ird", 1)
+	check("a later range", ana, http.MethodGet, "bytes=2-9", "ird", 1)
 }
 
 func TestDocumentHonoursRanges(t *testing.T) {

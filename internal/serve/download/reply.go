@@ -1,7 +1,6 @@
 package download
 
 import (
-	"context"
 	"io"
 	"net/http"
 	"strconv"
@@ -20,12 +19,6 @@ func (s *Sender) takeBuffer() *[sendBufferSize]byte {
 func (s *Sender) giveBack(buf *[sendBufferSize]byte) {
 	s.buffers.Put(buf)
 	s.sending.Add(-1)
-}
-
-func (s *Sender) withSendBuffer(_ context.Context, use func(buf []byte) error) error {
-	buf := s.takeBuffer()
-	defer s.giveBack(buf)
-	return use(buf[:])
 }
 
 // send writes a send buffer. It drops a client that takes nothing for a minute, or for socketTurn if connections are short.
