@@ -27,25 +27,25 @@ type reverseProxy func(t *testing.T, dir, addr, upstream string) *exec.Cmd
 // nginx has its defaults but for settings, and for where it keeps its files.
 func nginx(settings string) reverseProxy {
 	return func(t *testing.T, dir, addr, upstream string) *exec.Cmd {
-		config := writeConfig(t, dir, fmt.Sprintf(`daemon off;
+		return nginxWith(t, dir, fmt.Sprintf("server { listen %s; location / { proxy_pass http://%s; %s } }", addr, upstream, settings))
+	}
+}
+
+// nginxWith has site in its http block.
+func nginxWith(t *testing.T, dir, site string) *exec.Cmd {
+	config := writeConfig(t, dir, `daemon off;
 master_process off;
 pid nginx.pid;
 events {}
 http {
 	access_log off;
 	client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;
-	server {
-		listen %s;
-		location / { proxy_pass http://%s; %s }
+`+site+"\n}\n")
+	program, err := exec.LookPath("nginx")
+	if err != nil {
+		program = "/usr/sbin/nginx"
 	}
-}
-`, addr, upstream, settings))
-		program, err := exec.LookPath("nginx")
-		if err != nil {
-			program = "/usr/sbin/nginx"
-		}
-		return exec.Command(program, "-p", dir, "-e", "stderr", "-c", config)
-	}
+	return exec.Command(program, "-p", dir, "-e", "stderr", "-c", config)
 }
 
 // caddy has its defaults, but no administration and no certificates.
