@@ -28,9 +28,9 @@ func (a *app) serve() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Offer the store over HTTP",
-		Long: `Offer the store over HTTP: to push and pull, to a browser, and to Hugging Face
-clients whose HF_ENDPOINT is its URL. Other commands keep working on the store
-meanwhile, and several servers may share one.
+		Long: `Offer the store over HTTP: to push and pull, to a browser, to ollama and oras,
+and to Hugging Face clients whose HF_ENDPOINT is its URL. Other commands keep
+working on the store meanwhile, and several servers may share one.
 
 It listens on loopback unless told otherwise, and takes another address only with
 a token or --allow-anonymous. /healthz and /metrics are for monitoring. The log is
