@@ -111,6 +111,16 @@ func modelsCached(answer answerFunc[none, []store.Model]) answerFunc[none, []sto
 	}
 }
 
+func offerCached(answer answerFunc[greetRequest, greetReply]) answerFunc[greetRequest, greetReply] {
+	return func(p peer, ctx context.Context, req greetRequest) (greetReply, error) {
+		reply, err := answer(p, ctx, req)
+		if err == nil {
+			reply.Cached, err = upstream.From(ctx).Fetches(ctx, req.Name)
+		}
+		return reply, err
+	}
+}
+
 func commitCached(answer answerFunc[commitRequest, commitReply]) answerFunc[commitRequest, commitReply] {
 	return func(p peer, ctx context.Context, req commitRequest) (commitReply, error) {
 		reply, err := answer(p, ctx, req)

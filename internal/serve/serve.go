@@ -126,6 +126,10 @@ func (s *Server) Serve(ctx context.Context) error {
 		}
 		defer r.Close()
 	}
+	if s.cache != nil {
+		stop := s.cache.Start()
+		defer stop() // last, since a request that comes in parts can outlast its connections
+	}
 	observer := httpd.NewObserver(s.log)
 	observer.WatchMemory(s.budget)
 	// Followers, requests that wait for memory and uploads between two parts each get
@@ -150,12 +154,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	}
 	// An unknown request is only told that it is.
 	mux.Handle("POST "+transport.Route+"{unknown}", s.guard.Require(tokens.Need{Right: tokens.Read, OnSome: true}, syncRoute(protocol)))
-	routes := observer.Observe(mux)
-	if s.cache != nil {
-		defer s.cache.Start()()
-		routes = s.cache.Attach(routes)
-	}
-	return httpd.Run(ctx, s.listener, s.guard.Identify(routes), s.log, s.plan.connections)
+	return httpd.Run(ctx, s.listener, s.guard.Identify(s.cache.Attach(observer.Observe(mux))), s.log, s.plan.connections)
 }
 
 func (s *Server) withLease(answer wire.Handler) wire.Handler {

@@ -15,6 +15,7 @@ import (
 	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
 	"mstore/internal/serve/download"
+	"mstore/internal/serve/httpd"
 	"mstore/internal/serve/upstream"
 )
 
@@ -95,7 +96,14 @@ func (c *hubRequest) download() error {
 		return err
 	}
 	if content.Download == nil {
-		return c.sender.FileWithETag(c.w, r, content.View, content.File, etag)
+		damage := c.sender.FileWithETag(c.w, r, content.View, content.File, etag)
+		if !errors.Is(damage, fault.ErrCorrupt) {
+			return damage
+		}
+		httpd.Failed(r, damage)
+		if content.Download, err = c.Refetch(e); err != nil {
+			return err
+		}
 	}
 	defer content.Download.Close()
 	return c.sender.Arriving(c.w, r, content.Download, file, etag)

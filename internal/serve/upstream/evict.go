@@ -54,6 +54,9 @@ func (e *evictor) use(name string, root merkle.ID) {
 
 // Attach makes the Cache that of each request, and keeps gc from freeing what a request may be sending.
 func (c *Cache) Attach(h http.Handler) http.Handler {
+	if c == nil {
+		return h
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		c.evictor.mu.Lock()
 		requests := c.evictor.requests

@@ -28,8 +28,11 @@ func TestTheLeastUsedFetchedVersionsAreEvicted(t *testing.T) {
 	for _, letter := range "abctx" {
 		hub.publish("org/"+string(letter), noise(byte(letter)))
 	}
+	var log string // of the servers so far
 	use := func(letter byte) {
 		cache.wantFile("org/"+string(letter), "main", "data", noise(letter)["data"])
+		cache.stop()
+		log += cache.log.String()
 		cache = cache.restart()
 	}
 	use('t')
@@ -40,10 +43,11 @@ func TestTheLeastUsedFetchedVersionsAreEvicted(t *testing.T) {
 	for _, letter := range "abac" {
 		use(byte(letter))
 	}
-	eventually(t, "gc ran", func() bool { return strings.Contains(cache.log.String(), `"freed"`) })
+	eventually(t, "b was evicted", func() bool { return !slices.Contains(cache.models(), "org/b") })
 	if got := cache.models(); !slices.Equal(got, []string{"org/a", "org/c", "org/pushed", "org/t", "org/x"}) {
 		t.Errorf("the store has %v", got)
 	}
+	eventually(t, "gc ran", func() bool { return strings.Contains(log+cache.log.String(), `"freed"`) })
 	if freed := must(cache.store.GC(t.Context(), store.GCOptions{DryRun: true})); freed.FreedBytes > noiseSize*3/2 || len(freed.Final) != 1 {
 		t.Errorf("what was evicted is still on disk, or a user's removal is final: %+v", freed)
 	}

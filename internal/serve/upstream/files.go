@@ -40,6 +40,9 @@ func (s *Snapshot) Open(ctx context.Context, e hub.Entry) (Content, error) {
 	return Content{Download: d}, err
 }
 
+// Refetch is [Snapshot.Open] for a file whose stored copy has proved damaged. Storing it again mends that.
+func (s *Snapshot) Refetch(e hub.Entry) (*Download, error) { return s.join(e, true) }
+
 // A donor is a version with fetched files, and the listing of the commit that they are from.
 type donor struct {
 	root merkle.ID

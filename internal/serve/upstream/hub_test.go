@@ -8,6 +8,8 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	gosync "sync"
@@ -61,9 +63,7 @@ func TestColdWarmAndWithTheHubDown(t *testing.T) {
 	cache.wantRefusal("/api/models/org/absent", http.StatusNotFound, "RepoNotFound")
 	cache.wantRefusal(fileURL("org/m", "v9", weights), http.StatusNotFound, "RevisionNotFound")
 	cache.wantRefusal(fileURL("org/m", "%2E%2E", weights), http.StatusNotFound, "RevisionNotFound")
-	if got := cache.get("/api/models/org/m/refs"); !bytes.Contains(got.body, []byte("v1")) {
-		t.Errorf("the refs are %s", got.body)
-	}
+	eventually(t, "the hub's refs came", func() bool { return bytes.Contains(cache.get("/api/models/org/m/refs").body, []byte("v1")) })
 	cache = cache.restart()
 	check()
 	hub.set(func() { hub.down = true })
@@ -267,6 +267,9 @@ func TestAPushedModelWins(t *testing.T) {
 	hub.publish("org/early", theirs)
 	add(t, cache.store, "org/early", ours)
 	cache.wantFile("org/early", "main", "config.json", ours["config.json"])
+	hub.publish("org/twin", theirs) // a push asks about the name when the receiver has the root
+	add(t, cache.store, "org/newer", noise(1))
+	must(cache.remote("").Push(t.Context(), must(store.Hash(t.Context(), "ours", inMemory(ours))), sync.PushOptions{As: "org/twin"}))
 	if len(hub.seen("")) > 0 {
 		t.Error("the hub was asked")
 	}
@@ -280,6 +283,31 @@ func TestAPushedModelWins(t *testing.T) {
 	cache = cache.restart()
 	cache.wantFile("org/late", "main", "config.json", ours["config.json"])
 	cache.wantRefusal(fileURL("org/late", "main", weights), http.StatusNotFound, "EntryNotFound")
+}
+
+func TestADamagedFileIsFetchedAgain(t *testing.T) {
+	t.Parallel()
+	hub, fs, dir := newHub(t), noise(1), t.TempDir()
+	hub.publish("org/m", fs)
+	s := must(store.Open(t.Context(), dir))
+	t.Cleanup(func() { _ = s.Close() })
+	cache := serve(t, s, sync.ServerOptions{Upstream: &sync.UpstreamOptions{URL: hub.api.URL}})
+	cache.wantFile("org/m", "main", "data", fs["data"])
+	cache = cache.restart()
+	for _, pack := range must(filepath.Glob(filepath.Join(dir, "packs", "*"))) {
+		data := must(os.ReadFile(pack))
+		if at := bytes.Index(data, fs["data"][:64]); at >= 0 {
+			data[at] ^= 1
+			must(0, errors.Join(os.Remove(pack), os.WriteFile(pack, data, 0o600)))
+		}
+	}
+	for range 2 {
+		cache.wantFile("org/m", "main", "data", fs["data"])
+		cache = cache.restart()
+	}
+	if got := hub.downloads("data"); got != 2 {
+		t.Errorf("%d downloads", got)
+	}
 }
 
 func TestServersShareAStore(t *testing.T) {

@@ -118,6 +118,11 @@ func (b *batch) keep(ctx context.Context, withEarlier bool) error {
 	if err != nil || scanned == nil {
 		return err
 	}
+	if h.holds(scanned.Root) { // there will be no commit, and damaged chunks may have been replaced
+		if err := w.Seal(); err != nil {
+			return err
+		}
+	}
 	c.keeper.listing.Lock()
 	defer c.keeper.listing.Unlock()
 	// A crash between steps leaves a file to be fetched again, never a commit with a version but no listing.

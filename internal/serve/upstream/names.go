@@ -95,6 +95,7 @@ func (c *Cache) tag(ctx context.Context, name string, root merkle.ID, tags []str
 
 // remove removes those of a model's removable versions that goes chooses.
 func (c *Cache) remove(ctx context.Context, name string, goes func(*holding, merkle.ID) bool) (removed []merkle.ID, err error) {
+	var records []string
 	err = c.repo.Append(ctx, name, func(m *catalog.Model) (*catalog.Entry, error) {
 		h, err := c.ledgers.beside(ctx, m)
 		if err != nil {
@@ -104,16 +105,21 @@ func (c *Cache) remove(ctx context.Context, name string, goes func(*holding, mer
 		if len(removed) == 0 {
 			return nil, nil
 		}
+		records = nil
+		for _, root := range removed {
+			records = append(records, m.Version(root).Record)
+		}
 		return &catalog.Entry{Op: catalog.OpRemove, Roots: removed}, nil
 	})
 	if err != nil || len(removed) == 0 {
 		return nil, err
 	}
-	return removed, c.strikeOut(ctx, name)
+	return removed, c.strikeOut(ctx, name, records)
 }
 
 // strikeOut takes from a ledger what its model no longer lists, and deletes the listings that go with that.
-func (c *Cache) strikeOut(ctx context.Context, name string) error {
+// After a crash, the ledger may not know the records of the versions that have just been removed.
+func (c *Cache) strikeOut(ctx context.Context, name string, records []string) error {
 	var commits []string
 	err := c.ledgers.update(ctx, name, func(l *ledger) error {
 		m, err := c.repo.Catalog().Model(ctx, name)
@@ -127,6 +133,7 @@ func (c *Cache) strikeOut(ctx context.Context, name string) error {
 				l.Removed = append(l.Removed, f.Record)
 			}
 		}
+		l.Removed = slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.Removed, records))))
 		commits = nil
 		for commit, root := range l.Commits {
 			if _, ok := l.Versions[root]; !ok {

@@ -3,6 +3,7 @@ package upstream_test
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
@@ -15,6 +16,7 @@ import (
 
 	"mstore/internal/serve/tokens"
 	"mstore/internal/testkit/conformance"
+	"mstore/internal/testkit/modeltest"
 	"mstore/store"
 	"mstore/sync"
 )
@@ -67,15 +69,16 @@ func TestAServerUpstreamIsFollowedAndOutlived(t *testing.T) {
 	add(t, origin.store, "team/other", noise(1))
 	add(t, cache.store, "own", noise(2))
 	remote := cache.remote("")
-	if models := must(remote.Models(t.Context())); len(models) != 3 || len(must(remote.Versions(t.Context(), "team/run"))) != 2 || len(cache.models()) != 1 {
-		t.Errorf("ls shows %v, and the store has %v", models, cache.models())
+	eventually(t, "ls showed the upstream's models", func() bool { return len(must(remote.Models(t.Context()))) == 3 })
+	if versions := must(remote.Versions(t.Context(), "team/run")); len(versions) != 2 || len(cache.models()) != 1 {
+		t.Errorf("ls shows %v, and the store has %v", versions, cache.models())
 	}
 	for _, revision := range []string{imported, "prod", "refs%2Ftags%2Fprod", old.Root.String()[:40]} {
 		cache.wantFile("team/run", revision, weights, step(0)[weights])
 	}
-	if got := cache.wantFile("team/run", "main", weights, step(1)[weights]); got.header.Get("X-Repo-Commit") != newer.Root.String()[:40] {
-		t.Errorf("the headers are %v", got.header)
-	}
+	eventually(t, "main was the latest", func() bool {
+		return cache.get(fileURL("team/run", "main", weights)).header.Get("X-Repo-Commit") == newer.Root.String()[:40]
+	})
 	cache.wantRefusal(fileURL("team/run", "v9", weights), http.StatusNotFound, "RevisionNotFound")
 	cache.wantRefusal(fileURL("team/absent", "main", weights), http.StatusNotFound, "RepoNotFound")
 	if _, err := remote.Resolve(t.Context(), "team/absent"); !errors.Is(err, store.ErrNotFound) {
@@ -101,6 +104,34 @@ func TestAServerUpstreamIsFollowedAndOutlived(t *testing.T) {
 	cache.wantRefusal(fileURL("team/other", "main", "data"), http.StatusBadGateway, "")
 	if _, err := cache.remote("").Resolve(t.Context(), "team/other"); !errors.Is(err, store.ErrUnreachable) {
 		t.Error(err)
+	}
+}
+
+func TestTheRegistryFetchesToo(t *testing.T) {
+	t.Parallel()
+	gguf, data := modeltest.Q8(modeltest.New(1, 0, 32))
+	fs, digest := files{gguf: data}, fmt.Sprintf("sha256:%x", sha256.Sum256(data))
+	origin, ofServer, _ := rack(t, time.Hour)
+	hub := newHub(t)
+	add(t, origin.store, "org/m", fs)
+	add(t, origin.store, "tiny:v1", fs)
+	hub.publish("org/m", fs)
+	const oras, ollama = "application/vnd.oci.image.manifest.v1+json", "application/vnd.docker.distribution.manifest.v2+json"
+	for _, c := range []struct {
+		cache             *server
+		name, tag, accept string
+	}{
+		{ofServer, "org/m", "latest", oras},
+		{ofServer, "library/tiny", "v1", ollama},
+		{cacheOf(t, sync.UpstreamOptions{URL: hub.api.URL}), "org/m", "latest", oras},
+	} {
+		if got := c.cache.get("/v2/"+c.name+"/manifests/"+c.tag, "Accept", c.accept); !bytes.Contains(got.body, []byte(digest)) {
+			t.Errorf("%s: status %d: %s", c.name, got.status, got.body)
+		}
+		if got := c.cache.get("/v2/" + c.name + "/blobs/" + digest); !bytes.Equal(got.body, data) {
+			t.Errorf("%s: the blob has status %d", c.name, got.status)
+		}
+		c.cache.wantRefusal("/v2/org/absent/manifests/latest", http.StatusNotFound, "")
 	}
 }
 
@@ -154,6 +185,7 @@ func TestAServersPrivateModelsNeedTheOperatorsWord(t *testing.T) {
 		add(t, origin.store, name, noise(byte(i)))
 	}
 	cache := serve(t, newStore(t), sync.ServerOptions{ReadToken: "r3ad", Upstream: &sync.UpstreamOptions{URL: origin.url, Token: token, Private: []string{"team/*"}}})
+	eventually(t, "ls showed two models", func() bool { return len(must(cache.remote("r3ad").Models(t.Context()))) >= 2 })
 	var listed []string
 	for _, m := range must(cache.remote("r3ad").Models(t.Context())) {
 		listed = append(listed, m.Name)

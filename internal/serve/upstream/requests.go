@@ -90,6 +90,28 @@ func (c *Cache) Fetch(ctx context.Context, ref catalog.Ref) error {
 	return unlessPushed(err)
 }
 
+// Pull is [Cache.Fetch] for the first of one model's refs that an mstore server upstream has. It takes nothing from a hub.
+func (c *Cache) Pull(ctx context.Context, refs ...catalog.Ref) error {
+	src, err := c.sourceOf(ctx, refs[0].Name)
+	if err != nil || src.kind == hubKind {
+		return unlessPushed(err)
+	}
+	root, err := c.version(ctx, src.access, src.holding, refs...)
+	if err == nil {
+		c.evictor.use(refs[0].Name, root)
+	}
+	return unlessPushed(err)
+}
+
+// Fetches reports whether a name stands for the upstream's model. It contacts nobody.
+func (c *Cache) Fetches(ctx context.Context, name string) (bool, error) {
+	if c == nil {
+		return false, nil
+	}
+	h, err := c.ledgers.holding(ctx, name)
+	return err == nil && !h.pushed(), err
+}
+
 // fetchFromHub takes a tag for a revision, and latest for the main branch. A hub knows no roots.
 func (c *Cache) fetchFromHub(ctx context.Context, src source, ref catalog.Ref) (merkle.ID, error) {
 	tag := cmp.Or(ref.Tag, catalog.Latest)
