@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"mstore/internal/lib/fault"
+	"mstore/internal/repo"
 	"mstore/internal/upkeep"
 )
 
@@ -46,8 +47,21 @@ func (s *Store) GC(ctx context.Context, opts GCOptions) (*Collected, error) {
 	if opts.KeepRemoved < 0 {
 		return nil, fault.Errorf(ErrUsage, "the time to keep removed versions cannot be negative")
 	}
-	c, err := upkeep.GC(ctx, s.repo(), upkeep.GCOptions{
-		DryRun: opts.DryRun, Unfinished: opts.Unfinished, Thorough: opts.Thorough, Purge: opts.Purge, KeepRemoved: opts.KeepRemoved, Progress: opts.Progress,
-	})
+	var c *upkeep.Collected
+	collect := func(r *repo.Repo) (err error) {
+		c, err = upkeep.GC(ctx, r, upkeep.GCOptions{
+			DryRun: opts.DryRun, Unfinished: opts.Unfinished, Thorough: opts.Thorough, Purge: opts.Purge, KeepRemoved: opts.KeepRemoved, Progress: opts.Progress,
+		})
+		return err
+	}
+	var err error
+	switch r := s.repo(); {
+	case opts.DryRun:
+		err = collect(r)
+	case r.Preview(ctx, collect): // a run that gets through with no write and no delete had nothing to do
+		r.UpdateShared(ctx)
+	default:
+		err = r.Reorganise(ctx, func() error { return collect(r) })
+	}
 	return (*Collected)(c), err
 }

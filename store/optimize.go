@@ -88,9 +88,11 @@ func (s *Store) optimizeStage(ctx context.Context, opts optimize.Options, sum *O
 		sum.FreedBytes += done.Saved
 		return nil
 	}
-	freed, err := upkeep.Supersede(ctx, s.repo(), done.Chosen, opts.Progress)
-	sum.FreedBytes += freed - done.Written
-	return err
+	return s.repo().Reorganise(ctx, func() error {
+		freed, err := upkeep.Supersede(ctx, s.repo(), done.Chosen, opts.Progress)
+		sum.FreedBytes += freed - done.Written
+		return err
+	})
 }
 
 // rootsOf returns nil for no names.

@@ -38,7 +38,11 @@ func (s *Store) Repair(ctx context.Context, opts RepairOptions) (*Repaired, erro
 	if opts.From != nil {
 		supplier = upkeep.LocalSupplier{Source: opts.From.opened().Source}
 	}
-	mended, err := upkeep.Repair(ctx, s.repo(), supplier, opts.Progress)
+	var mended *upkeep.Mended
+	err := s.repo().Repairing(ctx, func() (err error) {
+		mended, err = upkeep.Repair(ctx, s.repo(), supplier, opts.Progress)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -19,5 +19,6 @@ func (s *Store) Upgrade(ctx context.Context) (*Upgraded, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.repo().UpdateShared(ctx)
 	return &Upgraded{Format: s.repo().Format(), Changed: changed, Notes: s.repo().Warnings()}, nil
 }

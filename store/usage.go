@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"mstore/internal/repo"
 	"mstore/internal/repo/catalog"
 	"mstore/internal/upkeep"
 	"mstore/merkle"
@@ -80,9 +81,15 @@ func (s *Store) Usage(ctx context.Context, name string) (*Usage, error) {
 			return nil, err
 		}
 	}
-	all, err := upkeep.Measure(ctx, s.repo())
-	if err != nil {
-		return nil, err
+	var all *upkeep.Usage
+	measure := func(r *repo.Repo) (err error) {
+		all, err = upkeep.Measure(ctx, r)
+		return err
+	}
+	if !s.repo().Preview(ctx, measure) {
+		if err := measure(s.repo()); err != nil {
+			return nil, err
+		}
 	}
 	tags := map[*catalog.Model]map[merkle.ID][]string{}
 	refTo := func(v *upkeep.VersionUsage) string {

@@ -111,6 +111,13 @@ func (v *verifier) store() error {
 		}
 	}
 	v.Notes = append(v.Notes, scrubbed.Notes...)
+	flawed, err := v.repo.CheckShared(v.ctx)
+	if err != nil {
+		return err
+	}
+	for _, path := range flawed[:min(len(flawed), maxProblems)] {
+		v.Notes = append(v.Notes, "the store's file "+path+" is damaged; it is only a cache, and `mstore repair` replaces it")
+	}
 	whole := len(v.Problems) == 0
 	for _, flaw := range scrubbed.Flaws[:min(len(scrubbed.Flaws), maxProblems)] {
 		if whole && flaw.Harmless {

@@ -26,7 +26,11 @@ func (r *Remote) Repair(ctx context.Context, s *store.Store, opts RepairOptions)
 	if _, err := opHolds.askWithRetries(ctx, r, holdsRequest{Files: []merkle.ID{{}}}); err != nil {
 		return nil, err
 	}
-	mended, err := upkeep.Repair(ctx, repo.Of(s), supplier{r}, opts.Progress)
+	var mended *upkeep.Mended
+	err := repo.Of(s).Repairing(ctx, func() (err error) {
+		mended, err = upkeep.Repair(ctx, repo.Of(s), supplier{r}, opts.Progress)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -36,8 +36,9 @@ func (w *Writer) leaveClaim(name string) {
 	w.claims = slices.DeleteFunc(w.claims, func(other string) bool { return other == name })
 }
 
-// release drops the Writer's claims. One that stays behind only delays gc.
+// release drops the Writer's claims, once the shared index tells of what they cover. One that stays behind only delays gc.
 func (w *Writer) release() {
+	w.share()
 	for _, name := range w.claims {
 		_ = w.repo.backend.Delete(context.WithoutCancel(w.ctx), claim.Dir+"/"+name)
 	}

@@ -178,7 +178,8 @@ func (c *commit) record(about catalog.About, entry int) *catalog.Record {
 
 // appendLog writes the version's record, then the log entry that makes it exist.
 func (c *commit) appendLog() error {
-	record := ""  // once it is written
+	record := "" // once it is written
+	var written *catalog.Record
 	adds := false // the last entry that was tried cites it
 	err := c.repo.catalog.Append(c.ctx, c.as.Name, func(m *catalog.Model) (*catalog.Entry, error) {
 		adds = false
@@ -193,7 +194,8 @@ func (c *commit) appendLog() error {
 		}
 		adds = true
 		if record == "" {
-			record, err = c.repo.catalog.PutRecord(c.ctx, c.owner, c.record(about, m.Entries+1))
+			written = c.record(about, m.Entries+1)
+			record, err = c.repo.catalog.PutRecord(c.ctx, c.owner, written)
 			if err != nil {
 				return nil, c.fail(err)
 			}
@@ -208,6 +210,8 @@ func (c *commit) appendLog() error {
 	}
 	if unaccounted {
 		c.leaveClaim(c.under)
+	} else if adds {
+		c.noteRecord(record, written)
 	}
 	return err
 }

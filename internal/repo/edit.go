@@ -76,6 +76,11 @@ func (e *Edit) Append(decide func(*catalog.Model) (*catalog.Entry, error)) error
 			w.leaveClaim(claim)
 		}
 	}
+	for root, record := range e.written {
+		if err == nil && slices.Contains(cited, record) {
+			w.noteRecord(record, e.secured[root])
+		}
+	}
 	return err
 }
 

@@ -14,6 +14,7 @@ import (
 	"mstore/internal/repo/backend"
 	"mstore/internal/repo/index"
 	"mstore/internal/repo/pack"
+	"mstore/internal/repo/segment"
 	"mstore/merkle"
 )
 
@@ -51,6 +52,12 @@ func (r *Repo) useFormat(f format) error {
 		lag = 1
 	}
 	r.catalog.CacheIn(userdir.Cache("logs", r.cacheName(f.ID)), lag)
+	shares := r.Distant() && f.Version >= 2
+	r.catalog.ShareSnapshots(shares)
+	r.shared.Store(nil)
+	if shares && !r.preview {
+		r.shared.Store(&sharedIndex{segments: segment.NewCache(r.backend, r.segmentFolder(f))})
+	}
 	return nil
 }
 
@@ -66,6 +73,15 @@ func (r *Repo) indexPlaces(f format) (places []string) {
 	}
 	cached := userdir.Cache("indexes", r.cacheName(f.ID))
 	return append(places, cached+hostSuffix(cached, (*backend.Folder).Networked)+ending, inTempDir)
+}
+
+// segmentFolder returns where the segments are kept: in the user's cache, or else in this Repo's own folder.
+func (r *Repo) segmentFolder(f format) string {
+	dir := userdir.Cache("segments", r.cacheName(f.ID))
+	if os.MkdirAll(dir, 0o700) == nil || r.tempDir == "" && r.makeTempDir() != nil {
+		return dir
+	}
+	return filepath.Join(r.tempDir, "segments")
 }
 
 // hostSuffix keeps hosts from sharing the file at path, as those of a cluster
@@ -128,7 +144,7 @@ func (r *Repo) replaceIndex(ctx context.Context, old *index.Index, cause error) 
 		if err != nil {
 			return err
 		}
-		cause = r.fill(ctx, x)
+		cause = r.fill(ctx, x, r.shared.Load())
 		if !errors.Is(cause, index.ErrFailed) {
 			r.index.Store(x)
 			return cause

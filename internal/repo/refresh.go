@@ -13,6 +13,7 @@ import (
 	"mstore/internal/repo/backend"
 	"mstore/internal/repo/index"
 	"mstore/internal/repo/pack"
+	"mstore/internal/repo/segment"
 )
 
 // Either bound ends a batch. They limit the memory of a rebuild, and how long it holds the index.
@@ -30,16 +31,19 @@ func (r *Repo) Refresh(ctx context.Context) error {
 	return r.withIndex(ctx, func(x *index.Index) error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		return r.fill(ctx, x)
+		return r.fill(ctx, x, r.shared.Load())
 	})
 }
 
 // Catchup is Refresh, unless the folder of packs shows that nothing has happened
-// which the index has not been told of. Being wrong costs space or time, never
-// data: a reader that misses something refreshes, and a commit probes its packs.
+// which the index has not been told of, or the shared index tells what has. Being wrong
+// costs space or time, never data: a reader that misses something refreshes, and a commit probes its packs.
 func (r *Repo) Catchup(ctx context.Context) error {
 	if _, err := r.Exists(ctx); err != nil {
 		return err
+	}
+	if shared := r.shared.Load(); shared != nil {
+		return r.catchUpShared(ctx, shared)
 	}
 	now, ok := r.backend.Changed(pack.Dir)
 	var known uint64
@@ -68,7 +72,7 @@ func (r *Repo) Rebuild(ctx context.Context) error {
 	}
 	r.mu.Lock()
 	err := x.Replace(func(fresh *index.Index) error {
-		if err := r.fill(ctx, fresh); err != nil {
+		if err := r.fill(ctx, fresh, nil); err != nil {
 			return err
 		}
 		return r.carryOver(ctx, x, fresh)
@@ -101,39 +105,87 @@ func (r *Repo) carryOver(ctx context.Context, old, fresh *index.Index) error {
 // ListPacks returns the size of every pack.
 func (r *Repo) ListPacks(ctx context.Context) (map[pack.Name]int64, error) {
 	infos, err := r.backend.List(ctx, pack.Dir)
+	return packSizes(infos), err
+}
+
+// listPacksFrom is ListPacks for the names that start with one of the prefixes.
+func (r *Repo) listPacksFrom(ctx context.Context, prefixes []string) (map[pack.Name]int64, error) {
+	infos := make([][]backend.Info, len(prefixes))
+	err := work.Requests(ctx, len(prefixes), func(i int) (err error) {
+		infos[i], err = r.backend.ListFrom(ctx, pack.Dir, prefixes[i], "")
+		return err
+	})
+	return packSizes(slices.Concat(infos...)), err
+}
+
+func packSizes(infos []backend.Info) map[pack.Name]int64 {
 	sizes := make(map[pack.Name]int64, len(infos))
 	for _, info := range infos {
 		if name, ok := pack.ParseName(strings.ToLower(info.Name)); ok && !info.Dir {
 			sizes[name] = info.Size
 		}
 	}
-	return sizes, err
+	return sizes
 }
 
-func (r *Repo) fill(ctx context.Context, x *index.Index) error {
+// fill lists the packs. If many are new to the index, it takes their contents from shared, unless that is nil.
+func (r *Repo) fill(ctx context.Context, x *index.Index, shared *sharedIndex) error {
 	// The index is read first: a pack that appears after the listing must not look deleted.
 	known, err := x.Packs()
 	if err != nil {
 		return err
 	}
-	fresh, err := r.ListPacks(ctx)
+	packs, err := r.ListPacks(ctx)
 	if err != nil {
 		return err
 	}
-	var gone []pack.Name
-	for name, p := range known {
-		if _, ok := fresh[name]; !ok {
-			gone = append(gone, name)
-		} else if !p.Unsketched {
-			delete(fresh, name)
+	set := new(segment.Set)
+	if shared != nil {
+		gone, fresh := compare(known, packs)
+		shared.noteGone(gone)
+		if len(fresh) >= worthSegments {
+			set, err = shared.segments.Load(ctx)
 		}
 	}
+	if err != nil {
+		return err
+	}
+	return r.fillWith(ctx, x, known, packs, set)
+}
+
+// compare returns the known packs that are not among packs, and those of packs that the index has yet to read.
+func compare(known map[pack.Name]index.PackInfo, packs map[pack.Name]int64) (gone []pack.Name, fresh map[pack.Name]int64) {
+	fresh = map[pack.Name]int64{}
+	for name := range known {
+		if _, ok := packs[name]; !ok {
+			gone = append(gone, name)
+		}
+	}
+	for name, size := range packs {
+		if p, ok := known[name]; !ok || p.Unsketched {
+			fresh[name] = size
+		}
+	}
+	return gone, fresh
+}
+
+// fillWith makes an index that has the known packs have these.
+func (r *Repo) fillWith(ctx context.Context, x *index.Index, known map[pack.Name]index.PackInfo, packs map[pack.Name]int64, set *segment.Set) error {
+	gone, fresh := compare(known, packs)
 	if len(gone) > 0 {
 		if err := x.Drop(gone); err != nil {
 			return err
 		}
 	}
-	return r.addPacks(ctx, x, fresh, false)
+	excerpts := set.Over(r.backend)
+	return r.addPacks(ctx, x, fresh, func(name pack.Name, size int64) (index.Contents, error) {
+		if set.Has(name.Path(), size) {
+			if contents, whole, _ := readContents(ctx, excerpts, name, size, false); whole {
+				return contents, nil
+			}
+		}
+		return r.readContents(ctx, name, size, false)
+	})
 }
 
 // learnHinted indexes the packs that the bases of resolved versions were in.
@@ -159,15 +211,20 @@ func (r *Repo) learn(ctx context.Context, packs map[pack.Name]int64) error {
 				fresh[name] = size
 			}
 		}
-		return r.addPacks(ctx, x, fresh, r.Distant())
+		return r.addPacks(ctx, x, fresh, func(name pack.Name, size int64) (index.Contents, error) {
+			return r.readContents(ctx, name, size, r.Distant())
+		})
 	})
 }
 
+// A packReader returns what the index takes from a pack of the given size.
+type packReader func(pack.Name, int64) (index.Contents, error)
+
 // addPacks leaves out packs that are gone or unreadable. Whoever needs their
 // contents finds them missing, and says so.
-func (r *Repo) addPacks(ctx context.Context, x *index.Index, sizes map[pack.Name]int64, unsketched bool) error {
+func (r *Repo) addPacks(ctx context.Context, x *index.Index, sizes map[pack.Name]int64, read packReader) error {
 	for names := slices.Collect(maps.Keys(sizes)); len(names) > 0; {
-		batch, err := r.readBatch(ctx, names, sizes, unsketched)
+		batch, err := r.readBatch(ctx, names, sizes, read)
 		if err != nil {
 			return err
 		}
@@ -183,7 +240,7 @@ func (r *Repo) addPacks(ctx context.Context, x *index.Index, sizes map[pack.Name
 }
 
 // readBatch reads the first of names, until a batch is full. A lost pack gives the zero Contents.
-func (r *Repo) readBatch(ctx context.Context, names []pack.Name, sizes map[pack.Name]int64, unsketched bool) ([]index.Contents, error) {
+func (r *Repo) readBatch(ctx context.Context, names []pack.Name, sizes map[pack.Name]int64, read packReader) ([]index.Contents, error) {
 	batch := make([]index.Contents, min(len(names), packsPerBatch))
 	var taken, copies atomic.Int64
 	err := work.Requests(ctx, len(batch), func(int) error {
@@ -191,7 +248,7 @@ func (r *Repo) readBatch(ctx context.Context, names []pack.Name, sizes map[pack.
 			return nil
 		}
 		i := taken.Add(1) - 1 // so that those read have no gap between them
-		contents, err := r.readContents(ctx, names[i], sizes[names[i]], unsketched)
+		contents, err := read(names[i], sizes[names[i]])
 		if errors.Is(err, fault.ErrTooNew) {
 			r.tooNewPack.Store(&err)
 			return nil

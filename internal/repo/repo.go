@@ -47,9 +47,11 @@ type Repo struct {
 
 	uncached bool // the index is new, and this Repo's own
 	unmarked bool // damage that is found is not marked in the store
+	preview  bool // see Preview
 
 	format     atomic.Pointer[format]      // nil until the store is known to exist
 	index      atomic.Pointer[index.Index] // likewise
+	shared     atomic.Pointer[sharedIndex] // nil unless the store keeps one, and this Repo may use it
 	refreshes  atomic.Int64
 	tooNewPack atomic.Pointer[error] // of a pack that the index could not take
 	marked     sync.Map              // the pack.Places that this process was first to mark

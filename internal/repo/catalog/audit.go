@@ -38,7 +38,7 @@ func (c *Catalog) Audit(ctx context.Context, name string) (*Audit, error) {
 	if err != nil {
 		return nil, err
 	}
-	last, err := lastEntry(name, infos)
+	last, err := lastEntry(name, 0, infos)
 	if err != nil {
 		return nil, err
 	}

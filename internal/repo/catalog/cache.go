@@ -42,15 +42,21 @@ func (c *Catalog) recall(ctx context.Context, name string) (_ *Model, shared boo
 		m = decodeSnapshot(name, data)
 	}
 	if m != nil {
-		// The store may have been put back from a backup, with a shorter log or another one.
-		last, err := backend.ReadSealed[Entry](ctx, c.backend, entryPath(name, m.Entries))
-		if err == nil && last.Time.Equal(m.Changed) {
-			return m, shared, nil
-		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, false, err
+		if fits, err := c.fitsLog(ctx, m); fits || err != nil {
+			return m, shared, err
 		}
 	}
 	return c.emptyModel(name), false, nil
+}
+
+// fitsLog reports whether the log still has m's last entry. The store may have been put
+// back from a backup, with a shorter log or another one.
+func (c *Catalog) fitsLog(ctx context.Context, m *Model) (bool, error) {
+	last, err := backend.ReadSealed[Entry](ctx, c.backend, entryPath(m.Name, m.Entries))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil && last.Time.Equal(m.Changed), err
 }
 
 // remember takes a model that nobody else has seen yet.

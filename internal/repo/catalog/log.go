@@ -28,6 +28,8 @@ type Catalog struct {
 	backend        backend.Backend
 	format         atomic.Int64 // the store's
 	tracksRemovals bool
+	shares         atomic.Bool // it keeps snapshots in the store
+	readFar        sync.Map    // the names whose logs have shown that they lack a recent snapshot there
 
 	mu       sync.Mutex
 	seen     *cache.Cache[string, *Model] // only a repair changes entries, so only newer ones are read again
@@ -56,7 +58,15 @@ func (c *Catalog) CheckEdits(command string) error {
 
 func logPath(name string) string { return logDir + "/" + escape(name) }
 
-func entryPath(name string, number int) string { return fmt.Sprintf("%s/%08d", logPath(name), number) }
+func entryName(number int) string { return fmt.Sprintf("%08d", number) }
+
+func entryPath(name string, number int) string { return logPath(name) + "/" + entryName(number) }
+
+// entryNumber reads the result of entryName, and reports whether file is one.
+func entryNumber(file string) (int, bool) {
+	n, err := strconv.Atoi(file)
+	return n, err == nil && n > 0 && entryName(n) == file
+}
 
 // Names returns every name that has a log, sorted. Some may have no versions left.
 func (c *Catalog) Names(ctx context.Context) (names []string, err error) {
@@ -121,49 +131,66 @@ func (c *Catalog) Model(ctx context.Context, name string) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	entries, err := c.entriesAfter(ctx, m)
+	start, entries, err := c.catchUp(ctx, m)
 	// A repair has been at work, and what is known may rest on entries that it replaced.
-	if err == nil && m.Entries > 0 && slices.ContainsFunc(entries, func(e Entry) bool { return e.Op == OpLost }) {
-		m = c.emptyModel(name)
-		entries, err = c.entriesAfter(ctx, m)
+	if err == nil && start.Entries > 0 && slices.ContainsFunc(entries, func(e Entry) bool { return e.Op == OpLost }) {
+		start = c.emptyModel(name)
+		entries, err = c.appendRest(ctx, nil, start)
 	}
-	if err != nil || len(entries)+m.Entries == 0 {
-		return m, err
+	if err != nil || len(entries)+start.Entries == 0 {
+		return start, err
 	}
-	if shared {
-		m, err = m.after(entries)
+	if len(entries) >= snapshotEvery && c.shares.Load() && (start.Entries == 0 || len(entries) > 2*snapshotEvery) {
+		c.readFar.Store(name, true)
+	}
+	if shared && start == m {
+		start, err = m.after(entries)
 	} else {
-		err = m.replay(entries)
+		err = start.replay(entries)
 	}
 	if err != nil {
 		return nil, err
 	}
-	c.remember(m)
-	return m, nil
+	c.remember(start)
+	return start, nil
 }
 
-// entriesAfter returns the entries that m has not seen.
-func (c *Catalog) entriesAfter(ctx context.Context, m *Model) (entries []Entry, err error) {
+// catchUp returns m or a newer snapshot, and the entries that this has not seen.
+func (c *Catalog) catchUp(ctx context.Context, m *Model) (start *Model, entries []Entry, err error) {
 	// A known log has usually grown by little, and may be long to list.
 	const probes = 12
 	for next := m.Entries + 1; m.Entries > 0 && len(entries) < probes; next++ {
 		e, err := backend.ReadSealed[Entry](ctx, c.backend, entryPath(m.Name, next))
 		if errors.Is(err, fs.ErrNotExist) {
 			if _, err := c.backend.ReadAll(ctx, entryPath(m.Name, next+1)); errors.Is(err, fs.ErrNotExist) {
-				return entries, nil
+				return m, entries, nil
 			}
 			break // a gap, or a writer at work: the listing tells
 		} else if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		entries = append(entries, e)
 	}
-	last, err := c.length(ctx, m.Name)
+	if c.shares.Load() {
+		newer, err := c.newerSnapshot(ctx, m.Name, m.Entries+len(entries))
+		if err != nil {
+			return nil, nil, err
+		} else if newer != nil {
+			m, entries = newer, nil
+		}
+	}
+	entries, err = c.appendRest(ctx, entries, m)
+	return m, entries, err
+}
+
+// appendRest adds all later entries to the first that follow m's.
+func (c *Catalog) appendRest(ctx context.Context, entries []Entry, m *Model) ([]Entry, error) {
+	seen := m.Entries + len(entries)
+	last, err := c.length(ctx, m.Name, seen)
 	if err != nil {
 		return nil, err
 	}
-	seen := m.Entries + len(entries)
-	rest := make([]Entry, max(0, last-seen))
+	rest := make([]Entry, last-seen)
 	err = work.Requests(ctx, len(rest), func(i int) (err error) {
 		rest[i], err = c.Entry(ctx, m.Name, seen+1+i)
 		return err
@@ -171,24 +198,30 @@ func (c *Catalog) entriesAfter(ctx context.Context, m *Model) (entries []Entry, 
 	return append(entries, rest...), err
 }
 
-// length returns the number of a log's last entry.
-func (c *Catalog) length(ctx context.Context, name string) (int, error) {
-	infos, err := c.backend.List(ctx, logPath(name))
+// length returns the number of the last entry of a log that is known to have so many.
+func (c *Catalog) length(ctx context.Context, name string, known int) (int, error) {
+	after := ""
+	if known > 0 {
+		after = entryName(known)
+	}
+	infos, err := c.backend.ListFrom(ctx, logPath(name), "", after)
 	if err != nil {
 		return 0, err
 	}
-	return lastEntry(name, infos)
+	return lastEntry(name, known, infos)
 }
 
-func lastEntry(name string, infos []backend.Info) (last int, _ error) {
+// lastEntry takes a listing of what follows the known entries.
+func lastEntry(name string, known int, infos []backend.Info) (int, error) {
+	last := known
 	for _, info := range infos {
-		if n, err := strconv.Atoi(info.Name); err == nil && entryPath(name, n) == logPath(name)+"/"+info.Name {
+		if n, ok := entryNumber(info.Name); ok {
 			last = max(last, n)
 		}
 	}
 	// A listing may miss entries that appear during it, but hardly this many.
-	if last > len(infos)+1000 {
-		return 0, fault.Errorf(fault.ErrCorrupt, "the log of %s ends at entry %d but has only %d", name, last, len(infos))
+	if last > known+len(infos)+1000 {
+		return 0, fault.Errorf(fault.ErrCorrupt, "the log of %s ends at entry %d but has only %d", name, last, known+len(infos))
 	}
 	return last, nil
 }
@@ -230,7 +263,11 @@ func (c *Catalog) Append(ctx context.Context, name string, decide func(*Model) (
 		if err := c.admit(ctx, m, e); err != nil {
 			return err
 		}
-		if err := backend.PutSealed(ctx, c.backend, entryPath(name, m.Entries+1), e); !errors.Is(err, fs.ErrExist) {
+		err = backend.PutSealed(ctx, c.backend, entryPath(name, m.Entries+1), e)
+		if err == nil {
+			c.snapshotAfter(ctx, m, e)
+		}
+		if !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 	}

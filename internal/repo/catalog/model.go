@@ -36,7 +36,8 @@ type Model struct {
 
 	Removed map[merkle.ID]Removal // nil unless the catalog tracks removals
 
-	cached int // the entries that its snapshot covers
+	cached   int // the entries that its local snapshot covers
+	repaired int // the number of its last OpLost, if that came after any snapshot
 }
 
 // after returns the model that more entries make of m.
@@ -164,6 +165,7 @@ func (m replay) apply(e Entry) error {
 	case OpFence:
 		m.Fenced = append(m.Fenced, e.Claim)
 	case OpLost:
+		m.repaired = m.Entries
 	default:
 		if !e.Op.IsEdit() {
 			return fault.TooNew("the log of %s has an entry of the unknown kind %q", m.Name, e.Op)

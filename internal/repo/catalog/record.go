@@ -120,11 +120,18 @@ var recordName = regexp.MustCompile(`(?i)^([0-9a-f]{64}\.[0-9a-f]{16}\.)([a-z2-7
 
 // ListRecords returns the files in RecordDir, mended ones too. It leaves out what other programs have
 // put there, and gives each name the case that it was written in, which some disks change.
-func (c *Catalog) ListRecords(ctx context.Context) (files []string, err error) {
+func (c *Catalog) ListRecords(ctx context.Context) ([]string, error) {
+	sizes, err := c.RecordSizes(ctx)
+	return slices.Sorted(maps.Keys(sizes)), err
+}
+
+// RecordSizes is [Catalog.ListRecords] with the size of each file.
+func (c *Catalog) RecordSizes(ctx context.Context) (map[string]int64, error) {
 	infos, err := c.backend.List(ctx, RecordDir)
+	files := make(map[string]int64, len(infos))
 	for _, info := range infos {
 		if parts := recordName.FindStringSubmatch(info.Name); parts != nil && !info.Dir {
-			files = append(files, strings.ToLower(parts[1])+strings.ToUpper(parts[2])+strings.ToLower(parts[3]))
+			files[strings.ToLower(parts[1])+strings.ToUpper(parts[2])+strings.ToLower(parts[3])] = info.Size
 		}
 	}
 	return files, err

@@ -29,6 +29,6 @@ func (c *Catalog) WriteUpgradeLog(ctx context.Context) error {
 
 // HasUpgradeLog reports whether the store has that log.
 func (c *Catalog) HasUpgradeLog(ctx context.Context) (bool, error) {
-	length, err := c.length(ctx, upgradeLog)
+	length, err := c.length(ctx, upgradeLog, 0)
 	return length > 0, err
 }

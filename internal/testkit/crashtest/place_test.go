@@ -81,13 +81,18 @@ func (b bucket) run(a action, intercept backend.Interceptor) error {
 	ctx := context.Background()
 	s3, err := backend.NewS3(ctx, alias, link.Dialer{})
 	must(err)
-	r, err := repo.OpenBackend(ctx, "s3://bucket", s3)
+	r, err := repo.OpenBackend(ctx, "s3://bucket", shortPages{s3})
 	if err != nil {
 		return err
 	}
 	s := repo.As[store.Store](r)
 	return errors.Join(a(ctx, s), s.Close())
 }
+
+// shortPages makes a few packs too many to list, so that writers take the shared index's word.
+type shortPages struct{ *backend.S3 }
+
+func (shortPages) PageSize() int { return 1 }
 
 // stepOf calls a put a rename, which is the step that publishes a file in a folder.
 func stepOf(r *s3mock.Request) backend.Step {
