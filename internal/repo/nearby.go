@@ -76,8 +76,15 @@ func (r Route) From() merkle.ID {
 
 // Routes returns the way to each chunk that reads the fewest bytes from the store.
 func (v *View) Routes(ids []merkle.ID) ([]Route, error) {
-	routes, counted := make([]Route, len(ids)), map[merkle.ID]bool{}
+	routes, err := v.shortcuts(ids)
+	if err != nil {
+		return nil, err
+	}
+	counted := map[merkle.ID]bool{}
 	for i, id := range ids {
+		if routes[i].Links != nil {
+			continue
+		}
 		err := v.retryAfterReload(func() (err error) {
 			routes[i], err = v.routeBelow(id, chunk.AnyDepth, map[pack.Place]Route{})
 			if err != nil {

@@ -94,10 +94,11 @@ func (w *Writer) forget(id merkle.ID) {
 // distant store that includes spare copies, which readers need to hear of.
 func (c *commit) noteDirect(top index.Copy) error {
 	c.direct[top.Pack] = true
-	if top.Skip == 0 || !c.repo.Distant() {
+	if top.Depth == 0 || !c.repo.Distant() {
 		return nil
 	}
 	copies, err := c.copies(top.Key)
+	copies = slices.DeleteFunc(copies, func(other index.Copy) bool { return top.Skip == 0 && other.Skip != CatchUpLevel })
 	if spare, ok := c.spares[top.ID]; ok && !c.skipsPack(spare) {
 		copies = append(copies, index.Copy{Pack: spare})
 	}

@@ -79,7 +79,7 @@ func Skip(chain []index.Copy, stored, size int) (back int, level uint8) {
 		for ; back < len(links) && links[back].Skip == top.Skip && links[back].Stored <= unlike*top.Stored; back++ {
 			squares += float64(links[back].Stored) * float64(links[back].Stored)
 		}
-		stored, level = int(1.5*math.Sqrt(squares)), min(max(level, top.Skip), math.MaxUint8-1)+1
+		stored, level = int(1.5*math.Sqrt(squares)), min(max(level, top.Skip), CatchUpLevel-2)+1
 	}
 	return back, level
 }

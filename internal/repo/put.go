@@ -97,12 +97,16 @@ func (w *Writer) PutEncoded(s *chunk.Scratch, c *chunk.Encoded) (plain codec.Chu
 func (w *Writer) store(s *chunk.Scratch, id merkle.ID, plain codec.Chunk, payload []byte, chain []index.Copy) (delta bool, err error) {
 	var back int
 	var level uint8
+	var previous merkle.ID // the base of a sparse step in a distant store
 	if chunk.UsesBase(codec.MethodOf(payload)) {
 		back, level = Skip(chain, len(payload), len(plain.Data))
+		if w.repo.Distant() && chunk.DeltaWork(len(payload), len(plain.Data)) < chunk.DenseWork {
+			previous = chain[0].ID
+		}
 	}
 	if back > 0 {
 		// S3 cannot code a delta for a reader, and most readers hold the version before.
-		if w.repo.Distant() && chunk.DeltaWork(len(payload), len(plain.Data)) < chunk.DenseWork {
+		if !previous.IsZero() {
 			if err := w.PutSpare(entryFor(id, plain, payload, chain, 0), payload); err != nil {
 				return false, err
 			}
@@ -121,7 +125,11 @@ func (w *Writer) store(s *chunk.Scratch, id merkle.ID, plain codec.Chunk, payloa
 		}
 	}
 	e := entryFor(id, plain, payload, chain, level)
-	return e.Depth > 0, w.PutCopy(e, payload)
+	err = w.PutCopy(e, payload)
+	if err == nil && !previous.IsZero() && w.repo.Format() >= 2 {
+		err = w.putCatchUp(s, &e, plain, previous)
+	}
+	return e.Depth > 0, err
 }
 
 // entryFor describes a payload that was made against chain[0], if against anything.

@@ -56,6 +56,8 @@ type Repo struct {
 	tooNewPack atomic.Pointer[error] // of a pack that the index could not take
 	marked     sync.Map              // the pack.Places that this process was first to mark
 
+	earlier atomic.Pointer[[]catalog.Version] // than the one that was last resolved, if the store is distant
+
 	probed            sync.Once
 	ignoresConditions atomic.Bool
 

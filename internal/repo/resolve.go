@@ -42,6 +42,9 @@ func (r *Repo) Resolve(ctx context.Context, ref catalog.Ref) (Found, error) {
 	if err != nil {
 		return Found{}, err
 	}
+	if r.Distant() {
+		r.noteEarlier(m, record.Root)
+	}
 	r.mu.Lock()
 	if len(r.hinted) > maxHinted {
 		clear(r.hinted) // a refresh finds them too
