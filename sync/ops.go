@@ -19,7 +19,7 @@ type op[Request, Reply any] struct {
 var (
 	opResolve  = op[resolveRequest, offer]{"resolve", resolveCached(ofStore((*storePeer).resolve))}
 	opGreet    = op[greetRequest, greetReply]{"greet", peer.greet}
-	opOffer    = op[greetRequest, greetReply]{"offer", peer.greet} // greet, from one who means to write
+	opOffer    = op[greetRequest, greetReply]{"offer", offerCached(peer.greet)} // greet, from one who means to write
 	opWait     = op[waitRequest, offer]{"wait", waitCached(ofStore((*storePeer).waitIfRoom))}
 	opNodes    = op[idList, blobList]{"nodes", costing(nodesCacheCost, costing(nodesCost, answerNodes))}
 	opHolds    = op[holdsRequest, holdsReply]{"holds", costing(holdsCost, holdsInTurn)}

@@ -18,6 +18,7 @@ import (
 	"mstore/internal/repo/catalog"
 	"mstore/internal/serve/download"
 	"mstore/internal/serve/tokens"
+	"mstore/internal/serve/upstream"
 )
 
 // Route is the start of every path.
@@ -71,7 +72,7 @@ func routeOf(parts []string) (_ route, ok bool) {
 	name := strings.Join(parts[:n-2], "/")
 	switch kind := parts[n-2]; {
 	case kind == "manifests":
-		return route{"GET /v2/{name}/manifests/{reference}", (*request).manifest, name, last}, true
+		return route{manifestPattern, (*request).manifest, name, last}, true
 	case kind == "blobs":
 		return route{"GET /v2/{name}/blobs/{digest}", (*request).blob, name, last}, true
 	case kind == "tags" && last == "list":
@@ -130,6 +131,11 @@ func (c *request) follow(ro route) (err error) {
 		c.w.Header().Set("Allow", "GET, HEAD")
 		return refusal(http.StatusMethodNotAllowed, codeUnsupported, "mstore answers only pulls; upload with `mstore push`")
 	}
+	if ro.pattern == manifestPattern {
+		if err := c.fetch(ro.name, ro.reference); err != nil {
+			return err
+		}
+	}
 	if ro.name != "" {
 		if c.model, err = c.findModel(ro.name); err != nil {
 			return err
@@ -150,4 +156,41 @@ func (c *request) ping(string) error {
 	c.w.Header().Set("Content-Type", "application/json")
 	_, _ = c.w.Write([]byte("{}")) // the client has gone
 	return nil
+}
+
+const manifestPattern = "GET /v2/{name}/manifests/{reference}"
+
+// fetch brings the version that a manifest's reference names from the server's upstream, if it has one.
+func (c *request) fetch(name, reference string) error {
+	ctx, cache := c.r.Context(), upstream.From(c.r.Context())
+	if cache == nil {
+		return nil
+	}
+	if m, err := c.findModel(name); err == nil {
+		name = m.Name
+	} else if wantsOllama(c.r) {
+		name = strings.TrimPrefix(name, library)
+	}
+	ref, err := catalog.ParseRef(name + ":" + reference)
+	if err != nil || ref.Name != name || !c.grant.May(tokens.Read, name) {
+		return nil // the route says why
+	}
+	if wantsOllama(c.r) { // it wants one file, and a hub's repository may have dozens
+		refs := []catalog.Ref{ref}
+		for end := strings.LastIndex(reference, "-"); end > 0; end = strings.LastIndex(reference[:end], "-") {
+			refs = append(refs, catalog.Ref{Name: name, Tag: reference[:end]})
+		}
+		err = cache.Pull(ctx, append(refs, catalog.Ref{Name: name})...)
+	} else {
+		err = cache.Fetch(ctx, ref)
+	}
+	switch {
+	case errors.Is(err, fault.ErrNotFound):
+		return nil // the reference may be the start of a root
+	case !errors.As(err, new(*upstream.Error)):
+		return err
+	case errors.Is(err, fault.ErrDenied):
+		return refusal(http.StatusForbidden, codeDenied, "%s", err)
+	}
+	return refusal(http.StatusBadGateway, codeUnknown, "%s", err)
 }
