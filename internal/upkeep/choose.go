@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"mstore/internal/chunk"
+	"mstore/internal/repo"
 	"mstore/internal/repo/pack"
 )
 
@@ -17,7 +18,7 @@ const (
 	// lastResort is added to the price of a copy that is kept only if no other will do.
 	lastResort = 1 << 26
 	// recentVersions is how many of a model's newest versions keep their spare copies.
-	recentVersions = 8
+	recentVersions = 12
 )
 
 // A chooser is one round of choosing.
@@ -243,12 +244,17 @@ func (c chooser) surcharge(o object, below int) float32 {
 }
 
 // isSpare reports whether a copy is a single step that lies beside a skip. It is
-// the smaller, but keeping it alone would let chains grow without bound.
+// the smaller, but keeping it alone would let chains grow without bound. A catch-up delta is a spare too.
 func (inv *inventory) isSpare(cp storedCopy) bool {
+	if cp.skip == repo.CatchUpLevel {
+		return some(cp.object().copies, func(main storedCopy) bool { return main.depth < cp.depth && !main.is(superseded) })
+	}
 	if !inv.repo.Distant() || cp.skip > 0 || len(cp.needSerials()) != 1 || chunk.DeltaWork(cp.stored(), int(cp.object().size())) >= chunk.DenseWork {
 		return false
 	}
-	return some(cp.object().copies, func(main storedCopy) bool { return main.depth < cp.depth && main.skip > 0 && !main.is(superseded) })
+	return some(cp.object().copies, func(main storedCopy) bool {
+		return main.depth < cp.depth && main.skip > 0 && main.skip != repo.CatchUpLevel && !main.is(superseded)
+	})
 }
 
 // keepSpares adds the spare copies of each model's newest versions, where they need nothing more.
@@ -263,8 +269,10 @@ func (c chooser) keepSpares() {
 		for child := range o.children {
 			visit(child)
 		}
-		if spare := c.bestSpare(o); spare.exists() {
-			keep(spare)
+		for _, catchUp := range []bool{false, true} {
+			if spare := c.bestSpare(o, catchUp); spare.exists() {
+				keep(spare)
+			}
 		}
 	}
 	for _, m := range c.models {
@@ -274,9 +282,9 @@ func (c chooser) keepSpares() {
 	}
 }
 
-func (c chooser) bestSpare(o object) (best storedCopy) {
+func (c chooser) bestSpare(o object, catchUp bool) (best storedCopy) {
 	for cp := range o.copies {
-		if cp.is(bad) || c.barred(cp.pack) || c.isSpare(o.chosen()) || !c.isSpare(cp) {
+		if cp.is(bad) || c.barred(cp.pack) || c.isSpare(o.chosen()) || !c.isSpare(cp) || catchUp != (cp.skip == repo.CatchUpLevel) {
 			continue
 		}
 		base := cp.base().chosen()

@@ -44,7 +44,7 @@ type inventory struct {
 }
 
 func newInventory(ctx context.Context, r *repo.Repo) *inventory {
-	inv := &inventory{ctx: ctx, repo: r, catalog: catalog.New(r.Backend()), packs: map[pack.Name]*storedPack{}, graph: newGraph(), unsparable: map[string]bool{}}
+	inv := &inventory{ctx: ctx, repo: r, catalog: r.NewCatalog(), packs: map[pack.Name]*storedPack{}, graph: newGraph(), unsparable: map[string]bool{}}
 	inv.catalog.TrackRemovals()
 	return inv
 }
