@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -35,18 +38,28 @@ It needs Linux with FUSE. DIR must be new or empty.`,
 			return nil, cobra.ShellCompDirectiveFilterDirs
 		},
 		RunE: a.run(func(ctx context.Context, args []string) (err error) {
-			if opts.Cache, err = parseSize("cache", cache); err != nil {
+			if opts.Cache, err = cacheSize(cache); err != nil {
 				return err
-			} else if opts.Cache < mount.MinCache {
-				return fault.Errorf(store.ErrUsage, "--cache %s is too little: the least is %dMiB", cache, mount.MinCache>>20)
 			}
 			return a.runMount(ctx, args[0], opts)
 		}),
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&cache, "cache", fmt.Sprintf("%dMiB", mount.DefaultCache>>20), "keep at most this `size` of decoded chunks, beside the kernel's page cache")
+	flags.StringVar(&cache, "cache", "", "keep at most this `size` of decoded chunks, beside the kernel's page cache (default 512MiB, or a quarter of a container's limit)")
 	flags.BoolVar(&opts.AllowOther, "allow-other", false, "let every user of this machine read the mount")
 	return cmd
+}
+
+func cacheSize(flag string) (int64, error) {
+	if flag == "" {
+		limit := debug.SetMemoryLimit(-1) // from GOMEMLIMIT or a container
+		return max(mount.MinCache, min(mount.DefaultCache, limit/4)), nil
+	}
+	size, err := parseSize("cache", flag)
+	if err == nil && size < mount.MinCache {
+		return 0, fault.Errorf(store.ErrUsage, "--cache %s is too little: the least is 16MiB", flag)
+	}
+	return size, err
 }
 
 func (a *app) runMount(ctx context.Context, dir string, opts mount.Options) error {
@@ -56,6 +69,13 @@ func (a *app) runMount(ctx context.Context, dir string, opts mount.Options) erro
 	}
 	if err := repo.Of(s).CheckIsStore(ctx); err != nil {
 		return err
+	}
+	// A closed terminal or pipe would otherwise kill the process, and leave a stale mount.
+	signal.Ignore(syscall.SIGPIPE)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		var stop func()
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
 	}
 	opts.Mounted = func(dir string) error {
 		return result(a, struct {

@@ -58,6 +58,22 @@ func TestReadAheadGoesByTensors(t *testing.T) {
 	}
 }
 
+func TestReadAheadFollowsHops(t *testing.T) {
+	var a readAhead
+	l := tensorsOf(100, 10)
+	for i, border := range l.tensorEnds[:99] {
+		if chunk := indexAt(l.ends, border); i > 0 && a.asked[chunk] != (i > minHops+1) {
+			t.Errorf("the start of tensor %d was decoded ahead: %v", i+1, a.asked[chunk])
+		}
+		a.after(l, border-readAround, border+readAround, 8<<20)
+	}
+	for i, asked := range a.asked {
+		if asked && i%10 != 0 && i%10 != 9 {
+			t.Errorf("chunk %d is at no tensor's border", i)
+		}
+	}
+}
+
 type countingBackend struct {
 	backend.Backend
 	read atomic.Int64

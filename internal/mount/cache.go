@@ -178,14 +178,28 @@ func (c *chunkCache) keep(e *cached, s *chunk.Scratch) {
 		if c.bytes <= c.limit && (old.unread > 0 || !needsBuffer) {
 			break
 		}
-		c.idle.Remove(old.inIdle)
-		delete(c.chunks, old.Chunk)
-		c.bytes -= old.memory()
-		if needsBuffer {
-			s.Plain = old.data
+		if buf := c.drop(old); needsBuffer {
+			s.Plain = buf
 		}
-		old.data = nil // the queue may still point to it
 	}
+}
+
+// dropRead frees the chunks that the kernel has read, so that an idle mount holds little memory.
+func (c *chunkCache) dropRead() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.idle.Len() > 0 && c.idle.Front().Value.(*cached).unread <= 0 {
+		c.drop(c.idle.Front().Value.(*cached))
+	}
+}
+
+// drop forgets an idle chunk, and returns its buffer.
+func (c *chunkCache) drop(e *cached) (buf []byte) {
+	c.idle.Remove(e.inIdle)
+	delete(c.chunks, e.Chunk)
+	c.bytes -= e.memory()
+	buf, e.data = e.data, nil // the queue may still point to e
+	return buf
 }
 
 func (e *cached) memory() int64 { return int64(cap(e.data)) + chunkOverhead }

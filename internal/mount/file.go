@@ -3,6 +3,7 @@ package mount
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sort"
 	"sync"
 
@@ -54,7 +55,7 @@ func readLayout(nodes merkle.Nodes, node merkle.ID, size int64) (l layout, _ err
 		return l, fault.Errorf(fault.ErrCorrupt, "its chunks do not add up to its size of %d bytes", size)
 	}
 	err := l.addTensors(nodes, node, 0)
-	l.tensorEnds = append(l.tensorEnds, size)
+	l.tensorEnds = slices.Compact(append(l.tensorEnds, size))
 	return l, err
 }
 

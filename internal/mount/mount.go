@@ -6,7 +6,7 @@ package mount
 
 // The sizes of the cache of decoded chunks.
 const (
-	DefaultCache = 256 << 20
+	DefaultCache = 512 << 20
 	MinCache     = 16 << 20
 )
 

@@ -78,7 +78,8 @@ func (t *tree) fuseOptions() *fs.Options {
 			MaxWrite:      1 << 20, // it bounds reads too
 			MaxBackground: 64,      // reads at once, for all of a loader's threads
 			DisableXAttrs: true, DisableReadDirPlus: true, ExplicitDataCacheControl: true,
-			Logger: log.New(noteWriter(t.opts.Note), "", 0),
+			DisableSplice: true, // which only helps with bytes that lie in a file
+			Logger:        log.New(noteWriter(t.opts.Note), "", 0),
 		},
 	}
 }

@@ -50,17 +50,18 @@ func newTree(ctx context.Context, r *repo.Repo, opts Options) *tree {
 	if r.Distant() {
 		t.logs = cache.New[string, recentLog](maxLogs)
 	}
-	go t.tidyClaim()
+	go t.tidy()
 	return t
 }
 
-func (t *tree) tidyClaim() {
+func (t *tree) tidy() {
 	defer close(t.tidied)
 	for {
 		select {
 		case <-t.ctx.Done():
 			return
 		case <-time.After(tidyEvery):
+			t.chunks.dropRead()
 			t.claim.Tidy()
 		}
 	}

@@ -176,7 +176,7 @@ func (c *ReadClaim) publish(view *View) error {
 	c.written++
 	err := backend.PutSealed(c.ctx, c.repo.backend, file.name, claim.Claim{Stamp: stamp.Now(), Packs: slices.Collect(maps.Keys(c.users))})
 	if err != nil {
-		_ = c.repo.backend.Delete(c.ctx, file.name) // it may have landed
+		_ = c.repo.backend.Delete(context.WithoutCancel(c.ctx), file.name) // it may have landed
 		return err
 	}
 	file.packs = maps.Clone(c.users)
@@ -211,7 +211,7 @@ func (c *ReadClaim) resting() bool { return c.broken && time.Since(c.tried) < re
 
 // note takes the outcome of an attempt to publish.
 func (c *ReadClaim) note(err error) {
-	if err != nil && !c.broken {
+	if err != nil && !c.broken && c.ctx.Err() == nil {
 		c.failed(err)
 	}
 	// Without its monotonic reading, the time also counts a machine's sleep, as gc does.
