@@ -95,7 +95,7 @@ func (note noteWriter) Write(p []byte) (int, error) {
 func (t *tree) explain(dir string, err error) error {
 	hint := "mounting takes root, or fusermount3 (in the package fuse3) and a folder of your own; a container needs --cap-add SYS_ADMIN"
 	if denied := unix.Access("/dev/fuse", unix.R_OK|unix.W_OK); denied != nil {
-		err, hint = fmt.Errorf("/dev/fuse: %w", denied), "load the kernel's module fuse; a container needs --device /dev/fuse --cap-add SYS_ADMIN"
+		err, hint = fmt.Errorf("/dev/fuse: %w", denied), "it must exist and be open to this user: `modprobe fuse` makes it, and a container needs --device /dev/fuse --cap-add SYS_ADMIN"
 	} else if t.opts.AllowOther && os.Geteuid() != 0 {
 		hint = "--allow-other takes root, or the line user_allow_other in /etc/fuse.conf"
 	}

@@ -114,9 +114,18 @@ func TestPageCacheNeverMixesVersions(t *testing.T) {
 	_, err = f.ReadAt(got[:len(old)/3], 0)
 	r.check(err)
 
+	folder, err := os.OpenRoot(filepath.Dir(path))
+	r.check(err)
+	defer folder.Close()
+
 	r.add(tuned().Dir(t), "m") // a file of the same name and size
 	if data, err := mapped(path, 0, int64(len(moved))); err != nil || !bytes.Equal(data, moved) {
 		t.Errorf("the path does not give the new version: %v", err)
+	}
+	held, errHeld := folder.Stat(weights)
+	opened, errOpened := f.Stat()
+	if errHeld != nil || errOpened != nil || !os.SameFile(held, opened) {
+		t.Errorf("the open folder has not kept its version: %v, %v", errHeld, errOpened)
 	}
 	r.remove("m")
 	r.gc()

@@ -93,10 +93,10 @@ func (n *node) Readdir(context.Context) (fs.DirStream, syscall.Errno) {
 	if err != nil {
 		return nil, n.tree.errno(n.entry, err)
 	}
-	list := make([]fuse.DirEntry, len(entries))
-	for i, e := range entries {
+	list := []fuse.DirEntry{{Name: ".", Mode: syscall.S_IFDIR, Ino: n.StableAttr().Ino}, {Name: "..", Mode: syscall.S_IFDIR}}
+	for _, e := range entries {
 		attr := stableAttr(e)
-		list[i] = fuse.DirEntry{Name: e.name(), Mode: attr.Mode, Ino: attr.Ino}
+		list = append(list, fuse.DirEntry{Name: e.name(), Mode: attr.Mode, Ino: attr.Ino})
 	}
 	return fs.NewListDirStream(list), 0
 }
