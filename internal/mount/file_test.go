@@ -43,6 +43,8 @@ func TestAnyRangeFromManyReaders(t *testing.T) {
 	r.wantBytes(f, want)
 	r.decoded()
 	c, held := r.tree.chunks, int64(0)
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	for _, e := range c.chunks {
 		held += e.memory()
 	}
@@ -58,8 +60,17 @@ func TestAWholeFileIsDecodedOnceInLittleMemory(t *testing.T) {
 	r.tree.chunks.window = 1 << 20
 	f := r.open("m/latest/" + weights)
 	r.wantBytes(f, base().Safetensors("BF16"))
-	if r.decoded() != f.size() || r.tree.chunks.bytes > f.size()*3/4 {
-		t.Errorf("decoded %d bytes of %d, and kept %d", r.decoded(), f.size(), r.tree.chunks.bytes)
+	kept := func() int64 {
+		r.tree.chunks.mu.Lock()
+		defer r.tree.chunks.mu.Unlock()
+		return r.tree.chunks.bytes
+	}
+	if r.decoded() != f.size() || kept() > f.size()*3/4 {
+		t.Errorf("decoded %d bytes of %d, and kept %d", r.decoded(), f.size(), kept())
+	}
+	r.tree.chunks.dropRead()
+	if kept() != 0 {
+		t.Errorf("an idle mount keeps %d bytes", kept())
 	}
 }
 

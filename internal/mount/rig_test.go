@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"mstore/internal/repo"
 	"mstore/internal/testkit/modeltest"
@@ -184,7 +185,7 @@ func (r *rig) decoded() int64 {
 		if workers == 0 {
 			return decoded
 		}
-		c.busy.Wait()
+		time.Sleep(time.Millisecond)
 	}
 }
 
