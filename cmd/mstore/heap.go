@@ -9,6 +9,6 @@ import (
 // twice their size. They have no pointers, so collecting far more often costs little.
 func keepHeapTight() {
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(10)
+		debug.SetGCPercent(5)
 	}
 }

@@ -31,7 +31,7 @@ type chooser struct {
 // It returns the live chunks and nodes that have no whole chain there.
 func (inv *inventory) choose(barred func(*storedPack) bool) (broken []object) {
 	c := chooser{inv, barred}
-	rivals := false
+	rivals, removedBases := false, false
 	for o := range inv.objects {
 		o.users, rivals = 0, rivals || o.hasRivals()
 	}
@@ -40,12 +40,13 @@ func (inv *inventory) choose(barred func(*storedPack) bool) (broken []object) {
 		for cp := range s.copies {
 			for need := range cp.needs {
 				need.addUser()
+				removedBases = removedBases || !need.live
 			}
 		}
 	}
 	// What a removed base costs each of its users depends on how many stay with
 	// it, so prices take a few rounds to settle.
-	for round := 0; round == 0 || rivals && round < 3; round++ {
+	for round := 0; round == 0 || rivals && removedBases && round < 3; round++ {
 		broken = c.round()
 	}
 	if inv.repo.Distant() {

@@ -183,13 +183,15 @@ func (f *families) load(founder serial) (all family) {
 type extent int
 
 const (
-	allRemoved    extent = iota
-	allButFounder        // which saves coding another chunk alone; a base of very many stays too
-	allButForks          // only those that serve one delta go, and not the founder
-	extents
+	allButShared  extent = iota // all but the bases of very many deltas
+	allButFounder               // the founder stays too, which saves coding another chunk alone
+	allButForks                 // and so does each base of several deltas
+	extents                     // how many of them are worth comparing
+
+	everything extent = -1
 )
 
-// manyChildren is how many deltas make a base cheap for each.
+// manyChildren is how many deltas make a base so cheap for each that it is not worth a trial.
 const manyChildren = 12
 
 // goes reports whether a member goes. It is false for nil.
@@ -197,6 +199,8 @@ func (e extent) goes(m *member) bool {
 	switch {
 	case m == nil || !m.canGo:
 		return false
+	case e == allButShared:
+		return m.children <= manyChildren
 	case e == allButFounder:
 		return m.parent != nil && m.children <= manyChildren
 	case e == allButForks:

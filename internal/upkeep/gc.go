@@ -97,7 +97,7 @@ func GC(ctx context.Context, r *repo.Repo, opts GCOptions) (*Collected, error) {
 		if opts.Purge {
 			due = 0 // the old one has the trees and sketches of removed versions
 		}
-		if c.end > copiesPerRound {
+		if c.isLarge() {
 			debug.FreeOSMemory() // the index maps its file, and so cannot reuse the heap
 		}
 		if err := r.FitIndex(ctx, due); err != nil {

@@ -9,7 +9,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"mstore/internal/lib/fault"
 	"mstore/internal/lib/work"
@@ -19,6 +22,9 @@ import (
 	"mstore/internal/repo/pack"
 	"mstore/merkle"
 )
+
+// entriesInFlight is about how many entries of tables wait at once to join an inventory.
+const entriesInFlight = 1 << 16
 
 // An inventory is all that a store holds, as a graph in memory. It comes from
 // the packs and the logs themselves: what gc deletes never depends on a cache.
@@ -121,8 +127,16 @@ func (inv *inventory) readPacks() error {
 	}
 	var mu sync.Mutex
 	names := slices.Collect(maps.Keys(fresh))
+	// Fewer tables are read at once where they are long, and each is taken to be as long as the last.
+	room, length := semaphore.NewWeighted(entriesInFlight), new(atomic.Int64)
 	return work.Requests(inv.ctx, len(names), func(i int) error {
+		expected := min(length.Load(), entriesInFlight/2)
+		if err := room.Acquire(inv.ctx, expected); err != nil {
+			return context.Cause(inv.ctx)
+		}
+		defer room.Release(expected)
 		table, err := pack.ReadTable(inv.ctx, inv.repo.Backend(), names[i], fresh[names[i]])
+		length.Store(int64(len(table.Entries)))
 		var nodes map[int64]*merkle.Node
 		if err == nil {
 			err = table.CheckKnown()

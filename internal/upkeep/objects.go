@@ -38,9 +38,11 @@ type object struct {
 type openNode struct {
 	children []serial
 	size     int64
+	sketch   serial // as markLive has found it, or 0
 }
 
-const objectsPerPage = 1 << 10
+// objectsPerPage makes a page a multiple of 8 KiB, to which the allocator would round it.
+const objectsPerPage = 1 << 11
 
 // A graph is a set of objects, and their copies.
 type graph struct {
@@ -66,13 +68,25 @@ func (g *graph) objects(yield func(object) bool) {
 	}
 }
 
+// home returns the first slot to try for a key.
+func (g *graph) home(key pack.Key) int {
+	return int(maphash.Comparable(g.seed, key) % uint64(len(g.slots)))
+}
+
+func (g *graph) after(slot int) int {
+	if slot+1 == len(g.slots) {
+		return 0
+	}
+	return slot + 1
+}
+
 // slot returns the slot that has a key, or the empty one where it belongs.
 func (g *graph) slot(key pack.Key) *serial {
-	for i := maphash.Comparable(g.seed, key); ; i++ {
-		if slot := &g.slots[i%uint64(len(g.slots))]; *slot == 0 || g.objectAt(*slot).Key == key {
-			return slot
-		}
+	i := g.home(key)
+	for g.slots[i] != 0 && g.objectAt(g.slots[i]).Key != key {
+		i = g.after(i)
 	}
+	return &g.slots[i]
 }
 
 // find reports false for a key that nothing has mentioned.
@@ -95,14 +109,28 @@ func (g *graph) object(key pack.Key) object {
 	added := g.objectAt(g.end)
 	added.Key, *slot = key, g.end
 	g.end++
-	if int(g.end) > len(g.slots)/4*3 {
-		g.slots = make([]serial, len(g.slots)/2*3)
-		for o := range g.objects {
-			*g.slot(o.Key) = o.serial
-		}
+	if int(g.end) > len(g.slots)/5*4 {
+		g.grow()
 	}
 	return added
 }
+
+// grow makes the hash table a third larger. It needs nothing of the old one, which can thus be freed first.
+func (g *graph) grow() {
+	size := len(g.slots) / 3 * 4
+	g.slots = nil
+	g.slots = make([]serial, size)
+	for o := range g.objects {
+		i := g.home(o.Key)
+		for g.slots[i] != 0 {
+			i = g.after(i)
+		}
+		g.slots[i] = o.serial
+	}
+}
+
+// isLarge reports whether the graph is worth a collection of its own, once some of it is free.
+func (g *graph) isLarge() bool { return g.end > 1<<20 }
 
 // hasRoom reports whether the graph's numbers are sure to last for one more pack.
 func (g *graph) hasRoom() bool {
@@ -127,7 +155,7 @@ func (g *graph) open(o object, n *merkle.Node) {
 		}
 		children[i] = child.serial
 	}
-	o.detail, g.nodes = uint32(len(g.nodes)), append(g.nodes, openNode{children, n.Size()})
+	o.detail, g.nodes = uint32(len(g.nodes)), append(g.nodes, openNode{children: children, size: n.Size()})
 }
 
 func (o object) isOpen() bool { return o.Kind == pack.Node && o.detail > 0 }
@@ -160,12 +188,12 @@ func (o object) files() (object, bool) {
 	return object{}, false
 }
 
-// sketch returns that of a tensor's node, if it has one.
+// sketch returns that of a live tensor's node, if it has one.
 func (o object) sketch() (object, bool) {
-	if o.Kind != pack.Node {
+	if !o.isOpen() || o.graph.nodes[o.detail].sketch == 0 {
 		return object{}, false
 	}
-	return o.graph.find(pack.SketchKey(o.ID))
+	return o.graph.objectAt(o.graph.nodes[o.detail].sketch), true
 }
 
 // copies yields the object's copies, the last that was added first.
@@ -231,8 +259,14 @@ func (o object) markLive() {
 		return
 	}
 	o.live = true
-	if sketch, ok := o.sketch(); ok {
+	if o.Kind != pack.Node {
+		return
+	}
+	if sketch, ok := o.graph.find(pack.SketchKey(o.ID)); ok {
 		sketch.live = true
+		if o.isOpen() {
+			o.graph.nodes[o.detail].sketch = sketch.serial
+		}
 	}
 	for child := range o.children {
 		child.markLive()

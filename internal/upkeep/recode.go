@@ -58,7 +58,7 @@ func (w *rewriter) recodeJobs(f *families) (jobs []recodeJob, err error) {
 	if w.Purge || w.Thorough {
 		e := extents
 		if w.Purge {
-			e = allRemoved
+			e = everything
 		}
 		for _, founder := range f.founders {
 			jobs = append(jobs, recodeJob{founder, e})
@@ -84,7 +84,7 @@ func (t *trial) try(f family, e extent) (cost, error) {
 // bestExtent returns the one that saves most.
 func (t *trial) bestExtent(f family) (best extent, err error) {
 	if f.freedBy(allButFounder) == 0 {
-		return allRemoved, nil
+		return allButShared, nil
 	}
 	var most int64
 	for e := range extents {

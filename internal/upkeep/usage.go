@@ -2,6 +2,7 @@ package upkeep
 
 import (
 	"context"
+	"runtime/debug"
 	"slices"
 
 	"mstore/internal/chunk"
@@ -70,9 +71,17 @@ func Measure(ctx context.Context, r *repo.Repo) (*Usage, error) {
 		}
 	}
 	slices.SortStableFunc(u.Versions, func(a, b *VersionUsage) int { return a.Added.Compare(b.Added) })
+	roots := make([]object, len(u.Versions))
+	for i, v := range u.Versions {
+		roots[i] = inv.root(v.Version)
+	}
+	inv.slots = nil // nothing more is looked up by its key, and the counter needs the room
+	if inv.isLarge() {
+		debug.FreeOSMemory()
+	}
 	t := usageCounter{u, make([]versionNumber, inv.end), make([]versionNumber, inv.end), make([]sharing, inv.end)}
 	for i, v := range u.Versions {
-		root, n := inv.root(v.Version), versionNumber(i+1)
+		root, n := roots[i], versionNumber(i+1)
 		if files, ok := root.files(); ok {
 			v.Logical = files.size()
 			t.own(files, n, true)

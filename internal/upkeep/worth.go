@@ -46,9 +46,9 @@ func (c *collector) deferredBytes() int64 {
 	return bytes
 }
 
-// unpurgedBytes returns what a purge has had to leave of garbage and of removed bases. It is 0 for any other run.
+// unpurgedBytes returns what a purge has had to leave of garbage and of removed bases. It is 0 for any other run, and a dry one.
 func (c *collector) unpurgedBytes() (bytes int64) {
-	if !c.Purge {
+	if !c.Purge || c.DryRun {
 		return 0
 	}
 	for _, s := range c.packs {
@@ -100,7 +100,7 @@ func (f *families) batches() (batches []*batch) {
 	homes := make([]*storedPack, len(f.founders)) // a pack in which each has something to free
 	for i, founder := range f.founders {
 		for _, m := range f.load(founder) {
-			if !allRemoved.frees(m) {
+			if !allButShared.frees(m) {
 				continue
 			}
 			homes[i] = cmp.Or(homes[i], m.pack)
@@ -176,7 +176,7 @@ func (w *rewriter) worthwhileJobs(f *families) (jobs []recodeJob, err error) {
 	}
 	for _, b := range batches {
 		var recoding, whole [extents]cost
-		order := []extent{allRemoved, allButFounder, allButForks}
+		order := []extent{allButShared, allButFounder, allButForks}
 		for _, e := range order {
 			recoding[e], whole[e] = b.offers[e].estimate()
 		}
