@@ -192,6 +192,9 @@ func (x *Index) writeFile(fn func(*tx) error) error {
 			}
 			err = fn(t)
 			more = t.unfinished
+			if more {
+				unload(m.data) // or one large addition ends with all of the file resident
+			}
 			return err
 		})
 	}

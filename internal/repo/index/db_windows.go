@@ -7,4 +7,6 @@ const initialMap = 0
 
 const noFollow = 0
 
+func unload([]byte) {}
+
 func unlock(file *os.File) { _ = file.Close() }
