@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -129,8 +130,11 @@ func (inv *inventory) readPacks() error {
 	names := slices.Collect(maps.Keys(fresh))
 	// Fewer tables are read at once where they are long, and each is taken to be as long as the last.
 	room, length := semaphore.NewWeighted(entriesInFlight), new(atomic.Int64)
+	if inv.isLarge() && !inv.repo.Distant() {
+		length.Store(entriesInFlight) // gc fills the packs that it writes
+	}
 	return work.Requests(inv.ctx, len(names), func(i int) error {
-		expected := min(length.Load(), entriesInFlight/2)
+		expected := min(length.Load(), entriesInFlight)
 		if err := room.Acquire(inv.ctx, expected); err != nil {
 			return context.Cause(inv.ctx)
 		}
@@ -147,6 +151,9 @@ func (inv *inventory) readPacks() error {
 		err = inv.repo.AsDamage(inv.ctx, names[i], err)
 		mu.Lock()
 		defer mu.Unlock()
+		if inv.isLarge() && len(table.Entries) > entriesInFlight {
+			defer debug.FreeOSMemory() // the runtime would keep what the table has grown through
+		}
 		switch {
 		case !inv.hasRoom():
 			return errors.New("the store has more than the 4 billion objects that one run can look after; split it into several")

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"io/fs"
+	"runtime/debug"
 	"slices"
 	"sync"
 
@@ -68,6 +69,9 @@ func (w *rewriter) run(stage func(*rewriter) error) error {
 		}
 		w.writer.Close()
 		w.wrote(w.writer.PublishedBytes())
+		if w.isLarge() {
+			debug.FreeOSMemory()
+		}
 	} else if !damaged {
 		return err
 	}
