@@ -1,6 +1,6 @@
-"""Drives the Hugging Face clients for upstream_test.go, against the cache at HF_ENDPOINT.
+"""Drives the Hugging Face clients for upstream_test.go, against HF_ENDPOINT.
 
-Each line on standard input starts a round, in which every client has an empty cache of its own.
+Each line on standard input starts a round. Every client begins with an empty cache.
 """
 
 import sys
