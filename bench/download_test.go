@@ -92,7 +92,8 @@ func BenchmarkRanges(b *testing.B) {
 }
 
 // BenchmarkSlowDownloads compares the time of config.json, and of a fast download, beside 1,000 clients
-// that each take 32 KiB a second with their time on an idle server. They start at random places in a file of 256 MiB.
+// that each take 32 KiB a second with their time on an idle server. They start at random places in a file of 256 MiB,
+// so most lose their chunk between two writes.
 func BenchmarkSlowDownloads(b *testing.B) {
 	const readers, size, weights = 1000, 256 << 20, "/m/resolve/main/model.safetensors"
 	dir := b.TempDir()
@@ -110,7 +111,7 @@ func BenchmarkSlowDownloads(b *testing.B) {
 	idleSmall, idleLarge := measure()
 
 	var reading sync.WaitGroup
-	var started, dropped atomic.Int64
+	var started, dropped, taken atomic.Int64
 	var done atomic.Bool
 	random := rand.New(rand.NewPCG(1, 1))
 	for range readers {
@@ -126,6 +127,7 @@ func BenchmarkSlowDownloads(b *testing.B) {
 				} else if first {
 					started.Add(1)
 				}
+				taken.Add(int64(len(buf)))
 				time.Sleep(250 * time.Millisecond)
 			}
 		})
@@ -135,9 +137,10 @@ func BenchmarkSlowDownloads(b *testing.B) {
 		time.Sleep(100 * time.Millisecond)
 	}
 	time.Sleep(3 * time.Second) // their sockets fill
-	before, began := s.cpuSeconds(), time.Now()
+	before, takenBefore, began := s.cpuSeconds(), taken.Load(), time.Now()
 	time.Sleep(3 * time.Second)
 	b.ReportMetric((s.cpuSeconds()-before)/time.Since(began).Seconds(), "cores")
+	b.ReportMetric(float64(taken.Load()-takenBefore)/readers/1024/time.Since(began).Seconds(), "slow-KiB/s")
 	small, large := measure()
 	done.Store(true)
 	reading.Wait()
