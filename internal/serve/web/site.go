@@ -84,8 +84,12 @@ func (s *Site) Routes() map[string]http.Handler {
 // OpenModels sends a browser that opens /REF, as it would on a hub, to that page. All else is for other.
 func OpenModels(other http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !httpd.WantsPage(r) {
+			other.ServeHTTP(w, r)
+			return
+		}
 		ref, err := catalog.ParseRef(strings.Trim(r.URL.Path, "/"))
-		if err != nil || !httpd.WantsPage(r) {
+		if err != nil {
 			other.ServeHTTP(w, r)
 			return
 		}
