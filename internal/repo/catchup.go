@@ -143,21 +143,23 @@ func (v *View) learnVersions(versions []catalog.Version) error {
 }
 
 // shortcuts returns a [View.shortcut] for each chunk. It reads as little as it can about the versions in between:
-// first what one chunk's way leads through, which is mostly the same for all, and then the rest.
+// first those that one large chunk's way leads through, which is mostly the same for all, and the rest only if that is not enough.
 func (v *View) shortcuts(ids []merkle.ID) ([]Route, error) {
 	routes, between := make([]Route, len(ids)), v.versionsBetween()
-	var id merkle.ID
-	lessons := []func() error{
-		func() error { return v.learnSteps(id, between) },
-		func() error { return v.learnVersions(between) },
-	}
-	for i := 0; i < len(ids); {
-		id = ids[i]
-		route, unknown, err := v.shortcut(id)
-		if err == nil && route.Links == nil && unknown && len(between) > 0 && len(lessons) > 0 {
-			err, lessons = lessons[0](), lessons[1:]
-		} else {
-			routes[i], i = route, i+1
+	learnedWay, learnedAll := len(between) == 0, len(between) == 0
+	for i, id := range ids {
+		worthLearning, err := v.isLargeStep(id)
+		if err == nil && worthLearning && !learnedWay {
+			learnedWay, err = true, v.learnSteps(id, between)
+		}
+		if err == nil {
+			routes[i], err = v.shortcut(id)
+		}
+		if err == nil && worthLearning && routes[i].Links == nil && !learnedAll {
+			learnedAll, err = true, v.learnVersions(between)
+			if err == nil {
+				routes[i], err = v.shortcut(id)
+			}
 		}
 		if err != nil {
 			return nil, err
@@ -166,9 +168,22 @@ func (v *View) shortcuts(ids []merkle.ID) ([]Route, error) {
 	return routes, nil
 }
 
-// shortcut returns the smallest run of plain deltas from a nearby chunk to id, if one is far smaller than the chunk.
-// Unlike a chain it may go through a deeper copy, as a spare one is. It also reports whether it met a base that the index lacks.
-func (v *View) shortcut(id merkle.ID) (_ Route, unknown bool, _ error) {
+// isLargeStep reports whether a chunk has a small delta, and is large enough for a shortcut to pay for the tables that finding it takes.
+func (v *View) isLargeStep(id merkle.ID) (bool, error) {
+	const minSize = 32 << 10
+	copies, err := v.copies(pack.ChunkKey(id))
+	_, err = present(err)
+	return slices.ContainsFunc(copies, func(c index.Copy) bool { return c.Size >= minSize && fitsShortcut(&c, 0) }), err
+}
+
+// fitsShortcut reports whether c is a plain delta that is far smaller than its chunk, together with so many bytes of others.
+func fitsShortcut(c *index.Copy, others int64) bool {
+	return len(c.Needs) == 1 && others+int64(c.Stored) < int64(c.Size/4) && c.CheckKnown(c.ID) == nil
+}
+
+// shortcut returns the smallest run of plain deltas from a nearby chunk to id, or the zero Route.
+// Unlike a chain it may go through a deeper copy, as a spare one is.
+func (v *View) shortcut(id merkle.ID) (Route, error) {
 	open, seen := []Route{{}}, map[merkle.ID]bool{}
 	for len(open) > 0 && len(seen) < maxSearched {
 		r, at := open[0], id
@@ -177,7 +192,7 @@ func (v *View) shortcut(id merkle.ID) (_ Route, unknown bool, _ error) {
 			at = r.From()
 			if v.isNearby(at) {
 				r.Direct = len(r.Links) == 1
-				return r, unknown, nil
+				return r, nil
 			}
 		}
 		if seen[at] {
@@ -185,18 +200,15 @@ func (v *View) shortcut(id merkle.ID) (_ Route, unknown bool, _ error) {
 		}
 		seen[at] = true
 		copies, err := v.copies(pack.ChunkKey(at))
-		if ok, err := present(err); err != nil {
-			return Route{}, false, err
-		} else if !ok {
-			unknown = true
+		if _, err := present(err); err != nil {
+			return Route{}, err
 		}
 		for _, c := range copies {
-			bytes := r.Bytes + int64(c.Stored)
-			if len(c.Needs) == 1 && bytes < int64(c.Size/4) && c.CheckKnown(c.ID) == nil {
-				open = append(open, Route{Links: append(slices.Clip(r.Links), c), Bytes: bytes})
+			if fitsShortcut(&c, r.Bytes) {
+				open = append(open, Route{Links: append(slices.Clip(r.Links), c), Bytes: r.Bytes + int64(c.Stored)})
 			}
 		}
 		slices.SortFunc(open, func(a, b Route) int { return cmp.Compare(a.Bytes, b.Bytes) })
 	}
-	return Route{}, unknown, nil
+	return Route{}, nil
 }
