@@ -120,7 +120,10 @@ func webCommands(t webTest) {
 		modeltest.WantSame(t, filepath.Join(home, got), dir)
 	}
 	b.open(site.url("/team/q:q8_0"))
-	b.wantText("#pull", fmt.Sprintf("ollama pull --insecure %s/team/q:q8_0", site.host))
+	b.wantAll("#pull dt", "Into a folder", "Into your store", "With hf", "In Python") // ollama cannot send the token
+	open := t.newSite(sync.ServerOptions{})
+	open.add("q:q8_0", modeltest.New(2, 1, 4).QuantisedDir(t, modeltest.Q8), store.AddOptions{})
+	open.open("/q:q8_0").wantText("#pull", fmt.Sprintf("ollama pull --insecure %s/library/q:q8_0", open.host))
 }
 
 func webUsersText(t webTest) {

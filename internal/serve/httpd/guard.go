@@ -81,6 +81,12 @@ func (g Guard) grant(secret string) (grant *tokens.Grant, err error) {
 	return grant, err
 }
 
+// IsOpen reports whether a model may be read without a token.
+func (g Guard) IsOpen(model string) bool {
+	grant, _ := g.grant("") // which allows nothing more while the named tokens cannot be read
+	return grant.May(tokens.Read, model)
+}
+
 // CheckToken returns ErrDenied for a secret that does not count, and another error if it cannot tell.
 func (g Guard) CheckToken(secret string) error {
 	grant, err := g.grant(secret)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -32,7 +33,7 @@ func command(words ...string) string { return shellquote.Join(words...) }
 
 // commandsFor returns those that fit a version. c is nil while the version's contents are being read.
 // Python reads a string that %+q has quoted as Go does.
-func commandsFor(server string, v resolvedVersion, c *contents) []labelledCommand {
+func commandsFor(server string, v resolvedVersion, c *contents, openToAll bool) []labelledCommand {
 	commit := hub.CommitOf(v.Root)
 	all := []labelledCommand{
 		{"Into a folder", "sh", command("mstore", "pull", server, v.Ref(), "-o", "./"+path.Base(v.Model))},
@@ -42,8 +43,8 @@ func commandsFor(server string, v resolvedVersion, c *contents) []labelledComman
 	if c == nil {
 		return all
 	}
-	if slices.ContainsFunc(c.files, func(f merkle.Entry) bool { return strings.EqualFold(path.Ext(f.Key), ".gguf") }) {
-		all = append(all, labelledCommand{"With ollama", "sh", ollamaCommand(server, v)})
+	if openToAll { // ollama cannot send a token
+		all = append(all, ollamaCommands(server, v, c.files)...)
 	}
 	if len(c.sets) > 0 {
 		set := ""
@@ -60,13 +61,45 @@ func commandsFor(server string, v resolvedVersion, c *contents) []labelledComman
 	return all
 }
 
-func ollamaCommand(server string, v resolvedVersion) string {
-	scheme, host, _ := strings.Cut(server, "://")
-	tag := v.Ref()[len(v.Model)+1:]
-	if scheme == "http" {
-		return command("ollama", "pull", "--insecure", host+"/"+v.Model+":"+tag)
+var (
+	ollamaPart = regexp.MustCompile(`^\w[\w.-]{0,79}$`)
+	ggufPart   = regexp.MustCompile(`-\d{5}-of-\d{5}$`)
+)
+
+// ollamaCommands returns one for each GGUF model that ollama can pull, named as docs/oci.md says.
+func ollamaCommands(server string, v resolvedVersion, files []merkle.Entry) (all []labelledCommand) {
+	const most = 30
+	namespace, model, hasNamespace := strings.Cut(v.Model, "/")
+	if !hasNamespace {
+		namespace, model = "library", v.Model
 	}
-	return command("ollama", "pull", host+"/"+v.Model+":"+tag)
+	namespace = strings.ReplaceAll(namespace, ".", "-")
+	pull := []string{"ollama", "pull"}
+	scheme, host, _ := strings.Cut(server, "://")
+	if scheme == "http" {
+		pull = append(pull, "--insecure")
+	}
+	var names []string
+	for _, f := range files {
+		name, isGGUF := strings.CutSuffix(strings.ToLower(f.Key), ".gguf")
+		if base := path.Base(name); isGGUF && f.Size > 0 && !strings.HasPrefix(base, "imatrix") && !strings.Contains(base, "mmproj") {
+			names = append(names, strings.ReplaceAll(name, "/", "-"))
+		}
+	}
+	for _, name := range names {
+		end := ""
+		if len(names) > 1 {
+			end = "-" + name
+		}
+		tag := v.Ref()[len(v.Model)+1:] + end
+		if !ollamaPart.MatchString(tag) {
+			tag = v.Root.Short() + end
+		}
+		if len(all) < most && !ggufPart.MatchString(name) && ollamaPart.MatchString(namespace) && ollamaPart.MatchString(model) && ollamaPart.MatchString(tag) {
+			all = append(all, labelledCommand{"With ollama", "sh", command(append(pull, host+"/"+namespace+"/"+model+":"+tag)...)})
+		}
+	}
+	return all
 }
 
 // autoClassOf returns the class of transformers that loads a version with its head, or "" if none would.

@@ -11,6 +11,7 @@ import (
 
 	"mstore/internal/serve/tokens"
 	"mstore/internal/testkit/modeltest"
+	"mstore/merkle"
 	"mstore/store"
 )
 
@@ -106,9 +107,30 @@ func TestCommandsFitTheVersion(t *testing.T) {
 	f.get("/-/version?ref=plain", 200, "mstore.Store(", "!transformers", "!ollama")
 	f.get("/-/version?ref=lm", 200, "AutoModelForCausalLM.from_pretrained(")
 
-	got := commandsFor(`http://a"\`, resolvedVersion{store.Info{Tags: []string{"v1"}}, "m"}, &contents{sets: []string{"\"\n\u202e", "b"}})
+	got := commandsFor(`http://a"\`, resolvedVersion{store.Info{Tags: []string{"v1"}}, "m"}, &contents{sets: []string{"\"\n\u202e", "b"}}, true)
 	if python := got[len(got)-1].Text; !strings.HasSuffix(python, `Store("http://a\"\\").load("m:v1", weight_set="\"\n\u202e")`) {
 		t.Errorf("Python gets %s", python)
+	}
+}
+
+func TestOllamaCommands(t *testing.T) {
+	for given, want := range map[string]string{
+		"http://h m a.gguf mmproj-f16.gguf":                       "ollama pull --insecure h/library/m:v1",
+		"https://h my.org/m a-Q4_0.gguf big/b.GGUF $(x).gguf":     "ollama pull h/my-org/m:v1-a-q4_0; ollama pull h/my-org/m:v1-big-b",
+		"https://h m a-00001-of-00002.gguf a-00002-of-00002.gguf": "",
+	} {
+		words := strings.Fields(given)
+		var files []merkle.Entry
+		for _, name := range words[2:] {
+			files = append(files, merkle.Entry{Key: name, Size: 1})
+		}
+		var got []string
+		for _, c := range ollamaCommands(words[0], resolvedVersion{store.Info{Tags: []string{"v1"}}, words[1]}, files) {
+			got = append(got, c.Text)
+		}
+		if strings.Join(got, "; ") != want {
+			t.Errorf("%s: got %q, want %q", given, got, want)
+		}
 	}
 }
 

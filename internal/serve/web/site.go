@@ -55,9 +55,6 @@ func New(s *store.Store, files *download.Sender) *Site {
 	}
 }
 
-// ForRepo is [ForServer] with a Sender of its own.
-func ForRepo(r *repo.Repo) *Site { return ForServer(r, download.NewSender(2*maxPages)) }
-
 // ForServer is [New] for a caller that has the store's engine.
 func ForServer(r *repo.Repo, files *download.Sender) *Site {
 	return New(repo.As[store.Store](r), files)

@@ -223,7 +223,7 @@ func TestUsersTextStaysText(t *testing.T) {
 
 func TestCommandsAreQuoted(t *testing.T) {
 	const server = "http://[::1]:80$(id);'&"
-	for _, c := range commandsFor(server, resolvedVersion{store.Info{Tags: []string{"v1"}}, "org/m"}, nil) {
+	for _, c := range commandsFor(server, resolvedVersion{store.Info{Tags: []string{"v1"}}, "org/m"}, nil, true) {
 		words, err := shellquote.Split(c.Text)
 		if err != nil || !slices.Contains(words, server) && words[0] != "HF_ENDPOINT="+server {
 			t.Errorf("%s splits into %q: %v", c.Text, words, err)

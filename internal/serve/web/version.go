@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"mstore/internal/repo"
+	"mstore/internal/serve/httpd"
 	"mstore/internal/values"
 	"mstore/merkle"
 	"mstore/store"
@@ -54,7 +55,7 @@ func (s *Site) version(r *http.Request) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	page.Commands = commandsFor(origin(r), v, page.Contents)
+	page.Commands = commandsFor(origin(r), v, page.Contents, httpd.GuardOf(r).IsOpen(v.Model))
 	if c := page.Contents; c != nil {
 		nodes := repo.Of(s.store).View(r.Context())
 		files, tensors := entryTable("files", shortRows).list(query, c.files), entryTable("tensors", pageRows).list(query, c.tensors)
