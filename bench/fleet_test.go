@@ -47,8 +47,8 @@ func pullInto(b *testing.B, location, dir, ref string) int64 {
 }
 
 // BenchmarkFleetPulls has 64 hosts pull one step of a run of 17 MB. It reports the server's CPU time for one host, and for
-// all. What sending costs is taken from a second round, which finds everything coded. The rest, in
-// units of what one host's coding takes, is "codings", which the count of coded chunks confirms.
+// all. What sending costs is taken from a second round, which finds everything coded. What is
+// allowed is that, and twice what one host's coding takes.
 func BenchmarkFleetPulls(b *testing.B) {
 	const hosts, steps = 64, 24
 	s, r, files := newStore(b), newRun(0.9), b.TempDir()
@@ -102,7 +102,7 @@ func BenchmarkFleetPulls(b *testing.B) {
 			b.ReportMetric(again/float64(sent.Load())*1e9, "sending-CPU-s/GB")
 			b.ReportMetric(100*float64(sent.Load())/hosts/float64(size), "%sent")
 			if coded := single.metric("mstore_chunks_coded_total"); coded > 0 {
-				b.ReportMetric((first-again)/(one-again/hosts), "codings")
+				b.ReportMetric(first/(2*(one-again/hosts)+again), "all/allowed")
 				b.ReportMetric(fleet.metric("mstore_chunks_coded_total")/coded, "coded-chunks-ratio")
 			}
 		})
