@@ -1,7 +1,6 @@
 package oci
 
 import (
-	"crypto/sha256"
 	"encoding/json"
 	"io"
 
@@ -26,7 +25,7 @@ type content struct {
 
 // newDocument measures what write makes.
 func newDocument(view *repo.View, root merkle.ID, mediaType string, write func(*repo.View, *jsonWriter) error) (content, error) {
-	hash := sha256.New()
+	hash := merkle.NewHash()
 	out := &jsonWriter{w: hash}
 	err := write(view, out)
 	return content{File: repo.File{Size: out.size, SHA256: merkle.ID(hash.Sum(nil))}, root: root, mediaType: mediaType, write: write}, err
