@@ -2,7 +2,6 @@ package hub
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
@@ -10,6 +9,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"mstore/merkle"
 )
 
 // This file reads a hub for a server that passes on what it gets.
@@ -92,7 +93,7 @@ func (c *Client) Download(ctx context.Context, repo, commit string, e Entry, w i
 	c.locate(f, repo, commit)
 	sum := NewGitHash(f.Size)
 	if _, ok := f.SHA256(); ok {
-		sum = sha256.New()
+		sum = merkle.NewHash()
 	}
 	body := &rangeReader{ctx: ctx, file: f, end: f.Size}
 	defer body.Close()
