@@ -213,7 +213,11 @@ func (c *Cache) free(ctx context.Context) error {
 	if err := c.evictor.awaitRequests(ctx); err != nil {
 		return err
 	}
-	collected, err := upkeep.GC(ctx, c.repo, upkeep.GCOptions{OnlyFinal: records})
+	var collected *upkeep.Collected
+	err = c.repo.Reorganise(ctx, func() (err error) {
+		collected, err = upkeep.GC(ctx, c.repo, upkeep.GCOptions{OnlyFinal: records})
+		return err
+	})
 	if err != nil {
 		return err
 	}
