@@ -48,6 +48,7 @@ var rules = map[string]rule{
 	"parity-on":       onWholeStore(tokens.Write),
 	"parity-off":      onWholeStore(tokens.Delete),
 	"gc-keep-removed": onWholeStore(tokens.Delete),
+	"gc-thorough":     onWholeStore(tokens.Delete),
 	"upgrade":         both(onWholeStore(tokens.Write), onWholeStore(tokens.Delete)), // there is no way back
 
 	"heads":   withinScope(tokens.Read),
