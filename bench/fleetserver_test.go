@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"regexp"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -38,8 +37,6 @@ func (s *fleetServer) kill() {
 	_ = s.cmd.Process.Kill()
 	_ = s.cmd.Wait()
 }
-
-func (s *fleetServer) address() string { return strings.TrimPrefix(s.URL, "http://") }
 
 // cpu returns the CPU seconds that the server takes during do.
 func (s *fleetServer) cpu(do func()) float64 {

@@ -49,7 +49,7 @@ func (t Token) check() error {
 	case t.Name == Anonymous && (t.MaySome(Write) || t.MaySome(Delete)):
 		return fault.Errorf(fault.ErrUsage, "%s stands for everybody, and may only read", Anonymous)
 	}
-	return t.Scopes.Validate()
+	return t.Validate()
 }
 
 // A secret has 256 random bits, so a fast hash without salt protects it.

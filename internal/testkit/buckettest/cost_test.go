@@ -161,9 +161,10 @@ func TestHostTenStepsBehindReadsLessThanTheSteps(t *testing.T) {
 		dirs = append(dirs, model.Dir(t))
 		b.asStore(func(s *store.Store) {
 			added := must(s.Add(ctx, dirs[step], fmt.Sprint("run:", step), store.AddOptions{}))
-			if step == 1 {
+			switch step {
+			case 1:
 				single = added.StoredBytes
-			} else if step == steps-2 {
+			case steps - 2:
 				must(s.GC(ctx, store.GCOptions{}))
 			}
 		})

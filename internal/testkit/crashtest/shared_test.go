@@ -65,12 +65,12 @@ func (b bucket) agrees() error {
 	return b.run(func(ctx context.Context, s *store.Store) error {
 		got, err := stateOf(ctx, s)
 		if err != nil || !maps.Equal(got, refs) {
-			return fmt.Errorf("a host sees %d refs of %d: %v", len(got), len(refs), err)
+			return fmt.Errorf("a host sees %d refs of %d: %w", len(got), len(refs), err)
 		}
 		usage, err := s.Usage(ctx, "")
 		// gc keeps spare copies only in a bucket, and none of these stores has any.
 		if err != nil || !reflect.DeepEqual(usage, want) {
-			return fmt.Errorf("du gives %+v for %+v: %v", usage, want, err)
+			return fmt.Errorf("du gives %+v for %+v: %w", usage, want, err)
 		}
 		return nil
 	}, nil)
