@@ -59,7 +59,8 @@ func (u *upload) sendAll(ctx context.Context, body io.Reader) (*http.Response, e
 			}
 		}
 		part := unsent.Bytes()[:min(int(size), unsent.Len())]
-		last := ended && len(part) == unsent.Len()
+		// Only a short part may go without a length, as the last must. So an empty part follows a long one.
+		last := ended && len(part) == unsent.Len() && len(part) <= firstPart
 		began := time.Now()
 		response, err := u.postPart(ctx, part, last)
 		if err != nil {
@@ -110,7 +111,7 @@ func (u *upload) postPart(ctx context.Context, part []byte, last bool) (*http.Re
 		return u.post(ctx, u.op, http.NoBody, 0, header)
 	case size > max(safePart, u.acceptedPart.Load()):
 		header.Set("Expect", "100-continue") // so that a refusal wastes nothing
-	case last && size <= firstPart:
+	case last:
 		// With a length, the server may answer before the proxy has seen the body end, and Caddy then cuts the reply short.
 		size = -1
 	}

@@ -192,7 +192,7 @@ func TestRepliesGetThroughAProxyThatIsSlowToSeeTheEnd(t *testing.T) {
 	var proxySawTheEnd atomic.Bool
 	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_ = server.Answer(w, r, "sum")
-		if !proxySawTheEnd.Load() {
+		if !proxySawTheEnd.Load() && !strings.HasSuffix(r.Header.Get(partHeader), "more") {
 			t.Error("the reply came before the proxy had finished reading")
 		}
 	}))
@@ -200,7 +200,10 @@ func TestRepliesGetThroughAProxyThatIsSlowToSeeTheEnd(t *testing.T) {
 	proxy := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
 		r.Out.URL.Scheme, r.Out.URL.Host = "http", upstream.Listener.Addr().String()
 		r.SetXForwarded()
-		proxySawTheEnd.Store(false)
+		proxySawTheEnd.Store(r.Out.Body == nil)
+		if r.Out.Body == nil {
+			return
+		}
 		r.Out.Body = io.NopCloser(io.MultiReader(r.Out.Body, readerFunc(func([]byte) (int, error) {
 			time.Sleep(50 * time.Millisecond)
 			proxySawTheEnd.Store(true)
@@ -210,8 +213,8 @@ func TestRepliesGetThroughAProxyThatIsSlowToSeeTheEnd(t *testing.T) {
 	t.Cleanup(proxy.Close)
 	client := HTTP(proxy.URL, "", link.Dialer{})
 	t.Cleanup(func() { _ = client.Close() })
-	for range 3 {
-		if err := sendData(t, client, "sum", 20_000); err != nil {
+	for _, size := range []int{20_000, 20_000, 20_000, 700_000, 3_000_000} {
+		if err := sendData(t, client, "sum", size); err != nil {
 			t.Fatal(err)
 		}
 	}
