@@ -163,7 +163,7 @@ func (s s3Server) testRequests(t *testing.T) {
 	} {
 		modeltest.OwnCache(t)
 		runMstore(t, args...)
-		if n := requests.Swap(0); n > 80 {
+		if n := requests.Swap(0); n > 100 {
 			t.Errorf("mstore %s made %d requests", args, n)
 		} else {
 			t.Logf("mstore %s: %d requests", args[:3], n)

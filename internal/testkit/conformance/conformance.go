@@ -134,12 +134,12 @@ func (r *rig) wantHeld(s *store.Store, ref string, want saved) {
 	modeltest.WantSame(r, dir, want.dir)
 }
 
-// wantCost checks that a transfer moved at most a share of the version, beside what S3's requests take.
+// wantCost checks that a transfer moved at most a share of the version, beside what S3's requests and its shared index take.
 func (r *rig) wantCost(what string, report *sync.Report, share float64) {
 	r.Helper()
 	limit := int64(share * float64(report.FullSyncBytes))
 	if r.Direct {
-		limit += 96 << 10
+		limit += 160 << 10
 	}
 	if report.IncrementalSyncBytes > limit || report.RoundTrips > 12 {
 		r.Errorf("%s moved %d bytes in %d round trips; want at most %d in 12", what, report.IncrementalSyncBytes, report.RoundTrips, limit)
