@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 from pathlib import Path
+from typing import TypeAlias
 
 import gguf
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 PUBLISHED = {"smol-base": "HuggingFaceTB/SmolLM2-135M", "smol": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 WEIGHTS = "model.safetensors"
 QUANTISED = "model.gguf"
-Bits = NDArray[np.uint16]
+Bits: TypeAlias = NDArray[np.uint16]
 
 
 def build(top: Path) -> dict[str, Path]:
