@@ -151,7 +151,10 @@ func TestSlowReadersLeaveADecoderFree(t *testing.T) {
 	began, release := make(chan bool, len(slow)), make(chan bool)
 	src.beforeRead = func(id merkle.ID) error {
 		if id != src.list[10].ID && id != src.list[11].ID {
-			began <- true
+			select {
+			case began <- true:
+			case <-release: // they may then lose their chunks any number of times
+			}
 			<-release
 		}
 		return nil
