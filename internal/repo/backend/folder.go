@@ -90,6 +90,9 @@ func (f *Folder) readAll(name string) ([]byte, error) {
 	return data, err
 }
 
+// maxListings bounds how often List starts on a folder from which files keep disappearing.
+const maxListings = 5
+
 // List implements [Backend].
 func (f *Folder) List(_ context.Context, dir string) ([]Info, error) {
 	var entries []fs.DirEntry
@@ -97,11 +100,22 @@ func (f *Folder) List(_ context.Context, dir string) ([]Info, error) {
 		entries, err = os.ReadDir(f.path(dir))
 		return err
 	})
+	// A file that has gone since may have been replaced by one of another name, and a listing must not lack both.
+	for tries := 1; err == nil; tries++ {
+		infos, failure := f.describeAll(dir, entries)
+		if failure != nil || len(infos) == len(entries) || tries == maxListings {
+			return infos, failure
+		}
+		entries, err = os.ReadDir(f.path(dir))
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
-		return nil, err
 	}
+	return nil, err
+}
+
+// describeAll leaves out the entries that have been deleted.
+func (f *Folder) describeAll(dir string, entries []fs.DirEntry) ([]Info, error) {
 	infos := make([]Info, 0, len(entries))
 	for _, e := range entries {
 		info, listed, err := f.describe(dir, e)
