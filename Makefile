@@ -23,12 +23,15 @@ install:
 test:
 	go test -timeout 30m work
 
-# The race detector itself needs a C compiler. With -short, the crash tests take a smaller sample of their cases.
+# These repeat one command thousands of times, each with another failure. They run in `make test` alone.
+REPLAYS := ^Test(Crashes|BucketCrashes|EveryFsyncMatters)
+
+# The race detector itself needs a C compiler.
 race:
-	CGO_ENABLED=1 go test -race -short -timeout 60m work
+	CGO_ENABLED=1 go test -race -skip '$(REPLAYS)' -timeout 60m work
 
 noasm:
-	go test -tags noasm -short -timeout 30m work
+	go test -tags noasm -skip '$(REPLAYS)' -timeout 30m work
 
 # The NEON kernels against their portable twins, and the frozen vectors on another processor. It needs qemu-user.
 arm64:

@@ -3,5 +3,5 @@
 // damage of every kind, and a model test across three stores. The failures and the
 // schedules also run on a bucket, through the real S3 backend.
 //
-// By default the costliest products of cases are sampled. With -short fewer run, and with -thorough all.
+// By default the costliest products of cases are sampled. With -thorough all run.
 package crashtest

@@ -55,12 +55,7 @@ func newRand(t *testing.T) *rand.Rand {
 }
 
 // sampled reports whether to run one of many like cases, of which one in n runs by default.
-func sampled(rng *rand.Rand, n int) bool {
-	if testing.Short() {
-		n *= 4
-	}
-	return *thorough || rng.IntN(n) == 0
-}
+func sampled(rng *rand.Rand, n int) bool { return *thorough || rng.IntN(n) == 0 }
 
 // byEffort returns usual, or with -thorough the other number.
 func byEffort(usual, ifThorough int) int {
