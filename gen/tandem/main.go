@@ -16,7 +16,9 @@ func main() {
 	asm.ConstraintExpr("!noasm")
 	constants, bigEndian := roundConstants(), byteSwap()
 	pair(constants, bigEndian)
-	octet(constants, bigEndian)
+	// At 256 bits Intel has three ports rather than two, and its clock stays up.
+	vector{8, asm.YMM}.write("eightBlocks", constants, bigEndian)
+	vector{16, asm.ZMM}.write("sixteenBlocks", constants, bigEndian)
 	asm.Generate()
 }
 

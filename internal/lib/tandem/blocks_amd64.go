@@ -8,11 +8,15 @@ import (
 )
 
 func vectorKernels() (usable []kernel) {
-	if cpuid.CPU.Supports(cpuid.SHA, cpuid.AVX) {
-		usable = append(usable, kernel{2, runPair})
+	hasAVX512 := cpu.X86.HasAVX512F && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512VL
+	if hasAVX512 {
+		usable = append(usable, kernel{least: 9, width: 16, run: runSixteen})
 	}
-	if x := &cpu.X86; x.HasAVX512F && x.HasAVX512BW && x.HasAVX512VL {
-		usable = append(usable, kernel{8, runOctet})
+	if cpuid.CPU.Supports(cpuid.SHA, cpuid.AVX) {
+		usable = append(usable, kernel{least: 2, width: 2, run: runPair})
+	}
+	if hasAVX512 {
+		usable = append(usable, kernel{least: 2, width: 8, run: runEight})
 	}
 	return usable
 }
@@ -32,20 +36,31 @@ func runPair(states []state, n int) {
 	}
 }
 
-func runOctet(states []state, n int) {
-	var byWord [8][8]uint32
+func runEight(states []state, n int) {
+	var words [8 * 8]uint32
 	var data [8]*byte
+	byWord(states, words[:], data[:], func() { eightBlocks(&words, &data, n) })
+}
+
+func runSixteen(states []state, n int) {
+	var words [8 * 16]uint32
+	var data [16]*byte
+	byWord(states, words[:], data[:], func() { sixteenBlocks(&words, &data, n) })
+}
+
+// byWord lays the states out for a vector kernel, with the same word of all lanes side by side, and takes them back after run.
+func byWord(states []state, words []uint32, data []*byte, run func()) {
 	for lane := range data {
 		s := &states[lane%len(states)] // a spare lane repeats another's work
 		data[lane] = &s.data[0]
 		for i, word := range s.words {
-			byWord[i][lane] = word
+			words[i*len(data)+lane] = word
 		}
 	}
-	octetBlocks(&byWord, &data, n)
+	run()
 	for lane := range states {
-		for i := range byWord {
-			states[lane].words[i] = byWord[i][lane]
+		for i := range states[lane].words {
+			states[lane].words[i] = words[i*len(data)+lane]
 		}
 	}
 }

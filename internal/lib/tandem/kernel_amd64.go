@@ -8,4 +8,7 @@ package tandem
 func pairBlocks(a *[8]uint32, b *[8]uint32, p *byte, q *byte, n int)
 
 //go:noescape
-func octetBlocks(state *[8][8]uint32, data *[8]*byte, n int)
+func eightBlocks(state *[64]uint32, data *[8]*byte, n int)
+
+//go:noescape
+func sixteenBlocks(state *[128]uint32, data *[16]*byte, n int)

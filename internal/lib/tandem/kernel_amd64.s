@@ -346,43 +346,43 @@ block:
 	JNZ         block
 	RET
 
-// func octetBlocks(state *[8][8]uint32, data *[8]*byte, n int)
+// func eightBlocks(state *[64]uint32, data *[8]*byte, n int)
 // Requires: AVX, AVX2, AVX512F, AVX512VL, MMX+
-TEXT ·octetBlocks(SB), NOSPLIT, $0-24
+TEXT ·eightBlocks(SB), NOSPLIT, $0-24
 	MOVQ            state+0(FP), AX
 	MOVQ            data+8(FP), CX
 	MOVQ            n+16(FP), DX
-	MOVQ            (CX), BX
 	VMOVDQU32       (AX), Y1
-	MOVQ            8(CX), SI
 	VMOVDQU32       32(AX), Y2
-	MOVQ            16(CX), DI
 	VMOVDQU32       64(AX), Y3
-	MOVQ            24(CX), R8
 	VMOVDQU32       96(AX), Y4
-	MOVQ            32(CX), R9
 	VMOVDQU32       128(AX), Y5
-	MOVQ            40(CX), R10
 	VMOVDQU32       160(AX), Y6
-	MOVQ            48(CX), R11
 	VMOVDQU32       192(AX), Y7
-	MOVQ            56(CX), R12
 	VMOVDQU32       224(AX), Y8
-	XORQ            CX, CX
+	XORQ            BX, BX
 	VBROADCASTI32X4 byteSwap<>+0(SB), Y0
 
 block:
-	VBROADCASTI32X4 (BX)(CX*1), Y9
-	VINSERTI32X4    $0x01, (R9)(CX*1), Y9, Y9
+	MOVQ            (CX), SI
+	VBROADCASTI32X4 (SI)(BX*1), Y9
+	MOVQ            32(CX), SI
+	VINSERTI32X4    $0x01, (SI)(BX*1), Y9, Y9
 	VPSHUFB         Y0, Y9, Y9
-	VBROADCASTI32X4 (SI)(CX*1), Y10
-	VINSERTI32X4    $0x01, (R10)(CX*1), Y10, Y10
+	MOVQ            8(CX), SI
+	VBROADCASTI32X4 (SI)(BX*1), Y10
+	MOVQ            40(CX), SI
+	VINSERTI32X4    $0x01, (SI)(BX*1), Y10, Y10
 	VPSHUFB         Y0, Y10, Y10
-	VBROADCASTI32X4 (DI)(CX*1), Y11
-	VINSERTI32X4    $0x01, (R11)(CX*1), Y11, Y11
+	MOVQ            16(CX), SI
+	VBROADCASTI32X4 (SI)(BX*1), Y11
+	MOVQ            48(CX), SI
+	VINSERTI32X4    $0x01, (SI)(BX*1), Y11, Y11
 	VPSHUFB         Y0, Y11, Y11
-	VBROADCASTI32X4 (R8)(CX*1), Y12
-	VINSERTI32X4    $0x01, (R12)(CX*1), Y12, Y12
+	MOVQ            24(CX), SI
+	VBROADCASTI32X4 (SI)(BX*1), Y12
+	MOVQ            56(CX), SI
+	VINSERTI32X4    $0x01, (SI)(BX*1), Y12, Y12
 	VPSHUFB         Y0, Y12, Y12
 	VPUNPCKLDQ      Y10, Y9, Y13
 	VPUNPCKLDQ      Y12, Y11, Y14
@@ -468,17 +468,25 @@ block:
 	VPRORD          $0x16, Y6, Y14
 	VPTERNLOGD      $0x96, Y14, Y12, Y10
 	VPADDD          Y10, Y5, Y5
-	VBROADCASTI32X4 16(BX)(CX*1), Y10
-	VINSERTI32X4    $0x01, 16(R9)(CX*1), Y10, Y10
+	MOVQ            (CX), SI
+	VBROADCASTI32X4 16(SI)(BX*1), Y10
+	MOVQ            32(CX), SI
+	VINSERTI32X4    $0x01, 16(SI)(BX*1), Y10, Y10
 	VPSHUFB         Y0, Y10, Y10
-	VBROADCASTI32X4 16(SI)(CX*1), Y12
-	VINSERTI32X4    $0x01, 16(R10)(CX*1), Y12, Y12
+	MOVQ            8(CX), SI
+	VBROADCASTI32X4 16(SI)(BX*1), Y12
+	MOVQ            40(CX), SI
+	VINSERTI32X4    $0x01, 16(SI)(BX*1), Y12, Y12
 	VPSHUFB         Y0, Y12, Y12
-	VBROADCASTI32X4 16(DI)(CX*1), Y14
-	VINSERTI32X4    $0x01, 16(R11)(CX*1), Y14, Y14
+	MOVQ            16(CX), SI
+	VBROADCASTI32X4 16(SI)(BX*1), Y14
+	MOVQ            48(CX), SI
+	VINSERTI32X4    $0x01, 16(SI)(BX*1), Y14, Y14
 	VPSHUFB         Y0, Y14, Y14
-	VBROADCASTI32X4 16(R8)(CX*1), Y16
-	VINSERTI32X4    $0x01, 16(R12)(CX*1), Y16, Y16
+	MOVQ            24(CX), SI
+	VBROADCASTI32X4 16(SI)(BX*1), Y16
+	MOVQ            56(CX), SI
+	VINSERTI32X4    $0x01, 16(SI)(BX*1), Y16, Y16
 	VPSHUFB         Y0, Y16, Y16
 	VPUNPCKLDQ      Y12, Y10, Y17
 	VPUNPCKLDQ      Y16, Y14, Y18
@@ -564,17 +572,25 @@ block:
 	VPRORD          $0x16, Y2, Y18
 	VPTERNLOGD      $0x96, Y18, Y16, Y12
 	VPADDD          Y12, Y1, Y1
-	VBROADCASTI32X4 32(BX)(CX*1), Y12
-	VINSERTI32X4    $0x01, 32(R9)(CX*1), Y12, Y12
+	MOVQ            (CX), SI
+	VBROADCASTI32X4 32(SI)(BX*1), Y12
+	MOVQ            32(CX), SI
+	VINSERTI32X4    $0x01, 32(SI)(BX*1), Y12, Y12
 	VPSHUFB         Y0, Y12, Y12
-	VBROADCASTI32X4 32(SI)(CX*1), Y16
-	VINSERTI32X4    $0x01, 32(R10)(CX*1), Y16, Y16
+	MOVQ            8(CX), SI
+	VBROADCASTI32X4 32(SI)(BX*1), Y16
+	MOVQ            40(CX), SI
+	VINSERTI32X4    $0x01, 32(SI)(BX*1), Y16, Y16
 	VPSHUFB         Y0, Y16, Y16
-	VBROADCASTI32X4 32(DI)(CX*1), Y18
-	VINSERTI32X4    $0x01, 32(R11)(CX*1), Y18, Y18
+	MOVQ            16(CX), SI
+	VBROADCASTI32X4 32(SI)(BX*1), Y18
+	MOVQ            48(CX), SI
+	VINSERTI32X4    $0x01, 32(SI)(BX*1), Y18, Y18
 	VPSHUFB         Y0, Y18, Y18
-	VBROADCASTI32X4 32(R8)(CX*1), Y20
-	VINSERTI32X4    $0x01, 32(R12)(CX*1), Y20, Y20
+	MOVQ            24(CX), SI
+	VBROADCASTI32X4 32(SI)(BX*1), Y20
+	MOVQ            56(CX), SI
+	VINSERTI32X4    $0x01, 32(SI)(BX*1), Y20, Y20
 	VPSHUFB         Y0, Y20, Y20
 	VPUNPCKLDQ      Y16, Y12, Y21
 	VPUNPCKLDQ      Y20, Y18, Y22
@@ -660,17 +676,25 @@ block:
 	VPRORD          $0x16, Y6, Y22
 	VPTERNLOGD      $0x96, Y22, Y20, Y16
 	VPADDD          Y16, Y5, Y5
-	VBROADCASTI32X4 48(BX)(CX*1), Y16
-	VINSERTI32X4    $0x01, 48(R9)(CX*1), Y16, Y16
+	MOVQ            (CX), SI
+	VBROADCASTI32X4 48(SI)(BX*1), Y16
+	MOVQ            32(CX), SI
+	VINSERTI32X4    $0x01, 48(SI)(BX*1), Y16, Y16
 	VPSHUFB         Y0, Y16, Y16
-	VBROADCASTI32X4 48(SI)(CX*1), Y20
-	VINSERTI32X4    $0x01, 48(R10)(CX*1), Y20, Y20
+	MOVQ            8(CX), SI
+	VBROADCASTI32X4 48(SI)(BX*1), Y20
+	MOVQ            40(CX), SI
+	VINSERTI32X4    $0x01, 48(SI)(BX*1), Y20, Y20
 	VPSHUFB         Y0, Y20, Y20
-	VBROADCASTI32X4 48(DI)(CX*1), Y22
-	VINSERTI32X4    $0x01, 48(R11)(CX*1), Y22, Y22
+	MOVQ            16(CX), SI
+	VBROADCASTI32X4 48(SI)(BX*1), Y22
+	MOVQ            48(CX), SI
+	VINSERTI32X4    $0x01, 48(SI)(BX*1), Y22, Y22
 	VPSHUFB         Y0, Y22, Y22
-	VBROADCASTI32X4 48(R8)(CX*1), Y24
-	VINSERTI32X4    $0x01, 48(R12)(CX*1), Y24, Y24
+	MOVQ            24(CX), SI
+	VBROADCASTI32X4 48(SI)(BX*1), Y24
+	MOVQ            56(CX), SI
+	VINSERTI32X4    $0x01, 48(SI)(BX*1), Y24, Y24
 	VPSHUFB         Y0, Y24, Y24
 	VPUNPCKLDQ      Y20, Y16, Y25
 	VPUNPCKLDQ      Y24, Y22, Y26
@@ -1266,6 +1290,8 @@ block:
 	VPRORD          $0x16, Y1, Y26
 	VPTERNLOGD      $0x96, Y26, Y24, Y20
 	VPADDD          Y20, Y8, Y8
+	MOVQ            (CX), SI
+	PREFETCHT0      128(SI)(BX*1)
 	VPRORD          $0x07, Y11, Y20
 	VPRORD          $0x12, Y11, Y24
 	VPSRLD          $0x03, Y11, Y26
@@ -1326,6 +1352,8 @@ block:
 	VPRORD          $0x16, Y7, Y26
 	VPTERNLOGD      $0x96, Y26, Y24, Y20
 	VPADDD          Y20, Y6, Y6
+	MOVQ            8(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
 	VPRORD          $0x07, Y19, Y20
 	VPRORD          $0x12, Y19, Y24
 	VPSRLD          $0x03, Y19, Y26
@@ -1386,6 +1414,8 @@ block:
 	VPRORD          $0x16, Y5, Y26
 	VPTERNLOGD      $0x96, Y26, Y24, Y20
 	VPADDD          Y20, Y4, Y4
+	MOVQ            16(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
 	VPRORD          $0x07, Y14, Y20
 	VPRORD          $0x12, Y14, Y24
 	VPSRLD          $0x03, Y14, Y26
@@ -1446,6 +1476,8 @@ block:
 	VPRORD          $0x16, Y3, Y26
 	VPTERNLOGD      $0x96, Y26, Y24, Y20
 	VPADDD          Y20, Y2, Y2
+	MOVQ            24(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
 	VPRORD          $0x07, Y23, Y20
 	VPRORD          $0x12, Y23, Y24
 	VPSRLD          $0x03, Y23, Y26
@@ -1506,6 +1538,8 @@ block:
 	VPRORD          $0x16, Y1, Y26
 	VPTERNLOGD      $0x96, Y26, Y24, Y20
 	VPADDD          Y20, Y8, Y8
+	MOVQ            32(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
 	VPRORD          $0x07, Y18, Y20
 	VPRORD          $0x12, Y18, Y24
 	VPSRLD          $0x03, Y18, Y26
@@ -1566,6 +1600,8 @@ block:
 	VPRORD          $0x16, Y7, Y26
 	VPTERNLOGD      $0x96, Y26, Y24, Y20
 	VPADDD          Y20, Y6, Y6
+	MOVQ            40(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
 	VPRORD          $0x07, Y27, Y20
 	VPRORD          $0x12, Y27, Y24
 	VPSRLD          $0x03, Y27, Y26
@@ -1626,6 +1662,8 @@ block:
 	VPRORD          $0x16, Y5, Y26
 	VPTERNLOGD      $0x96, Y26, Y24, Y20
 	VPADDD          Y20, Y4, Y4
+	MOVQ            48(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
 	VPRORD          $0x07, Y22, Y20
 	VPRORD          $0x12, Y22, Y24
 	VPSRLD          $0x03, Y22, Y26
@@ -1686,6 +1724,8 @@ block:
 	VPRORD          $0x16, Y3, Y26
 	VPTERNLOGD      $0x96, Y26, Y24, Y20
 	VPADDD          Y20, Y2, Y2
+	MOVQ            56(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
 	VPRORD          $0x07, Y15, Y20
 	VPRORD          $0x12, Y15, Y24
 	VPSRLD          $0x03, Y15, Y26
@@ -2198,29 +2238,2013 @@ block:
 	VPADDD          Y9, Y1, Y1
 	VPADDD          (AX), Y1, Y1
 	VMOVDQU32       Y1, (AX)
-	PREFETCHT0      256(BX)(CX*1)
 	VPADDD          32(AX), Y2, Y2
 	VMOVDQU32       Y2, 32(AX)
-	PREFETCHT0      256(SI)(CX*1)
 	VPADDD          64(AX), Y3, Y3
 	VMOVDQU32       Y3, 64(AX)
-	PREFETCHT0      256(DI)(CX*1)
 	VPADDD          96(AX), Y4, Y4
 	VMOVDQU32       Y4, 96(AX)
-	PREFETCHT0      256(R8)(CX*1)
 	VPADDD          128(AX), Y5, Y5
 	VMOVDQU32       Y5, 128(AX)
-	PREFETCHT0      256(R9)(CX*1)
 	VPADDD          160(AX), Y6, Y6
 	VMOVDQU32       Y6, 160(AX)
-	PREFETCHT0      256(R10)(CX*1)
 	VPADDD          192(AX), Y7, Y7
 	VMOVDQU32       Y7, 192(AX)
-	PREFETCHT0      256(R11)(CX*1)
 	VPADDD          224(AX), Y8, Y8
 	VMOVDQU32       Y8, 224(AX)
-	PREFETCHT0      256(R12)(CX*1)
-	ADDQ            $0x40, CX
+	ADDQ            $0x40, BX
+	DECQ            DX
+	JNZ             block
+	VZEROUPPER
+	RET
+
+// func sixteenBlocks(state *[128]uint32, data *[16]*byte, n int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·sixteenBlocks(SB), NOSPLIT, $0-24
+	MOVQ            state+0(FP), AX
+	MOVQ            data+8(FP), CX
+	MOVQ            n+16(FP), DX
+	VMOVDQU32       (AX), Z1
+	VMOVDQU32       64(AX), Z2
+	VMOVDQU32       128(AX), Z3
+	VMOVDQU32       192(AX), Z4
+	VMOVDQU32       256(AX), Z5
+	VMOVDQU32       320(AX), Z6
+	VMOVDQU32       384(AX), Z7
+	VMOVDQU32       448(AX), Z8
+	XORQ            BX, BX
+	VBROADCASTI32X4 byteSwap<>+0(SB), Z0
+
+block:
+	MOVQ            (CX), SI
+	VBROADCASTI32X4 (SI)(BX*1), Z9
+	MOVQ            32(CX), SI
+	VINSERTI32X4    $0x01, (SI)(BX*1), Z9, Z9
+	MOVQ            64(CX), SI
+	VINSERTI32X4    $0x02, (SI)(BX*1), Z9, Z9
+	MOVQ            96(CX), SI
+	VINSERTI32X4    $0x03, (SI)(BX*1), Z9, Z9
+	VPSHUFB         Z0, Z9, Z9
+	MOVQ            8(CX), SI
+	VBROADCASTI32X4 (SI)(BX*1), Z10
+	MOVQ            40(CX), SI
+	VINSERTI32X4    $0x01, (SI)(BX*1), Z10, Z10
+	MOVQ            72(CX), SI
+	VINSERTI32X4    $0x02, (SI)(BX*1), Z10, Z10
+	MOVQ            104(CX), SI
+	VINSERTI32X4    $0x03, (SI)(BX*1), Z10, Z10
+	VPSHUFB         Z0, Z10, Z10
+	MOVQ            16(CX), SI
+	VBROADCASTI32X4 (SI)(BX*1), Z11
+	MOVQ            48(CX), SI
+	VINSERTI32X4    $0x01, (SI)(BX*1), Z11, Z11
+	MOVQ            80(CX), SI
+	VINSERTI32X4    $0x02, (SI)(BX*1), Z11, Z11
+	MOVQ            112(CX), SI
+	VINSERTI32X4    $0x03, (SI)(BX*1), Z11, Z11
+	VPSHUFB         Z0, Z11, Z11
+	MOVQ            24(CX), SI
+	VBROADCASTI32X4 (SI)(BX*1), Z12
+	MOVQ            56(CX), SI
+	VINSERTI32X4    $0x01, (SI)(BX*1), Z12, Z12
+	MOVQ            88(CX), SI
+	VINSERTI32X4    $0x02, (SI)(BX*1), Z12, Z12
+	MOVQ            120(CX), SI
+	VINSERTI32X4    $0x03, (SI)(BX*1), Z12, Z12
+	VPSHUFB         Z0, Z12, Z12
+	VPUNPCKLDQ      Z10, Z9, Z13
+	VPUNPCKLDQ      Z12, Z11, Z14
+	VPUNPCKLQDQ     Z14, Z13, Z15
+	VPUNPCKHQDQ     Z14, Z13, Z13
+	VPUNPCKHDQ      Z10, Z9, Z9
+	VPUNPCKHDQ      Z12, Z11, Z10
+	VPUNPCKLQDQ     Z10, Z9, Z11
+	VPUNPCKHQDQ     Z10, Z9, Z9
+	VPADDD.BCST     roundConstants<>+0(SB), Z8, Z8
+	VPADDD          Z15, Z8, Z8
+	VMOVDQA32       Z5, Z10
+	VPTERNLOGD      $0xca, Z7, Z6, Z10
+	VPADDD          Z10, Z8, Z8
+	VPRORD          $0x06, Z5, Z10
+	VPRORD          $0x0b, Z5, Z12
+	VPRORD          $0x19, Z5, Z14
+	VPTERNLOGD      $0x96, Z14, Z12, Z10
+	VPADDD          Z10, Z8, Z8
+	VPADDD          Z8, Z4, Z4
+	VMOVDQA32       Z1, Z10
+	VPTERNLOGD      $0xe8, Z3, Z2, Z10
+	VPADDD          Z10, Z8, Z8
+	VPRORD          $0x02, Z1, Z10
+	VPRORD          $0x0d, Z1, Z12
+	VPRORD          $0x16, Z1, Z14
+	VPTERNLOGD      $0x96, Z14, Z12, Z10
+	VPADDD          Z10, Z8, Z8
+	VPADDD.BCST     roundConstants<>+4(SB), Z7, Z7
+	VPADDD          Z13, Z7, Z7
+	VMOVDQA32       Z4, Z10
+	VPTERNLOGD      $0xca, Z6, Z5, Z10
+	VPADDD          Z10, Z7, Z7
+	VPRORD          $0x06, Z4, Z10
+	VPRORD          $0x0b, Z4, Z12
+	VPRORD          $0x19, Z4, Z14
+	VPTERNLOGD      $0x96, Z14, Z12, Z10
+	VPADDD          Z10, Z7, Z7
+	VPADDD          Z7, Z3, Z3
+	VMOVDQA32       Z8, Z10
+	VPTERNLOGD      $0xe8, Z2, Z1, Z10
+	VPADDD          Z10, Z7, Z7
+	VPRORD          $0x02, Z8, Z10
+	VPRORD          $0x0d, Z8, Z12
+	VPRORD          $0x16, Z8, Z14
+	VPTERNLOGD      $0x96, Z14, Z12, Z10
+	VPADDD          Z10, Z7, Z7
+	VPADDD.BCST     roundConstants<>+8(SB), Z6, Z6
+	VPADDD          Z11, Z6, Z6
+	VMOVDQA32       Z3, Z10
+	VPTERNLOGD      $0xca, Z5, Z4, Z10
+	VPADDD          Z10, Z6, Z6
+	VPRORD          $0x06, Z3, Z10
+	VPRORD          $0x0b, Z3, Z12
+	VPRORD          $0x19, Z3, Z14
+	VPTERNLOGD      $0x96, Z14, Z12, Z10
+	VPADDD          Z10, Z6, Z6
+	VPADDD          Z6, Z2, Z2
+	VMOVDQA32       Z7, Z10
+	VPTERNLOGD      $0xe8, Z1, Z8, Z10
+	VPADDD          Z10, Z6, Z6
+	VPRORD          $0x02, Z7, Z10
+	VPRORD          $0x0d, Z7, Z12
+	VPRORD          $0x16, Z7, Z14
+	VPTERNLOGD      $0x96, Z14, Z12, Z10
+	VPADDD          Z10, Z6, Z6
+	VPADDD.BCST     roundConstants<>+12(SB), Z5, Z5
+	VPADDD          Z9, Z5, Z5
+	VMOVDQA32       Z2, Z10
+	VPTERNLOGD      $0xca, Z4, Z3, Z10
+	VPADDD          Z10, Z5, Z5
+	VPRORD          $0x06, Z2, Z10
+	VPRORD          $0x0b, Z2, Z12
+	VPRORD          $0x19, Z2, Z14
+	VPTERNLOGD      $0x96, Z14, Z12, Z10
+	VPADDD          Z10, Z5, Z5
+	VPADDD          Z5, Z1, Z1
+	VMOVDQA32       Z6, Z10
+	VPTERNLOGD      $0xe8, Z8, Z7, Z10
+	VPADDD          Z10, Z5, Z5
+	VPRORD          $0x02, Z6, Z10
+	VPRORD          $0x0d, Z6, Z12
+	VPRORD          $0x16, Z6, Z14
+	VPTERNLOGD      $0x96, Z14, Z12, Z10
+	VPADDD          Z10, Z5, Z5
+	MOVQ            (CX), SI
+	VBROADCASTI32X4 16(SI)(BX*1), Z10
+	MOVQ            32(CX), SI
+	VINSERTI32X4    $0x01, 16(SI)(BX*1), Z10, Z10
+	MOVQ            64(CX), SI
+	VINSERTI32X4    $0x02, 16(SI)(BX*1), Z10, Z10
+	MOVQ            96(CX), SI
+	VINSERTI32X4    $0x03, 16(SI)(BX*1), Z10, Z10
+	VPSHUFB         Z0, Z10, Z10
+	MOVQ            8(CX), SI
+	VBROADCASTI32X4 16(SI)(BX*1), Z12
+	MOVQ            40(CX), SI
+	VINSERTI32X4    $0x01, 16(SI)(BX*1), Z12, Z12
+	MOVQ            72(CX), SI
+	VINSERTI32X4    $0x02, 16(SI)(BX*1), Z12, Z12
+	MOVQ            104(CX), SI
+	VINSERTI32X4    $0x03, 16(SI)(BX*1), Z12, Z12
+	VPSHUFB         Z0, Z12, Z12
+	MOVQ            16(CX), SI
+	VBROADCASTI32X4 16(SI)(BX*1), Z14
+	MOVQ            48(CX), SI
+	VINSERTI32X4    $0x01, 16(SI)(BX*1), Z14, Z14
+	MOVQ            80(CX), SI
+	VINSERTI32X4    $0x02, 16(SI)(BX*1), Z14, Z14
+	MOVQ            112(CX), SI
+	VINSERTI32X4    $0x03, 16(SI)(BX*1), Z14, Z14
+	VPSHUFB         Z0, Z14, Z14
+	MOVQ            24(CX), SI
+	VBROADCASTI32X4 16(SI)(BX*1), Z16
+	MOVQ            56(CX), SI
+	VINSERTI32X4    $0x01, 16(SI)(BX*1), Z16, Z16
+	MOVQ            88(CX), SI
+	VINSERTI32X4    $0x02, 16(SI)(BX*1), Z16, Z16
+	MOVQ            120(CX), SI
+	VINSERTI32X4    $0x03, 16(SI)(BX*1), Z16, Z16
+	VPSHUFB         Z0, Z16, Z16
+	VPUNPCKLDQ      Z12, Z10, Z17
+	VPUNPCKLDQ      Z16, Z14, Z18
+	VPUNPCKLQDQ     Z18, Z17, Z19
+	VPUNPCKHQDQ     Z18, Z17, Z17
+	VPUNPCKHDQ      Z12, Z10, Z10
+	VPUNPCKHDQ      Z16, Z14, Z12
+	VPUNPCKLQDQ     Z12, Z10, Z14
+	VPUNPCKHQDQ     Z12, Z10, Z10
+	VPADDD.BCST     roundConstants<>+16(SB), Z4, Z4
+	VPADDD          Z19, Z4, Z4
+	VMOVDQA32       Z1, Z12
+	VPTERNLOGD      $0xca, Z3, Z2, Z12
+	VPADDD          Z12, Z4, Z4
+	VPRORD          $0x06, Z1, Z12
+	VPRORD          $0x0b, Z1, Z16
+	VPRORD          $0x19, Z1, Z18
+	VPTERNLOGD      $0x96, Z18, Z16, Z12
+	VPADDD          Z12, Z4, Z4
+	VPADDD          Z4, Z8, Z8
+	VMOVDQA32       Z5, Z12
+	VPTERNLOGD      $0xe8, Z7, Z6, Z12
+	VPADDD          Z12, Z4, Z4
+	VPRORD          $0x02, Z5, Z12
+	VPRORD          $0x0d, Z5, Z16
+	VPRORD          $0x16, Z5, Z18
+	VPTERNLOGD      $0x96, Z18, Z16, Z12
+	VPADDD          Z12, Z4, Z4
+	VPADDD.BCST     roundConstants<>+20(SB), Z3, Z3
+	VPADDD          Z17, Z3, Z3
+	VMOVDQA32       Z8, Z12
+	VPTERNLOGD      $0xca, Z2, Z1, Z12
+	VPADDD          Z12, Z3, Z3
+	VPRORD          $0x06, Z8, Z12
+	VPRORD          $0x0b, Z8, Z16
+	VPRORD          $0x19, Z8, Z18
+	VPTERNLOGD      $0x96, Z18, Z16, Z12
+	VPADDD          Z12, Z3, Z3
+	VPADDD          Z3, Z7, Z7
+	VMOVDQA32       Z4, Z12
+	VPTERNLOGD      $0xe8, Z6, Z5, Z12
+	VPADDD          Z12, Z3, Z3
+	VPRORD          $0x02, Z4, Z12
+	VPRORD          $0x0d, Z4, Z16
+	VPRORD          $0x16, Z4, Z18
+	VPTERNLOGD      $0x96, Z18, Z16, Z12
+	VPADDD          Z12, Z3, Z3
+	VPADDD.BCST     roundConstants<>+24(SB), Z2, Z2
+	VPADDD          Z14, Z2, Z2
+	VMOVDQA32       Z7, Z12
+	VPTERNLOGD      $0xca, Z1, Z8, Z12
+	VPADDD          Z12, Z2, Z2
+	VPRORD          $0x06, Z7, Z12
+	VPRORD          $0x0b, Z7, Z16
+	VPRORD          $0x19, Z7, Z18
+	VPTERNLOGD      $0x96, Z18, Z16, Z12
+	VPADDD          Z12, Z2, Z2
+	VPADDD          Z2, Z6, Z6
+	VMOVDQA32       Z3, Z12
+	VPTERNLOGD      $0xe8, Z5, Z4, Z12
+	VPADDD          Z12, Z2, Z2
+	VPRORD          $0x02, Z3, Z12
+	VPRORD          $0x0d, Z3, Z16
+	VPRORD          $0x16, Z3, Z18
+	VPTERNLOGD      $0x96, Z18, Z16, Z12
+	VPADDD          Z12, Z2, Z2
+	VPADDD.BCST     roundConstants<>+28(SB), Z1, Z1
+	VPADDD          Z10, Z1, Z1
+	VMOVDQA32       Z6, Z12
+	VPTERNLOGD      $0xca, Z8, Z7, Z12
+	VPADDD          Z12, Z1, Z1
+	VPRORD          $0x06, Z6, Z12
+	VPRORD          $0x0b, Z6, Z16
+	VPRORD          $0x19, Z6, Z18
+	VPTERNLOGD      $0x96, Z18, Z16, Z12
+	VPADDD          Z12, Z1, Z1
+	VPADDD          Z1, Z5, Z5
+	VMOVDQA32       Z2, Z12
+	VPTERNLOGD      $0xe8, Z4, Z3, Z12
+	VPADDD          Z12, Z1, Z1
+	VPRORD          $0x02, Z2, Z12
+	VPRORD          $0x0d, Z2, Z16
+	VPRORD          $0x16, Z2, Z18
+	VPTERNLOGD      $0x96, Z18, Z16, Z12
+	VPADDD          Z12, Z1, Z1
+	MOVQ            (CX), SI
+	VBROADCASTI32X4 32(SI)(BX*1), Z12
+	MOVQ            32(CX), SI
+	VINSERTI32X4    $0x01, 32(SI)(BX*1), Z12, Z12
+	MOVQ            64(CX), SI
+	VINSERTI32X4    $0x02, 32(SI)(BX*1), Z12, Z12
+	MOVQ            96(CX), SI
+	VINSERTI32X4    $0x03, 32(SI)(BX*1), Z12, Z12
+	VPSHUFB         Z0, Z12, Z12
+	MOVQ            8(CX), SI
+	VBROADCASTI32X4 32(SI)(BX*1), Z16
+	MOVQ            40(CX), SI
+	VINSERTI32X4    $0x01, 32(SI)(BX*1), Z16, Z16
+	MOVQ            72(CX), SI
+	VINSERTI32X4    $0x02, 32(SI)(BX*1), Z16, Z16
+	MOVQ            104(CX), SI
+	VINSERTI32X4    $0x03, 32(SI)(BX*1), Z16, Z16
+	VPSHUFB         Z0, Z16, Z16
+	MOVQ            16(CX), SI
+	VBROADCASTI32X4 32(SI)(BX*1), Z18
+	MOVQ            48(CX), SI
+	VINSERTI32X4    $0x01, 32(SI)(BX*1), Z18, Z18
+	MOVQ            80(CX), SI
+	VINSERTI32X4    $0x02, 32(SI)(BX*1), Z18, Z18
+	MOVQ            112(CX), SI
+	VINSERTI32X4    $0x03, 32(SI)(BX*1), Z18, Z18
+	VPSHUFB         Z0, Z18, Z18
+	MOVQ            24(CX), SI
+	VBROADCASTI32X4 32(SI)(BX*1), Z20
+	MOVQ            56(CX), SI
+	VINSERTI32X4    $0x01, 32(SI)(BX*1), Z20, Z20
+	MOVQ            88(CX), SI
+	VINSERTI32X4    $0x02, 32(SI)(BX*1), Z20, Z20
+	MOVQ            120(CX), SI
+	VINSERTI32X4    $0x03, 32(SI)(BX*1), Z20, Z20
+	VPSHUFB         Z0, Z20, Z20
+	VPUNPCKLDQ      Z16, Z12, Z21
+	VPUNPCKLDQ      Z20, Z18, Z22
+	VPUNPCKLQDQ     Z22, Z21, Z23
+	VPUNPCKHQDQ     Z22, Z21, Z21
+	VPUNPCKHDQ      Z16, Z12, Z12
+	VPUNPCKHDQ      Z20, Z18, Z16
+	VPUNPCKLQDQ     Z16, Z12, Z18
+	VPUNPCKHQDQ     Z16, Z12, Z12
+	VPADDD.BCST     roundConstants<>+32(SB), Z8, Z8
+	VPADDD          Z23, Z8, Z8
+	VMOVDQA32       Z5, Z16
+	VPTERNLOGD      $0xca, Z7, Z6, Z16
+	VPADDD          Z16, Z8, Z8
+	VPRORD          $0x06, Z5, Z16
+	VPRORD          $0x0b, Z5, Z20
+	VPRORD          $0x19, Z5, Z22
+	VPTERNLOGD      $0x96, Z22, Z20, Z16
+	VPADDD          Z16, Z8, Z8
+	VPADDD          Z8, Z4, Z4
+	VMOVDQA32       Z1, Z16
+	VPTERNLOGD      $0xe8, Z3, Z2, Z16
+	VPADDD          Z16, Z8, Z8
+	VPRORD          $0x02, Z1, Z16
+	VPRORD          $0x0d, Z1, Z20
+	VPRORD          $0x16, Z1, Z22
+	VPTERNLOGD      $0x96, Z22, Z20, Z16
+	VPADDD          Z16, Z8, Z8
+	VPADDD.BCST     roundConstants<>+36(SB), Z7, Z7
+	VPADDD          Z21, Z7, Z7
+	VMOVDQA32       Z4, Z16
+	VPTERNLOGD      $0xca, Z6, Z5, Z16
+	VPADDD          Z16, Z7, Z7
+	VPRORD          $0x06, Z4, Z16
+	VPRORD          $0x0b, Z4, Z20
+	VPRORD          $0x19, Z4, Z22
+	VPTERNLOGD      $0x96, Z22, Z20, Z16
+	VPADDD          Z16, Z7, Z7
+	VPADDD          Z7, Z3, Z3
+	VMOVDQA32       Z8, Z16
+	VPTERNLOGD      $0xe8, Z2, Z1, Z16
+	VPADDD          Z16, Z7, Z7
+	VPRORD          $0x02, Z8, Z16
+	VPRORD          $0x0d, Z8, Z20
+	VPRORD          $0x16, Z8, Z22
+	VPTERNLOGD      $0x96, Z22, Z20, Z16
+	VPADDD          Z16, Z7, Z7
+	VPADDD.BCST     roundConstants<>+40(SB), Z6, Z6
+	VPADDD          Z18, Z6, Z6
+	VMOVDQA32       Z3, Z16
+	VPTERNLOGD      $0xca, Z5, Z4, Z16
+	VPADDD          Z16, Z6, Z6
+	VPRORD          $0x06, Z3, Z16
+	VPRORD          $0x0b, Z3, Z20
+	VPRORD          $0x19, Z3, Z22
+	VPTERNLOGD      $0x96, Z22, Z20, Z16
+	VPADDD          Z16, Z6, Z6
+	VPADDD          Z6, Z2, Z2
+	VMOVDQA32       Z7, Z16
+	VPTERNLOGD      $0xe8, Z1, Z8, Z16
+	VPADDD          Z16, Z6, Z6
+	VPRORD          $0x02, Z7, Z16
+	VPRORD          $0x0d, Z7, Z20
+	VPRORD          $0x16, Z7, Z22
+	VPTERNLOGD      $0x96, Z22, Z20, Z16
+	VPADDD          Z16, Z6, Z6
+	VPADDD.BCST     roundConstants<>+44(SB), Z5, Z5
+	VPADDD          Z12, Z5, Z5
+	VMOVDQA32       Z2, Z16
+	VPTERNLOGD      $0xca, Z4, Z3, Z16
+	VPADDD          Z16, Z5, Z5
+	VPRORD          $0x06, Z2, Z16
+	VPRORD          $0x0b, Z2, Z20
+	VPRORD          $0x19, Z2, Z22
+	VPTERNLOGD      $0x96, Z22, Z20, Z16
+	VPADDD          Z16, Z5, Z5
+	VPADDD          Z5, Z1, Z1
+	VMOVDQA32       Z6, Z16
+	VPTERNLOGD      $0xe8, Z8, Z7, Z16
+	VPADDD          Z16, Z5, Z5
+	VPRORD          $0x02, Z6, Z16
+	VPRORD          $0x0d, Z6, Z20
+	VPRORD          $0x16, Z6, Z22
+	VPTERNLOGD      $0x96, Z22, Z20, Z16
+	VPADDD          Z16, Z5, Z5
+	MOVQ            (CX), SI
+	VBROADCASTI32X4 48(SI)(BX*1), Z16
+	MOVQ            32(CX), SI
+	VINSERTI32X4    $0x01, 48(SI)(BX*1), Z16, Z16
+	MOVQ            64(CX), SI
+	VINSERTI32X4    $0x02, 48(SI)(BX*1), Z16, Z16
+	MOVQ            96(CX), SI
+	VINSERTI32X4    $0x03, 48(SI)(BX*1), Z16, Z16
+	VPSHUFB         Z0, Z16, Z16
+	MOVQ            8(CX), SI
+	VBROADCASTI32X4 48(SI)(BX*1), Z20
+	MOVQ            40(CX), SI
+	VINSERTI32X4    $0x01, 48(SI)(BX*1), Z20, Z20
+	MOVQ            72(CX), SI
+	VINSERTI32X4    $0x02, 48(SI)(BX*1), Z20, Z20
+	MOVQ            104(CX), SI
+	VINSERTI32X4    $0x03, 48(SI)(BX*1), Z20, Z20
+	VPSHUFB         Z0, Z20, Z20
+	MOVQ            16(CX), SI
+	VBROADCASTI32X4 48(SI)(BX*1), Z22
+	MOVQ            48(CX), SI
+	VINSERTI32X4    $0x01, 48(SI)(BX*1), Z22, Z22
+	MOVQ            80(CX), SI
+	VINSERTI32X4    $0x02, 48(SI)(BX*1), Z22, Z22
+	MOVQ            112(CX), SI
+	VINSERTI32X4    $0x03, 48(SI)(BX*1), Z22, Z22
+	VPSHUFB         Z0, Z22, Z22
+	MOVQ            24(CX), SI
+	VBROADCASTI32X4 48(SI)(BX*1), Z24
+	MOVQ            56(CX), SI
+	VINSERTI32X4    $0x01, 48(SI)(BX*1), Z24, Z24
+	MOVQ            88(CX), SI
+	VINSERTI32X4    $0x02, 48(SI)(BX*1), Z24, Z24
+	MOVQ            120(CX), SI
+	VINSERTI32X4    $0x03, 48(SI)(BX*1), Z24, Z24
+	VPSHUFB         Z0, Z24, Z24
+	VPUNPCKLDQ      Z20, Z16, Z25
+	VPUNPCKLDQ      Z24, Z22, Z26
+	VPUNPCKLQDQ     Z26, Z25, Z27
+	VPUNPCKHQDQ     Z26, Z25, Z25
+	VPUNPCKHDQ      Z20, Z16, Z16
+	VPUNPCKHDQ      Z24, Z22, Z20
+	VPUNPCKLQDQ     Z20, Z16, Z22
+	VPUNPCKHQDQ     Z20, Z16, Z16
+	VPADDD.BCST     roundConstants<>+48(SB), Z4, Z4
+	VPADDD          Z27, Z4, Z4
+	VMOVDQA32       Z1, Z20
+	VPTERNLOGD      $0xca, Z3, Z2, Z20
+	VPADDD          Z20, Z4, Z4
+	VPRORD          $0x06, Z1, Z20
+	VPRORD          $0x0b, Z1, Z24
+	VPRORD          $0x19, Z1, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z4, Z4
+	VPADDD          Z4, Z8, Z8
+	VMOVDQA32       Z5, Z20
+	VPTERNLOGD      $0xe8, Z7, Z6, Z20
+	VPADDD          Z20, Z4, Z4
+	VPRORD          $0x02, Z5, Z20
+	VPRORD          $0x0d, Z5, Z24
+	VPRORD          $0x16, Z5, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z4, Z4
+	VPADDD.BCST     roundConstants<>+52(SB), Z3, Z3
+	VPADDD          Z25, Z3, Z3
+	VMOVDQA32       Z8, Z20
+	VPTERNLOGD      $0xca, Z2, Z1, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x06, Z8, Z20
+	VPRORD          $0x0b, Z8, Z24
+	VPRORD          $0x19, Z8, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z3, Z3
+	VPADDD          Z3, Z7, Z7
+	VMOVDQA32       Z4, Z20
+	VPTERNLOGD      $0xe8, Z6, Z5, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x02, Z4, Z20
+	VPRORD          $0x0d, Z4, Z24
+	VPRORD          $0x16, Z4, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z3, Z3
+	VPADDD.BCST     roundConstants<>+56(SB), Z2, Z2
+	VPADDD          Z22, Z2, Z2
+	VMOVDQA32       Z7, Z20
+	VPTERNLOGD      $0xca, Z1, Z8, Z20
+	VPADDD          Z20, Z2, Z2
+	VPRORD          $0x06, Z7, Z20
+	VPRORD          $0x0b, Z7, Z24
+	VPRORD          $0x19, Z7, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z2, Z2
+	VPADDD          Z2, Z6, Z6
+	VMOVDQA32       Z3, Z20
+	VPTERNLOGD      $0xe8, Z5, Z4, Z20
+	VPADDD          Z20, Z2, Z2
+	VPRORD          $0x02, Z3, Z20
+	VPRORD          $0x0d, Z3, Z24
+	VPRORD          $0x16, Z3, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z2, Z2
+	VPADDD.BCST     roundConstants<>+60(SB), Z1, Z1
+	VPADDD          Z16, Z1, Z1
+	VMOVDQA32       Z6, Z20
+	VPTERNLOGD      $0xca, Z8, Z7, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x06, Z6, Z20
+	VPRORD          $0x0b, Z6, Z24
+	VPRORD          $0x19, Z6, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z1, Z1
+	VPADDD          Z1, Z5, Z5
+	VMOVDQA32       Z2, Z20
+	VPTERNLOGD      $0xe8, Z4, Z3, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x02, Z2, Z20
+	VPRORD          $0x0d, Z2, Z24
+	VPRORD          $0x16, Z2, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x07, Z13, Z20
+	VPRORD          $0x12, Z13, Z24
+	VPSRLD          $0x03, Z13, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z15, Z15
+	VPADDD          Z21, Z15, Z15
+	VPRORD          $0x11, Z22, Z20
+	VPRORD          $0x13, Z22, Z24
+	VPSRLD          $0x0a, Z22, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z15, Z15
+	VPADDD.BCST     roundConstants<>+64(SB), Z8, Z8
+	VPADDD          Z15, Z8, Z8
+	VMOVDQA32       Z5, Z20
+	VPTERNLOGD      $0xca, Z7, Z6, Z20
+	VPADDD          Z20, Z8, Z8
+	VPRORD          $0x06, Z5, Z20
+	VPRORD          $0x0b, Z5, Z24
+	VPRORD          $0x19, Z5, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z8, Z8
+	VPADDD          Z8, Z4, Z4
+	VMOVDQA32       Z1, Z20
+	VPTERNLOGD      $0xe8, Z3, Z2, Z20
+	VPADDD          Z20, Z8, Z8
+	VPRORD          $0x02, Z1, Z20
+	VPRORD          $0x0d, Z1, Z24
+	VPRORD          $0x16, Z1, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z8, Z8
+	VPRORD          $0x07, Z11, Z20
+	VPRORD          $0x12, Z11, Z24
+	VPSRLD          $0x03, Z11, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z13, Z13
+	VPADDD          Z18, Z13, Z13
+	VPRORD          $0x11, Z16, Z20
+	VPRORD          $0x13, Z16, Z24
+	VPSRLD          $0x0a, Z16, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z13, Z13
+	VPADDD.BCST     roundConstants<>+68(SB), Z7, Z7
+	VPADDD          Z13, Z7, Z7
+	VMOVDQA32       Z4, Z20
+	VPTERNLOGD      $0xca, Z6, Z5, Z20
+	VPADDD          Z20, Z7, Z7
+	VPRORD          $0x06, Z4, Z20
+	VPRORD          $0x0b, Z4, Z24
+	VPRORD          $0x19, Z4, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z7, Z7
+	VPADDD          Z7, Z3, Z3
+	VMOVDQA32       Z8, Z20
+	VPTERNLOGD      $0xe8, Z2, Z1, Z20
+	VPADDD          Z20, Z7, Z7
+	VPRORD          $0x02, Z8, Z20
+	VPRORD          $0x0d, Z8, Z24
+	VPRORD          $0x16, Z8, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z7, Z7
+	VPRORD          $0x07, Z9, Z20
+	VPRORD          $0x12, Z9, Z24
+	VPSRLD          $0x03, Z9, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z11, Z11
+	VPADDD          Z12, Z11, Z11
+	VPRORD          $0x11, Z15, Z20
+	VPRORD          $0x13, Z15, Z24
+	VPSRLD          $0x0a, Z15, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z11, Z11
+	VPADDD.BCST     roundConstants<>+72(SB), Z6, Z6
+	VPADDD          Z11, Z6, Z6
+	VMOVDQA32       Z3, Z20
+	VPTERNLOGD      $0xca, Z5, Z4, Z20
+	VPADDD          Z20, Z6, Z6
+	VPRORD          $0x06, Z3, Z20
+	VPRORD          $0x0b, Z3, Z24
+	VPRORD          $0x19, Z3, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z6, Z6
+	VPADDD          Z6, Z2, Z2
+	VMOVDQA32       Z7, Z20
+	VPTERNLOGD      $0xe8, Z1, Z8, Z20
+	VPADDD          Z20, Z6, Z6
+	VPRORD          $0x02, Z7, Z20
+	VPRORD          $0x0d, Z7, Z24
+	VPRORD          $0x16, Z7, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z6, Z6
+	VPRORD          $0x07, Z19, Z20
+	VPRORD          $0x12, Z19, Z24
+	VPSRLD          $0x03, Z19, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z9, Z9
+	VPADDD          Z27, Z9, Z9
+	VPRORD          $0x11, Z13, Z20
+	VPRORD          $0x13, Z13, Z24
+	VPSRLD          $0x0a, Z13, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z9, Z9
+	VPADDD.BCST     roundConstants<>+76(SB), Z5, Z5
+	VPADDD          Z9, Z5, Z5
+	VMOVDQA32       Z2, Z20
+	VPTERNLOGD      $0xca, Z4, Z3, Z20
+	VPADDD          Z20, Z5, Z5
+	VPRORD          $0x06, Z2, Z20
+	VPRORD          $0x0b, Z2, Z24
+	VPRORD          $0x19, Z2, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z5, Z5
+	VPADDD          Z5, Z1, Z1
+	VMOVDQA32       Z6, Z20
+	VPTERNLOGD      $0xe8, Z8, Z7, Z20
+	VPADDD          Z20, Z5, Z5
+	VPRORD          $0x02, Z6, Z20
+	VPRORD          $0x0d, Z6, Z24
+	VPRORD          $0x16, Z6, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z5, Z5
+	VPRORD          $0x07, Z17, Z20
+	VPRORD          $0x12, Z17, Z24
+	VPSRLD          $0x03, Z17, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z19, Z19
+	VPADDD          Z25, Z19, Z19
+	VPRORD          $0x11, Z11, Z20
+	VPRORD          $0x13, Z11, Z24
+	VPSRLD          $0x0a, Z11, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z19, Z19
+	VPADDD.BCST     roundConstants<>+80(SB), Z4, Z4
+	VPADDD          Z19, Z4, Z4
+	VMOVDQA32       Z1, Z20
+	VPTERNLOGD      $0xca, Z3, Z2, Z20
+	VPADDD          Z20, Z4, Z4
+	VPRORD          $0x06, Z1, Z20
+	VPRORD          $0x0b, Z1, Z24
+	VPRORD          $0x19, Z1, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z4, Z4
+	VPADDD          Z4, Z8, Z8
+	VMOVDQA32       Z5, Z20
+	VPTERNLOGD      $0xe8, Z7, Z6, Z20
+	VPADDD          Z20, Z4, Z4
+	VPRORD          $0x02, Z5, Z20
+	VPRORD          $0x0d, Z5, Z24
+	VPRORD          $0x16, Z5, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z4, Z4
+	VPRORD          $0x07, Z14, Z20
+	VPRORD          $0x12, Z14, Z24
+	VPSRLD          $0x03, Z14, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z17, Z17
+	VPADDD          Z22, Z17, Z17
+	VPRORD          $0x11, Z9, Z20
+	VPRORD          $0x13, Z9, Z24
+	VPSRLD          $0x0a, Z9, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z17, Z17
+	VPADDD.BCST     roundConstants<>+84(SB), Z3, Z3
+	VPADDD          Z17, Z3, Z3
+	VMOVDQA32       Z8, Z20
+	VPTERNLOGD      $0xca, Z2, Z1, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x06, Z8, Z20
+	VPRORD          $0x0b, Z8, Z24
+	VPRORD          $0x19, Z8, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z3, Z3
+	VPADDD          Z3, Z7, Z7
+	VMOVDQA32       Z4, Z20
+	VPTERNLOGD      $0xe8, Z6, Z5, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x02, Z4, Z20
+	VPRORD          $0x0d, Z4, Z24
+	VPRORD          $0x16, Z4, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x07, Z10, Z20
+	VPRORD          $0x12, Z10, Z24
+	VPSRLD          $0x03, Z10, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z14, Z14
+	VPADDD          Z16, Z14, Z14
+	VPRORD          $0x11, Z19, Z20
+	VPRORD          $0x13, Z19, Z24
+	VPSRLD          $0x0a, Z19, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z14, Z14
+	VPADDD.BCST     roundConstants<>+88(SB), Z2, Z2
+	VPADDD          Z14, Z2, Z2
+	VMOVDQA32       Z7, Z20
+	VPTERNLOGD      $0xca, Z1, Z8, Z20
+	VPADDD          Z20, Z2, Z2
+	VPRORD          $0x06, Z7, Z20
+	VPRORD          $0x0b, Z7, Z24
+	VPRORD          $0x19, Z7, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z2, Z2
+	VPADDD          Z2, Z6, Z6
+	VMOVDQA32       Z3, Z20
+	VPTERNLOGD      $0xe8, Z5, Z4, Z20
+	VPADDD          Z20, Z2, Z2
+	VPRORD          $0x02, Z3, Z20
+	VPRORD          $0x0d, Z3, Z24
+	VPRORD          $0x16, Z3, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z2, Z2
+	VPRORD          $0x07, Z23, Z20
+	VPRORD          $0x12, Z23, Z24
+	VPSRLD          $0x03, Z23, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z10, Z10
+	VPADDD          Z15, Z10, Z10
+	VPRORD          $0x11, Z17, Z20
+	VPRORD          $0x13, Z17, Z24
+	VPSRLD          $0x0a, Z17, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z10, Z10
+	VPADDD.BCST     roundConstants<>+92(SB), Z1, Z1
+	VPADDD          Z10, Z1, Z1
+	VMOVDQA32       Z6, Z20
+	VPTERNLOGD      $0xca, Z8, Z7, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x06, Z6, Z20
+	VPRORD          $0x0b, Z6, Z24
+	VPRORD          $0x19, Z6, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z1, Z1
+	VPADDD          Z1, Z5, Z5
+	VMOVDQA32       Z2, Z20
+	VPTERNLOGD      $0xe8, Z4, Z3, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x02, Z2, Z20
+	VPRORD          $0x0d, Z2, Z24
+	VPRORD          $0x16, Z2, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x07, Z21, Z20
+	VPRORD          $0x12, Z21, Z24
+	VPSRLD          $0x03, Z21, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z23, Z23
+	VPADDD          Z13, Z23, Z23
+	VPRORD          $0x11, Z14, Z20
+	VPRORD          $0x13, Z14, Z24
+	VPSRLD          $0x0a, Z14, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z23, Z23
+	VPADDD.BCST     roundConstants<>+96(SB), Z8, Z8
+	VPADDD          Z23, Z8, Z8
+	VMOVDQA32       Z5, Z20
+	VPTERNLOGD      $0xca, Z7, Z6, Z20
+	VPADDD          Z20, Z8, Z8
+	VPRORD          $0x06, Z5, Z20
+	VPRORD          $0x0b, Z5, Z24
+	VPRORD          $0x19, Z5, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z8, Z8
+	VPADDD          Z8, Z4, Z4
+	VMOVDQA32       Z1, Z20
+	VPTERNLOGD      $0xe8, Z3, Z2, Z20
+	VPADDD          Z20, Z8, Z8
+	VPRORD          $0x02, Z1, Z20
+	VPRORD          $0x0d, Z1, Z24
+	VPRORD          $0x16, Z1, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z8, Z8
+	VPRORD          $0x07, Z18, Z20
+	VPRORD          $0x12, Z18, Z24
+	VPSRLD          $0x03, Z18, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z21, Z21
+	VPADDD          Z11, Z21, Z21
+	VPRORD          $0x11, Z10, Z20
+	VPRORD          $0x13, Z10, Z24
+	VPSRLD          $0x0a, Z10, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z21, Z21
+	VPADDD.BCST     roundConstants<>+100(SB), Z7, Z7
+	VPADDD          Z21, Z7, Z7
+	VMOVDQA32       Z4, Z20
+	VPTERNLOGD      $0xca, Z6, Z5, Z20
+	VPADDD          Z20, Z7, Z7
+	VPRORD          $0x06, Z4, Z20
+	VPRORD          $0x0b, Z4, Z24
+	VPRORD          $0x19, Z4, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z7, Z7
+	VPADDD          Z7, Z3, Z3
+	VMOVDQA32       Z8, Z20
+	VPTERNLOGD      $0xe8, Z2, Z1, Z20
+	VPADDD          Z20, Z7, Z7
+	VPRORD          $0x02, Z8, Z20
+	VPRORD          $0x0d, Z8, Z24
+	VPRORD          $0x16, Z8, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z7, Z7
+	VPRORD          $0x07, Z12, Z20
+	VPRORD          $0x12, Z12, Z24
+	VPSRLD          $0x03, Z12, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z18, Z18
+	VPADDD          Z9, Z18, Z18
+	VPRORD          $0x11, Z23, Z20
+	VPRORD          $0x13, Z23, Z24
+	VPSRLD          $0x0a, Z23, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z18, Z18
+	VPADDD.BCST     roundConstants<>+104(SB), Z6, Z6
+	VPADDD          Z18, Z6, Z6
+	VMOVDQA32       Z3, Z20
+	VPTERNLOGD      $0xca, Z5, Z4, Z20
+	VPADDD          Z20, Z6, Z6
+	VPRORD          $0x06, Z3, Z20
+	VPRORD          $0x0b, Z3, Z24
+	VPRORD          $0x19, Z3, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z6, Z6
+	VPADDD          Z6, Z2, Z2
+	VMOVDQA32       Z7, Z20
+	VPTERNLOGD      $0xe8, Z1, Z8, Z20
+	VPADDD          Z20, Z6, Z6
+	VPRORD          $0x02, Z7, Z20
+	VPRORD          $0x0d, Z7, Z24
+	VPRORD          $0x16, Z7, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z6, Z6
+	VPRORD          $0x07, Z27, Z20
+	VPRORD          $0x12, Z27, Z24
+	VPSRLD          $0x03, Z27, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z12, Z12
+	VPADDD          Z19, Z12, Z12
+	VPRORD          $0x11, Z21, Z20
+	VPRORD          $0x13, Z21, Z24
+	VPSRLD          $0x0a, Z21, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z12, Z12
+	VPADDD.BCST     roundConstants<>+108(SB), Z5, Z5
+	VPADDD          Z12, Z5, Z5
+	VMOVDQA32       Z2, Z20
+	VPTERNLOGD      $0xca, Z4, Z3, Z20
+	VPADDD          Z20, Z5, Z5
+	VPRORD          $0x06, Z2, Z20
+	VPRORD          $0x0b, Z2, Z24
+	VPRORD          $0x19, Z2, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z5, Z5
+	VPADDD          Z5, Z1, Z1
+	VMOVDQA32       Z6, Z20
+	VPTERNLOGD      $0xe8, Z8, Z7, Z20
+	VPADDD          Z20, Z5, Z5
+	VPRORD          $0x02, Z6, Z20
+	VPRORD          $0x0d, Z6, Z24
+	VPRORD          $0x16, Z6, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z5, Z5
+	VPRORD          $0x07, Z25, Z20
+	VPRORD          $0x12, Z25, Z24
+	VPSRLD          $0x03, Z25, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z27, Z27
+	VPADDD          Z17, Z27, Z27
+	VPRORD          $0x11, Z18, Z20
+	VPRORD          $0x13, Z18, Z24
+	VPSRLD          $0x0a, Z18, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z27, Z27
+	VPADDD.BCST     roundConstants<>+112(SB), Z4, Z4
+	VPADDD          Z27, Z4, Z4
+	VMOVDQA32       Z1, Z20
+	VPTERNLOGD      $0xca, Z3, Z2, Z20
+	VPADDD          Z20, Z4, Z4
+	VPRORD          $0x06, Z1, Z20
+	VPRORD          $0x0b, Z1, Z24
+	VPRORD          $0x19, Z1, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z4, Z4
+	VPADDD          Z4, Z8, Z8
+	VMOVDQA32       Z5, Z20
+	VPTERNLOGD      $0xe8, Z7, Z6, Z20
+	VPADDD          Z20, Z4, Z4
+	VPRORD          $0x02, Z5, Z20
+	VPRORD          $0x0d, Z5, Z24
+	VPRORD          $0x16, Z5, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z4, Z4
+	VPRORD          $0x07, Z22, Z20
+	VPRORD          $0x12, Z22, Z24
+	VPSRLD          $0x03, Z22, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z25, Z25
+	VPADDD          Z14, Z25, Z25
+	VPRORD          $0x11, Z12, Z20
+	VPRORD          $0x13, Z12, Z24
+	VPSRLD          $0x0a, Z12, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z25, Z25
+	VPADDD.BCST     roundConstants<>+116(SB), Z3, Z3
+	VPADDD          Z25, Z3, Z3
+	VMOVDQA32       Z8, Z20
+	VPTERNLOGD      $0xca, Z2, Z1, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x06, Z8, Z20
+	VPRORD          $0x0b, Z8, Z24
+	VPRORD          $0x19, Z8, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z3, Z3
+	VPADDD          Z3, Z7, Z7
+	VMOVDQA32       Z4, Z20
+	VPTERNLOGD      $0xe8, Z6, Z5, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x02, Z4, Z20
+	VPRORD          $0x0d, Z4, Z24
+	VPRORD          $0x16, Z4, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x07, Z16, Z20
+	VPRORD          $0x12, Z16, Z24
+	VPSRLD          $0x03, Z16, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z22, Z22
+	VPADDD          Z10, Z22, Z22
+	VPRORD          $0x11, Z27, Z20
+	VPRORD          $0x13, Z27, Z24
+	VPSRLD          $0x0a, Z27, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z22, Z22
+	VPADDD.BCST     roundConstants<>+120(SB), Z2, Z2
+	VPADDD          Z22, Z2, Z2
+	VMOVDQA32       Z7, Z20
+	VPTERNLOGD      $0xca, Z1, Z8, Z20
+	VPADDD          Z20, Z2, Z2
+	VPRORD          $0x06, Z7, Z20
+	VPRORD          $0x0b, Z7, Z24
+	VPRORD          $0x19, Z7, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z2, Z2
+	VPADDD          Z2, Z6, Z6
+	VMOVDQA32       Z3, Z20
+	VPTERNLOGD      $0xe8, Z5, Z4, Z20
+	VPADDD          Z20, Z2, Z2
+	VPRORD          $0x02, Z3, Z20
+	VPRORD          $0x0d, Z3, Z24
+	VPRORD          $0x16, Z3, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z2, Z2
+	VPRORD          $0x07, Z15, Z20
+	VPRORD          $0x12, Z15, Z24
+	VPSRLD          $0x03, Z15, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z16, Z16
+	VPADDD          Z23, Z16, Z16
+	VPRORD          $0x11, Z25, Z20
+	VPRORD          $0x13, Z25, Z24
+	VPSRLD          $0x0a, Z25, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z16, Z16
+	VPADDD.BCST     roundConstants<>+124(SB), Z1, Z1
+	VPADDD          Z16, Z1, Z1
+	VMOVDQA32       Z6, Z20
+	VPTERNLOGD      $0xca, Z8, Z7, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x06, Z6, Z20
+	VPRORD          $0x0b, Z6, Z24
+	VPRORD          $0x19, Z6, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z1, Z1
+	VPADDD          Z1, Z5, Z5
+	VMOVDQA32       Z2, Z20
+	VPTERNLOGD      $0xe8, Z4, Z3, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x02, Z2, Z20
+	VPRORD          $0x0d, Z2, Z24
+	VPRORD          $0x16, Z2, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x07, Z13, Z20
+	VPRORD          $0x12, Z13, Z24
+	VPSRLD          $0x03, Z13, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z15, Z15
+	VPADDD          Z21, Z15, Z15
+	VPRORD          $0x11, Z22, Z20
+	VPRORD          $0x13, Z22, Z24
+	VPSRLD          $0x0a, Z22, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z15, Z15
+	VPADDD.BCST     roundConstants<>+128(SB), Z8, Z8
+	VPADDD          Z15, Z8, Z8
+	VMOVDQA32       Z5, Z20
+	VPTERNLOGD      $0xca, Z7, Z6, Z20
+	VPADDD          Z20, Z8, Z8
+	VPRORD          $0x06, Z5, Z20
+	VPRORD          $0x0b, Z5, Z24
+	VPRORD          $0x19, Z5, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z8, Z8
+	VPADDD          Z8, Z4, Z4
+	VMOVDQA32       Z1, Z20
+	VPTERNLOGD      $0xe8, Z3, Z2, Z20
+	VPADDD          Z20, Z8, Z8
+	VPRORD          $0x02, Z1, Z20
+	VPRORD          $0x0d, Z1, Z24
+	VPRORD          $0x16, Z1, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z8, Z8
+	MOVQ            (CX), SI
+	PREFETCHT0      128(SI)(BX*1)
+	VPRORD          $0x07, Z11, Z20
+	VPRORD          $0x12, Z11, Z24
+	VPSRLD          $0x03, Z11, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z13, Z13
+	VPADDD          Z18, Z13, Z13
+	VPRORD          $0x11, Z16, Z20
+	VPRORD          $0x13, Z16, Z24
+	VPSRLD          $0x0a, Z16, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z13, Z13
+	VPADDD.BCST     roundConstants<>+132(SB), Z7, Z7
+	VPADDD          Z13, Z7, Z7
+	VMOVDQA32       Z4, Z20
+	VPTERNLOGD      $0xca, Z6, Z5, Z20
+	VPADDD          Z20, Z7, Z7
+	VPRORD          $0x06, Z4, Z20
+	VPRORD          $0x0b, Z4, Z24
+	VPRORD          $0x19, Z4, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z7, Z7
+	VPADDD          Z7, Z3, Z3
+	VMOVDQA32       Z8, Z20
+	VPTERNLOGD      $0xe8, Z2, Z1, Z20
+	VPADDD          Z20, Z7, Z7
+	VPRORD          $0x02, Z8, Z20
+	VPRORD          $0x0d, Z8, Z24
+	VPRORD          $0x16, Z8, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z7, Z7
+	VPRORD          $0x07, Z9, Z20
+	VPRORD          $0x12, Z9, Z24
+	VPSRLD          $0x03, Z9, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z11, Z11
+	VPADDD          Z12, Z11, Z11
+	VPRORD          $0x11, Z15, Z20
+	VPRORD          $0x13, Z15, Z24
+	VPSRLD          $0x0a, Z15, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z11, Z11
+	VPADDD.BCST     roundConstants<>+136(SB), Z6, Z6
+	VPADDD          Z11, Z6, Z6
+	VMOVDQA32       Z3, Z20
+	VPTERNLOGD      $0xca, Z5, Z4, Z20
+	VPADDD          Z20, Z6, Z6
+	VPRORD          $0x06, Z3, Z20
+	VPRORD          $0x0b, Z3, Z24
+	VPRORD          $0x19, Z3, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z6, Z6
+	VPADDD          Z6, Z2, Z2
+	VMOVDQA32       Z7, Z20
+	VPTERNLOGD      $0xe8, Z1, Z8, Z20
+	VPADDD          Z20, Z6, Z6
+	VPRORD          $0x02, Z7, Z20
+	VPRORD          $0x0d, Z7, Z24
+	VPRORD          $0x16, Z7, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z6, Z6
+	MOVQ            8(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
+	VPRORD          $0x07, Z19, Z20
+	VPRORD          $0x12, Z19, Z24
+	VPSRLD          $0x03, Z19, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z9, Z9
+	VPADDD          Z27, Z9, Z9
+	VPRORD          $0x11, Z13, Z20
+	VPRORD          $0x13, Z13, Z24
+	VPSRLD          $0x0a, Z13, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z9, Z9
+	VPADDD.BCST     roundConstants<>+140(SB), Z5, Z5
+	VPADDD          Z9, Z5, Z5
+	VMOVDQA32       Z2, Z20
+	VPTERNLOGD      $0xca, Z4, Z3, Z20
+	VPADDD          Z20, Z5, Z5
+	VPRORD          $0x06, Z2, Z20
+	VPRORD          $0x0b, Z2, Z24
+	VPRORD          $0x19, Z2, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z5, Z5
+	VPADDD          Z5, Z1, Z1
+	VMOVDQA32       Z6, Z20
+	VPTERNLOGD      $0xe8, Z8, Z7, Z20
+	VPADDD          Z20, Z5, Z5
+	VPRORD          $0x02, Z6, Z20
+	VPRORD          $0x0d, Z6, Z24
+	VPRORD          $0x16, Z6, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z5, Z5
+	VPRORD          $0x07, Z17, Z20
+	VPRORD          $0x12, Z17, Z24
+	VPSRLD          $0x03, Z17, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z19, Z19
+	VPADDD          Z25, Z19, Z19
+	VPRORD          $0x11, Z11, Z20
+	VPRORD          $0x13, Z11, Z24
+	VPSRLD          $0x0a, Z11, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z19, Z19
+	VPADDD.BCST     roundConstants<>+144(SB), Z4, Z4
+	VPADDD          Z19, Z4, Z4
+	VMOVDQA32       Z1, Z20
+	VPTERNLOGD      $0xca, Z3, Z2, Z20
+	VPADDD          Z20, Z4, Z4
+	VPRORD          $0x06, Z1, Z20
+	VPRORD          $0x0b, Z1, Z24
+	VPRORD          $0x19, Z1, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z4, Z4
+	VPADDD          Z4, Z8, Z8
+	VMOVDQA32       Z5, Z20
+	VPTERNLOGD      $0xe8, Z7, Z6, Z20
+	VPADDD          Z20, Z4, Z4
+	VPRORD          $0x02, Z5, Z20
+	VPRORD          $0x0d, Z5, Z24
+	VPRORD          $0x16, Z5, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z4, Z4
+	MOVQ            16(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
+	VPRORD          $0x07, Z14, Z20
+	VPRORD          $0x12, Z14, Z24
+	VPSRLD          $0x03, Z14, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z17, Z17
+	VPADDD          Z22, Z17, Z17
+	VPRORD          $0x11, Z9, Z20
+	VPRORD          $0x13, Z9, Z24
+	VPSRLD          $0x0a, Z9, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z17, Z17
+	VPADDD.BCST     roundConstants<>+148(SB), Z3, Z3
+	VPADDD          Z17, Z3, Z3
+	VMOVDQA32       Z8, Z20
+	VPTERNLOGD      $0xca, Z2, Z1, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x06, Z8, Z20
+	VPRORD          $0x0b, Z8, Z24
+	VPRORD          $0x19, Z8, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z3, Z3
+	VPADDD          Z3, Z7, Z7
+	VMOVDQA32       Z4, Z20
+	VPTERNLOGD      $0xe8, Z6, Z5, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x02, Z4, Z20
+	VPRORD          $0x0d, Z4, Z24
+	VPRORD          $0x16, Z4, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x07, Z10, Z20
+	VPRORD          $0x12, Z10, Z24
+	VPSRLD          $0x03, Z10, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z14, Z14
+	VPADDD          Z16, Z14, Z14
+	VPRORD          $0x11, Z19, Z20
+	VPRORD          $0x13, Z19, Z24
+	VPSRLD          $0x0a, Z19, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z14, Z14
+	VPADDD.BCST     roundConstants<>+152(SB), Z2, Z2
+	VPADDD          Z14, Z2, Z2
+	VMOVDQA32       Z7, Z20
+	VPTERNLOGD      $0xca, Z1, Z8, Z20
+	VPADDD          Z20, Z2, Z2
+	VPRORD          $0x06, Z7, Z20
+	VPRORD          $0x0b, Z7, Z24
+	VPRORD          $0x19, Z7, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z2, Z2
+	VPADDD          Z2, Z6, Z6
+	VMOVDQA32       Z3, Z20
+	VPTERNLOGD      $0xe8, Z5, Z4, Z20
+	VPADDD          Z20, Z2, Z2
+	VPRORD          $0x02, Z3, Z20
+	VPRORD          $0x0d, Z3, Z24
+	VPRORD          $0x16, Z3, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z2, Z2
+	MOVQ            24(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
+	VPRORD          $0x07, Z23, Z20
+	VPRORD          $0x12, Z23, Z24
+	VPSRLD          $0x03, Z23, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z10, Z10
+	VPADDD          Z15, Z10, Z10
+	VPRORD          $0x11, Z17, Z20
+	VPRORD          $0x13, Z17, Z24
+	VPSRLD          $0x0a, Z17, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z10, Z10
+	VPADDD.BCST     roundConstants<>+156(SB), Z1, Z1
+	VPADDD          Z10, Z1, Z1
+	VMOVDQA32       Z6, Z20
+	VPTERNLOGD      $0xca, Z8, Z7, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x06, Z6, Z20
+	VPRORD          $0x0b, Z6, Z24
+	VPRORD          $0x19, Z6, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z1, Z1
+	VPADDD          Z1, Z5, Z5
+	VMOVDQA32       Z2, Z20
+	VPTERNLOGD      $0xe8, Z4, Z3, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x02, Z2, Z20
+	VPRORD          $0x0d, Z2, Z24
+	VPRORD          $0x16, Z2, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x07, Z21, Z20
+	VPRORD          $0x12, Z21, Z24
+	VPSRLD          $0x03, Z21, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z23, Z23
+	VPADDD          Z13, Z23, Z23
+	VPRORD          $0x11, Z14, Z20
+	VPRORD          $0x13, Z14, Z24
+	VPSRLD          $0x0a, Z14, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z23, Z23
+	VPADDD.BCST     roundConstants<>+160(SB), Z8, Z8
+	VPADDD          Z23, Z8, Z8
+	VMOVDQA32       Z5, Z20
+	VPTERNLOGD      $0xca, Z7, Z6, Z20
+	VPADDD          Z20, Z8, Z8
+	VPRORD          $0x06, Z5, Z20
+	VPRORD          $0x0b, Z5, Z24
+	VPRORD          $0x19, Z5, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z8, Z8
+	VPADDD          Z8, Z4, Z4
+	VMOVDQA32       Z1, Z20
+	VPTERNLOGD      $0xe8, Z3, Z2, Z20
+	VPADDD          Z20, Z8, Z8
+	VPRORD          $0x02, Z1, Z20
+	VPRORD          $0x0d, Z1, Z24
+	VPRORD          $0x16, Z1, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z8, Z8
+	MOVQ            32(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
+	VPRORD          $0x07, Z18, Z20
+	VPRORD          $0x12, Z18, Z24
+	VPSRLD          $0x03, Z18, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z21, Z21
+	VPADDD          Z11, Z21, Z21
+	VPRORD          $0x11, Z10, Z20
+	VPRORD          $0x13, Z10, Z24
+	VPSRLD          $0x0a, Z10, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z21, Z21
+	VPADDD.BCST     roundConstants<>+164(SB), Z7, Z7
+	VPADDD          Z21, Z7, Z7
+	VMOVDQA32       Z4, Z20
+	VPTERNLOGD      $0xca, Z6, Z5, Z20
+	VPADDD          Z20, Z7, Z7
+	VPRORD          $0x06, Z4, Z20
+	VPRORD          $0x0b, Z4, Z24
+	VPRORD          $0x19, Z4, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z7, Z7
+	VPADDD          Z7, Z3, Z3
+	VMOVDQA32       Z8, Z20
+	VPTERNLOGD      $0xe8, Z2, Z1, Z20
+	VPADDD          Z20, Z7, Z7
+	VPRORD          $0x02, Z8, Z20
+	VPRORD          $0x0d, Z8, Z24
+	VPRORD          $0x16, Z8, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z7, Z7
+	VPRORD          $0x07, Z12, Z20
+	VPRORD          $0x12, Z12, Z24
+	VPSRLD          $0x03, Z12, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z18, Z18
+	VPADDD          Z9, Z18, Z18
+	VPRORD          $0x11, Z23, Z20
+	VPRORD          $0x13, Z23, Z24
+	VPSRLD          $0x0a, Z23, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z18, Z18
+	VPADDD.BCST     roundConstants<>+168(SB), Z6, Z6
+	VPADDD          Z18, Z6, Z6
+	VMOVDQA32       Z3, Z20
+	VPTERNLOGD      $0xca, Z5, Z4, Z20
+	VPADDD          Z20, Z6, Z6
+	VPRORD          $0x06, Z3, Z20
+	VPRORD          $0x0b, Z3, Z24
+	VPRORD          $0x19, Z3, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z6, Z6
+	VPADDD          Z6, Z2, Z2
+	VMOVDQA32       Z7, Z20
+	VPTERNLOGD      $0xe8, Z1, Z8, Z20
+	VPADDD          Z20, Z6, Z6
+	VPRORD          $0x02, Z7, Z20
+	VPRORD          $0x0d, Z7, Z24
+	VPRORD          $0x16, Z7, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z6, Z6
+	MOVQ            40(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
+	VPRORD          $0x07, Z27, Z20
+	VPRORD          $0x12, Z27, Z24
+	VPSRLD          $0x03, Z27, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z12, Z12
+	VPADDD          Z19, Z12, Z12
+	VPRORD          $0x11, Z21, Z20
+	VPRORD          $0x13, Z21, Z24
+	VPSRLD          $0x0a, Z21, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z12, Z12
+	VPADDD.BCST     roundConstants<>+172(SB), Z5, Z5
+	VPADDD          Z12, Z5, Z5
+	VMOVDQA32       Z2, Z20
+	VPTERNLOGD      $0xca, Z4, Z3, Z20
+	VPADDD          Z20, Z5, Z5
+	VPRORD          $0x06, Z2, Z20
+	VPRORD          $0x0b, Z2, Z24
+	VPRORD          $0x19, Z2, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z5, Z5
+	VPADDD          Z5, Z1, Z1
+	VMOVDQA32       Z6, Z20
+	VPTERNLOGD      $0xe8, Z8, Z7, Z20
+	VPADDD          Z20, Z5, Z5
+	VPRORD          $0x02, Z6, Z20
+	VPRORD          $0x0d, Z6, Z24
+	VPRORD          $0x16, Z6, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z5, Z5
+	VPRORD          $0x07, Z25, Z20
+	VPRORD          $0x12, Z25, Z24
+	VPSRLD          $0x03, Z25, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z27, Z27
+	VPADDD          Z17, Z27, Z27
+	VPRORD          $0x11, Z18, Z20
+	VPRORD          $0x13, Z18, Z24
+	VPSRLD          $0x0a, Z18, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z27, Z27
+	VPADDD.BCST     roundConstants<>+176(SB), Z4, Z4
+	VPADDD          Z27, Z4, Z4
+	VMOVDQA32       Z1, Z20
+	VPTERNLOGD      $0xca, Z3, Z2, Z20
+	VPADDD          Z20, Z4, Z4
+	VPRORD          $0x06, Z1, Z20
+	VPRORD          $0x0b, Z1, Z24
+	VPRORD          $0x19, Z1, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z4, Z4
+	VPADDD          Z4, Z8, Z8
+	VMOVDQA32       Z5, Z20
+	VPTERNLOGD      $0xe8, Z7, Z6, Z20
+	VPADDD          Z20, Z4, Z4
+	VPRORD          $0x02, Z5, Z20
+	VPRORD          $0x0d, Z5, Z24
+	VPRORD          $0x16, Z5, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z4, Z4
+	MOVQ            48(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
+	VPRORD          $0x07, Z22, Z20
+	VPRORD          $0x12, Z22, Z24
+	VPSRLD          $0x03, Z22, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z25, Z25
+	VPADDD          Z14, Z25, Z25
+	VPRORD          $0x11, Z12, Z20
+	VPRORD          $0x13, Z12, Z24
+	VPSRLD          $0x0a, Z12, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z25, Z25
+	VPADDD.BCST     roundConstants<>+180(SB), Z3, Z3
+	VPADDD          Z25, Z3, Z3
+	VMOVDQA32       Z8, Z20
+	VPTERNLOGD      $0xca, Z2, Z1, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x06, Z8, Z20
+	VPRORD          $0x0b, Z8, Z24
+	VPRORD          $0x19, Z8, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z3, Z3
+	VPADDD          Z3, Z7, Z7
+	VMOVDQA32       Z4, Z20
+	VPTERNLOGD      $0xe8, Z6, Z5, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x02, Z4, Z20
+	VPRORD          $0x0d, Z4, Z24
+	VPRORD          $0x16, Z4, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x07, Z16, Z20
+	VPRORD          $0x12, Z16, Z24
+	VPSRLD          $0x03, Z16, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z22, Z22
+	VPADDD          Z10, Z22, Z22
+	VPRORD          $0x11, Z27, Z20
+	VPRORD          $0x13, Z27, Z24
+	VPSRLD          $0x0a, Z27, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z22, Z22
+	VPADDD.BCST     roundConstants<>+184(SB), Z2, Z2
+	VPADDD          Z22, Z2, Z2
+	VMOVDQA32       Z7, Z20
+	VPTERNLOGD      $0xca, Z1, Z8, Z20
+	VPADDD          Z20, Z2, Z2
+	VPRORD          $0x06, Z7, Z20
+	VPRORD          $0x0b, Z7, Z24
+	VPRORD          $0x19, Z7, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z2, Z2
+	VPADDD          Z2, Z6, Z6
+	VMOVDQA32       Z3, Z20
+	VPTERNLOGD      $0xe8, Z5, Z4, Z20
+	VPADDD          Z20, Z2, Z2
+	VPRORD          $0x02, Z3, Z20
+	VPRORD          $0x0d, Z3, Z24
+	VPRORD          $0x16, Z3, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z2, Z2
+	MOVQ            56(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
+	VPRORD          $0x07, Z15, Z20
+	VPRORD          $0x12, Z15, Z24
+	VPSRLD          $0x03, Z15, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z16, Z16
+	VPADDD          Z23, Z16, Z16
+	VPRORD          $0x11, Z25, Z20
+	VPRORD          $0x13, Z25, Z24
+	VPSRLD          $0x0a, Z25, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z16, Z16
+	VPADDD.BCST     roundConstants<>+188(SB), Z1, Z1
+	VPADDD          Z16, Z1, Z1
+	VMOVDQA32       Z6, Z20
+	VPTERNLOGD      $0xca, Z8, Z7, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x06, Z6, Z20
+	VPRORD          $0x0b, Z6, Z24
+	VPRORD          $0x19, Z6, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z1, Z1
+	VPADDD          Z1, Z5, Z5
+	VMOVDQA32       Z2, Z20
+	VPTERNLOGD      $0xe8, Z4, Z3, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x02, Z2, Z20
+	VPRORD          $0x0d, Z2, Z24
+	VPRORD          $0x16, Z2, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x07, Z13, Z20
+	VPRORD          $0x12, Z13, Z24
+	VPSRLD          $0x03, Z13, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z15, Z15
+	VPADDD          Z21, Z15, Z15
+	VPRORD          $0x11, Z22, Z20
+	VPRORD          $0x13, Z22, Z24
+	VPSRLD          $0x0a, Z22, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z15, Z15
+	VPADDD.BCST     roundConstants<>+192(SB), Z8, Z8
+	VPADDD          Z15, Z8, Z8
+	VMOVDQA32       Z5, Z20
+	VPTERNLOGD      $0xca, Z7, Z6, Z20
+	VPADDD          Z20, Z8, Z8
+	VPRORD          $0x06, Z5, Z20
+	VPRORD          $0x0b, Z5, Z24
+	VPRORD          $0x19, Z5, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z8, Z8
+	VPADDD          Z8, Z4, Z4
+	VMOVDQA32       Z1, Z20
+	VPTERNLOGD      $0xe8, Z3, Z2, Z20
+	VPADDD          Z20, Z8, Z8
+	VPRORD          $0x02, Z1, Z20
+	VPRORD          $0x0d, Z1, Z24
+	VPRORD          $0x16, Z1, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z8, Z8
+	MOVQ            64(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
+	VPRORD          $0x07, Z11, Z20
+	VPRORD          $0x12, Z11, Z24
+	VPSRLD          $0x03, Z11, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z13, Z13
+	VPADDD          Z18, Z13, Z13
+	VPRORD          $0x11, Z16, Z20
+	VPRORD          $0x13, Z16, Z24
+	VPSRLD          $0x0a, Z16, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z13, Z13
+	VPADDD.BCST     roundConstants<>+196(SB), Z7, Z7
+	VPADDD          Z13, Z7, Z7
+	VMOVDQA32       Z4, Z20
+	VPTERNLOGD      $0xca, Z6, Z5, Z20
+	VPADDD          Z20, Z7, Z7
+	VPRORD          $0x06, Z4, Z20
+	VPRORD          $0x0b, Z4, Z24
+	VPRORD          $0x19, Z4, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z7, Z7
+	VPADDD          Z7, Z3, Z3
+	VMOVDQA32       Z8, Z20
+	VPTERNLOGD      $0xe8, Z2, Z1, Z20
+	VPADDD          Z20, Z7, Z7
+	VPRORD          $0x02, Z8, Z20
+	VPRORD          $0x0d, Z8, Z24
+	VPRORD          $0x16, Z8, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z7, Z7
+	VPRORD          $0x07, Z9, Z20
+	VPRORD          $0x12, Z9, Z24
+	VPSRLD          $0x03, Z9, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z11, Z11
+	VPADDD          Z12, Z11, Z11
+	VPRORD          $0x11, Z15, Z20
+	VPRORD          $0x13, Z15, Z24
+	VPSRLD          $0x0a, Z15, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z11, Z11
+	VPADDD.BCST     roundConstants<>+200(SB), Z6, Z6
+	VPADDD          Z11, Z6, Z6
+	VMOVDQA32       Z3, Z20
+	VPTERNLOGD      $0xca, Z5, Z4, Z20
+	VPADDD          Z20, Z6, Z6
+	VPRORD          $0x06, Z3, Z20
+	VPRORD          $0x0b, Z3, Z24
+	VPRORD          $0x19, Z3, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z6, Z6
+	VPADDD          Z6, Z2, Z2
+	VMOVDQA32       Z7, Z20
+	VPTERNLOGD      $0xe8, Z1, Z8, Z20
+	VPADDD          Z20, Z6, Z6
+	VPRORD          $0x02, Z7, Z20
+	VPRORD          $0x0d, Z7, Z24
+	VPRORD          $0x16, Z7, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z6, Z6
+	MOVQ            72(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
+	VPRORD          $0x07, Z19, Z20
+	VPRORD          $0x12, Z19, Z24
+	VPSRLD          $0x03, Z19, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z9, Z9
+	VPADDD          Z27, Z9, Z9
+	VPRORD          $0x11, Z13, Z20
+	VPRORD          $0x13, Z13, Z24
+	VPSRLD          $0x0a, Z13, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z9, Z9
+	VPADDD.BCST     roundConstants<>+204(SB), Z5, Z5
+	VPADDD          Z9, Z5, Z5
+	VMOVDQA32       Z2, Z20
+	VPTERNLOGD      $0xca, Z4, Z3, Z20
+	VPADDD          Z20, Z5, Z5
+	VPRORD          $0x06, Z2, Z20
+	VPRORD          $0x0b, Z2, Z24
+	VPRORD          $0x19, Z2, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z5, Z5
+	VPADDD          Z5, Z1, Z1
+	VMOVDQA32       Z6, Z20
+	VPTERNLOGD      $0xe8, Z8, Z7, Z20
+	VPADDD          Z20, Z5, Z5
+	VPRORD          $0x02, Z6, Z20
+	VPRORD          $0x0d, Z6, Z24
+	VPRORD          $0x16, Z6, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z5, Z5
+	VPRORD          $0x07, Z17, Z20
+	VPRORD          $0x12, Z17, Z24
+	VPSRLD          $0x03, Z17, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z19, Z19
+	VPADDD          Z25, Z19, Z19
+	VPRORD          $0x11, Z11, Z20
+	VPRORD          $0x13, Z11, Z24
+	VPSRLD          $0x0a, Z11, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z19, Z19
+	VPADDD.BCST     roundConstants<>+208(SB), Z4, Z4
+	VPADDD          Z19, Z4, Z4
+	VMOVDQA32       Z1, Z20
+	VPTERNLOGD      $0xca, Z3, Z2, Z20
+	VPADDD          Z20, Z4, Z4
+	VPRORD          $0x06, Z1, Z20
+	VPRORD          $0x0b, Z1, Z24
+	VPRORD          $0x19, Z1, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z4, Z4
+	VPADDD          Z4, Z8, Z8
+	VMOVDQA32       Z5, Z20
+	VPTERNLOGD      $0xe8, Z7, Z6, Z20
+	VPADDD          Z20, Z4, Z4
+	VPRORD          $0x02, Z5, Z20
+	VPRORD          $0x0d, Z5, Z24
+	VPRORD          $0x16, Z5, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z4, Z4
+	MOVQ            80(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
+	VPRORD          $0x07, Z14, Z20
+	VPRORD          $0x12, Z14, Z24
+	VPSRLD          $0x03, Z14, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z17, Z17
+	VPADDD          Z22, Z17, Z17
+	VPRORD          $0x11, Z9, Z20
+	VPRORD          $0x13, Z9, Z24
+	VPSRLD          $0x0a, Z9, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z17, Z17
+	VPADDD.BCST     roundConstants<>+212(SB), Z3, Z3
+	VPADDD          Z17, Z3, Z3
+	VMOVDQA32       Z8, Z20
+	VPTERNLOGD      $0xca, Z2, Z1, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x06, Z8, Z20
+	VPRORD          $0x0b, Z8, Z24
+	VPRORD          $0x19, Z8, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z3, Z3
+	VPADDD          Z3, Z7, Z7
+	VMOVDQA32       Z4, Z20
+	VPTERNLOGD      $0xe8, Z6, Z5, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x02, Z4, Z20
+	VPRORD          $0x0d, Z4, Z24
+	VPRORD          $0x16, Z4, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z3, Z3
+	VPRORD          $0x07, Z10, Z20
+	VPRORD          $0x12, Z10, Z24
+	VPSRLD          $0x03, Z10, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z14, Z14
+	VPADDD          Z16, Z14, Z14
+	VPRORD          $0x11, Z19, Z20
+	VPRORD          $0x13, Z19, Z24
+	VPSRLD          $0x0a, Z19, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z14, Z14
+	VPADDD.BCST     roundConstants<>+216(SB), Z2, Z2
+	VPADDD          Z14, Z2, Z2
+	VMOVDQA32       Z7, Z20
+	VPTERNLOGD      $0xca, Z1, Z8, Z20
+	VPADDD          Z20, Z2, Z2
+	VPRORD          $0x06, Z7, Z20
+	VPRORD          $0x0b, Z7, Z24
+	VPRORD          $0x19, Z7, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z2, Z2
+	VPADDD          Z2, Z6, Z6
+	VMOVDQA32       Z3, Z20
+	VPTERNLOGD      $0xe8, Z5, Z4, Z20
+	VPADDD          Z20, Z2, Z2
+	VPRORD          $0x02, Z3, Z20
+	VPRORD          $0x0d, Z3, Z24
+	VPRORD          $0x16, Z3, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z2, Z2
+	MOVQ            88(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
+	VPRORD          $0x07, Z23, Z20
+	VPRORD          $0x12, Z23, Z24
+	VPSRLD          $0x03, Z23, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z10, Z10
+	VPADDD          Z15, Z10, Z10
+	VPRORD          $0x11, Z17, Z20
+	VPRORD          $0x13, Z17, Z24
+	VPSRLD          $0x0a, Z17, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z10, Z10
+	VPADDD.BCST     roundConstants<>+220(SB), Z1, Z1
+	VPADDD          Z10, Z1, Z1
+	VMOVDQA32       Z6, Z20
+	VPTERNLOGD      $0xca, Z8, Z7, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x06, Z6, Z20
+	VPRORD          $0x0b, Z6, Z24
+	VPRORD          $0x19, Z6, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z1, Z1
+	VPADDD          Z1, Z5, Z5
+	VMOVDQA32       Z2, Z20
+	VPTERNLOGD      $0xe8, Z4, Z3, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x02, Z2, Z20
+	VPRORD          $0x0d, Z2, Z24
+	VPRORD          $0x16, Z2, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z1, Z1
+	VPRORD          $0x07, Z21, Z20
+	VPRORD          $0x12, Z21, Z24
+	VPSRLD          $0x03, Z21, Z26
+	VPTERNLOGD      $0x96, Z26, Z24, Z20
+	VPADDD          Z20, Z23, Z23
+	VPADDD          Z13, Z23, Z23
+	VPRORD          $0x11, Z14, Z13
+	VPRORD          $0x13, Z14, Z20
+	VPSRLD          $0x0a, Z14, Z24
+	VPTERNLOGD      $0x96, Z24, Z20, Z13
+	VPADDD          Z13, Z23, Z23
+	VPADDD.BCST     roundConstants<>+224(SB), Z8, Z8
+	VPADDD          Z23, Z8, Z8
+	VMOVDQA32       Z5, Z13
+	VPTERNLOGD      $0xca, Z7, Z6, Z13
+	VPADDD          Z13, Z8, Z8
+	VPRORD          $0x06, Z5, Z13
+	VPRORD          $0x0b, Z5, Z20
+	VPRORD          $0x19, Z5, Z24
+	VPTERNLOGD      $0x96, Z24, Z20, Z13
+	VPADDD          Z13, Z8, Z8
+	VPADDD          Z8, Z4, Z4
+	VMOVDQA32       Z1, Z13
+	VPTERNLOGD      $0xe8, Z3, Z2, Z13
+	VPADDD          Z13, Z8, Z8
+	VPRORD          $0x02, Z1, Z13
+	VPRORD          $0x0d, Z1, Z20
+	VPRORD          $0x16, Z1, Z24
+	VPTERNLOGD      $0x96, Z24, Z20, Z13
+	VPADDD          Z13, Z8, Z8
+	MOVQ            96(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
+	VPRORD          $0x07, Z18, Z13
+	VPRORD          $0x12, Z18, Z20
+	VPSRLD          $0x03, Z18, Z24
+	VPTERNLOGD      $0x96, Z24, Z20, Z13
+	VPADDD          Z13, Z21, Z21
+	VPADDD          Z11, Z21, Z21
+	VPRORD          $0x11, Z10, Z11
+	VPRORD          $0x13, Z10, Z13
+	VPSRLD          $0x0a, Z10, Z20
+	VPTERNLOGD      $0x96, Z20, Z13, Z11
+	VPADDD          Z11, Z21, Z21
+	VPADDD.BCST     roundConstants<>+228(SB), Z7, Z7
+	VPADDD          Z21, Z7, Z7
+	VMOVDQA32       Z4, Z11
+	VPTERNLOGD      $0xca, Z6, Z5, Z11
+	VPADDD          Z11, Z7, Z7
+	VPRORD          $0x06, Z4, Z11
+	VPRORD          $0x0b, Z4, Z13
+	VPRORD          $0x19, Z4, Z20
+	VPTERNLOGD      $0x96, Z20, Z13, Z11
+	VPADDD          Z11, Z7, Z7
+	VPADDD          Z7, Z3, Z3
+	VMOVDQA32       Z8, Z11
+	VPTERNLOGD      $0xe8, Z2, Z1, Z11
+	VPADDD          Z11, Z7, Z7
+	VPRORD          $0x02, Z8, Z11
+	VPRORD          $0x0d, Z8, Z13
+	VPRORD          $0x16, Z8, Z20
+	VPTERNLOGD      $0x96, Z20, Z13, Z11
+	VPADDD          Z11, Z7, Z7
+	VPRORD          $0x07, Z12, Z11
+	VPRORD          $0x12, Z12, Z13
+	VPSRLD          $0x03, Z12, Z20
+	VPTERNLOGD      $0x96, Z20, Z13, Z11
+	VPADDD          Z11, Z18, Z18
+	VPADDD          Z9, Z18, Z18
+	VPRORD          $0x11, Z23, Z9
+	VPRORD          $0x13, Z23, Z11
+	VPSRLD          $0x0a, Z23, Z13
+	VPTERNLOGD      $0x96, Z13, Z11, Z9
+	VPADDD          Z9, Z18, Z18
+	VPADDD.BCST     roundConstants<>+232(SB), Z6, Z6
+	VPADDD          Z18, Z6, Z6
+	VMOVDQA32       Z3, Z9
+	VPTERNLOGD      $0xca, Z5, Z4, Z9
+	VPADDD          Z9, Z6, Z6
+	VPRORD          $0x06, Z3, Z9
+	VPRORD          $0x0b, Z3, Z11
+	VPRORD          $0x19, Z3, Z13
+	VPTERNLOGD      $0x96, Z13, Z11, Z9
+	VPADDD          Z9, Z6, Z6
+	VPADDD          Z6, Z2, Z2
+	VMOVDQA32       Z7, Z9
+	VPTERNLOGD      $0xe8, Z1, Z8, Z9
+	VPADDD          Z9, Z6, Z6
+	VPRORD          $0x02, Z7, Z9
+	VPRORD          $0x0d, Z7, Z11
+	VPRORD          $0x16, Z7, Z13
+	VPTERNLOGD      $0x96, Z13, Z11, Z9
+	VPADDD          Z9, Z6, Z6
+	MOVQ            104(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
+	VPRORD          $0x07, Z27, Z9
+	VPRORD          $0x12, Z27, Z11
+	VPSRLD          $0x03, Z27, Z13
+	VPTERNLOGD      $0x96, Z13, Z11, Z9
+	VPADDD          Z9, Z12, Z12
+	VPADDD          Z19, Z12, Z12
+	VPRORD          $0x11, Z21, Z9
+	VPRORD          $0x13, Z21, Z11
+	VPSRLD          $0x0a, Z21, Z13
+	VPTERNLOGD      $0x96, Z13, Z11, Z9
+	VPADDD          Z9, Z12, Z12
+	VPADDD.BCST     roundConstants<>+236(SB), Z5, Z5
+	VPADDD          Z12, Z5, Z5
+	VMOVDQA32       Z2, Z9
+	VPTERNLOGD      $0xca, Z4, Z3, Z9
+	VPADDD          Z9, Z5, Z5
+	VPRORD          $0x06, Z2, Z9
+	VPRORD          $0x0b, Z2, Z11
+	VPRORD          $0x19, Z2, Z13
+	VPTERNLOGD      $0x96, Z13, Z11, Z9
+	VPADDD          Z9, Z5, Z5
+	VPADDD          Z5, Z1, Z1
+	VMOVDQA32       Z6, Z9
+	VPTERNLOGD      $0xe8, Z8, Z7, Z9
+	VPADDD          Z9, Z5, Z5
+	VPRORD          $0x02, Z6, Z9
+	VPRORD          $0x0d, Z6, Z11
+	VPRORD          $0x16, Z6, Z13
+	VPTERNLOGD      $0x96, Z13, Z11, Z9
+	VPADDD          Z9, Z5, Z5
+	VPRORD          $0x07, Z25, Z9
+	VPRORD          $0x12, Z25, Z11
+	VPSRLD          $0x03, Z25, Z13
+	VPTERNLOGD      $0x96, Z13, Z11, Z9
+	VPADDD          Z9, Z27, Z27
+	VPADDD          Z17, Z27, Z27
+	VPRORD          $0x11, Z18, Z9
+	VPRORD          $0x13, Z18, Z11
+	VPSRLD          $0x0a, Z18, Z13
+	VPTERNLOGD      $0x96, Z13, Z11, Z9
+	VPADDD          Z9, Z27, Z27
+	VPADDD.BCST     roundConstants<>+240(SB), Z4, Z4
+	VPADDD          Z27, Z4, Z4
+	VMOVDQA32       Z1, Z9
+	VPTERNLOGD      $0xca, Z3, Z2, Z9
+	VPADDD          Z9, Z4, Z4
+	VPRORD          $0x06, Z1, Z9
+	VPRORD          $0x0b, Z1, Z11
+	VPRORD          $0x19, Z1, Z13
+	VPTERNLOGD      $0x96, Z13, Z11, Z9
+	VPADDD          Z9, Z4, Z4
+	VPADDD          Z4, Z8, Z8
+	VMOVDQA32       Z5, Z9
+	VPTERNLOGD      $0xe8, Z7, Z6, Z9
+	VPADDD          Z9, Z4, Z4
+	VPRORD          $0x02, Z5, Z9
+	VPRORD          $0x0d, Z5, Z11
+	VPRORD          $0x16, Z5, Z13
+	VPTERNLOGD      $0x96, Z13, Z11, Z9
+	VPADDD          Z9, Z4, Z4
+	MOVQ            112(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
+	VPRORD          $0x07, Z22, Z9
+	VPRORD          $0x12, Z22, Z11
+	VPSRLD          $0x03, Z22, Z13
+	VPTERNLOGD      $0x96, Z13, Z11, Z9
+	VPADDD          Z9, Z25, Z25
+	VPADDD          Z14, Z25, Z25
+	VPRORD          $0x11, Z12, Z9
+	VPRORD          $0x13, Z12, Z11
+	VPSRLD          $0x0a, Z12, Z12
+	VPTERNLOGD      $0x96, Z12, Z11, Z9
+	VPADDD          Z9, Z25, Z25
+	VPADDD.BCST     roundConstants<>+244(SB), Z3, Z3
+	VPADDD          Z25, Z3, Z3
+	VMOVDQA32       Z8, Z9
+	VPTERNLOGD      $0xca, Z2, Z1, Z9
+	VPADDD          Z9, Z3, Z3
+	VPRORD          $0x06, Z8, Z9
+	VPRORD          $0x0b, Z8, Z11
+	VPRORD          $0x19, Z8, Z12
+	VPTERNLOGD      $0x96, Z12, Z11, Z9
+	VPADDD          Z9, Z3, Z3
+	VPADDD          Z3, Z7, Z7
+	VMOVDQA32       Z4, Z9
+	VPTERNLOGD      $0xe8, Z6, Z5, Z9
+	VPADDD          Z9, Z3, Z3
+	VPRORD          $0x02, Z4, Z9
+	VPRORD          $0x0d, Z4, Z11
+	VPRORD          $0x16, Z4, Z12
+	VPTERNLOGD      $0x96, Z12, Z11, Z9
+	VPADDD          Z9, Z3, Z3
+	VPRORD          $0x07, Z16, Z9
+	VPRORD          $0x12, Z16, Z11
+	VPSRLD          $0x03, Z16, Z12
+	VPTERNLOGD      $0x96, Z12, Z11, Z9
+	VPADDD          Z9, Z22, Z22
+	VPADDD          Z10, Z22, Z22
+	VPRORD          $0x11, Z27, Z9
+	VPRORD          $0x13, Z27, Z10
+	VPSRLD          $0x0a, Z27, Z11
+	VPTERNLOGD      $0x96, Z11, Z10, Z9
+	VPADDD          Z9, Z22, Z22
+	VPADDD.BCST     roundConstants<>+248(SB), Z2, Z2
+	VPADDD          Z22, Z2, Z2
+	VMOVDQA32       Z7, Z9
+	VPTERNLOGD      $0xca, Z1, Z8, Z9
+	VPADDD          Z9, Z2, Z2
+	VPRORD          $0x06, Z7, Z9
+	VPRORD          $0x0b, Z7, Z10
+	VPRORD          $0x19, Z7, Z11
+	VPTERNLOGD      $0x96, Z11, Z10, Z9
+	VPADDD          Z9, Z2, Z2
+	VPADDD          Z2, Z6, Z6
+	VMOVDQA32       Z3, Z9
+	VPTERNLOGD      $0xe8, Z5, Z4, Z9
+	VPADDD          Z9, Z2, Z2
+	VPRORD          $0x02, Z3, Z9
+	VPRORD          $0x0d, Z3, Z10
+	VPRORD          $0x16, Z3, Z11
+	VPTERNLOGD      $0x96, Z11, Z10, Z9
+	VPADDD          Z9, Z2, Z2
+	MOVQ            120(CX), SI
+	PREFETCHT0      128(SI)(BX*1)
+	VPRORD          $0x07, Z15, Z9
+	VPRORD          $0x12, Z15, Z10
+	VPSRLD          $0x03, Z15, Z11
+	VPTERNLOGD      $0x96, Z11, Z10, Z9
+	VPADDD          Z9, Z16, Z16
+	VPADDD          Z23, Z16, Z16
+	VPRORD          $0x11, Z25, Z9
+	VPRORD          $0x13, Z25, Z10
+	VPSRLD          $0x0a, Z25, Z11
+	VPTERNLOGD      $0x96, Z11, Z10, Z9
+	VPADDD          Z9, Z16, Z16
+	VPADDD.BCST     roundConstants<>+252(SB), Z1, Z1
+	VPADDD          Z16, Z1, Z1
+	VMOVDQA32       Z6, Z9
+	VPTERNLOGD      $0xca, Z8, Z7, Z9
+	VPADDD          Z9, Z1, Z1
+	VPRORD          $0x06, Z6, Z9
+	VPRORD          $0x0b, Z6, Z10
+	VPRORD          $0x19, Z6, Z11
+	VPTERNLOGD      $0x96, Z11, Z10, Z9
+	VPADDD          Z9, Z1, Z1
+	VPADDD          Z1, Z5, Z5
+	VMOVDQA32       Z2, Z9
+	VPTERNLOGD      $0xe8, Z4, Z3, Z9
+	VPADDD          Z9, Z1, Z1
+	VPRORD          $0x02, Z2, Z9
+	VPRORD          $0x0d, Z2, Z10
+	VPRORD          $0x16, Z2, Z11
+	VPTERNLOGD      $0x96, Z11, Z10, Z9
+	VPADDD          Z9, Z1, Z1
+	VPADDD          (AX), Z1, Z1
+	VMOVDQU32       Z1, (AX)
+	VPADDD          64(AX), Z2, Z2
+	VMOVDQU32       Z2, 64(AX)
+	VPADDD          128(AX), Z3, Z3
+	VMOVDQU32       Z3, 128(AX)
+	VPADDD          192(AX), Z4, Z4
+	VMOVDQU32       Z4, 192(AX)
+	VPADDD          256(AX), Z5, Z5
+	VMOVDQU32       Z5, 256(AX)
+	VPADDD          320(AX), Z6, Z6
+	VMOVDQU32       Z6, 320(AX)
+	VPADDD          384(AX), Z7, Z7
+	VMOVDQU32       Z7, 384(AX)
+	VPADDD          448(AX), Z8, Z8
+	VMOVDQU32       Z8, 448(AX)
+	ADDQ            $0x40, BX
 	DECQ            DX
 	JNZ             block
 	VZEROUPPER

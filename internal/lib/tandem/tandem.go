@@ -1,9 +1,12 @@
 // Package tandem runs several SHA-256 hashes on one core. Each round of a hash
 // waits for the one before, which leaves room for the rounds of others: of one
-// more with the SHA extensions, and of seven more with AVX-512 alone.
+// more with the SHA extensions, and of fifteen more with AVX-512.
 package tandem
 
-import "hash"
+import (
+	"hash"
+	"slices"
+)
 
 //go:generate go run mstore/gen/tandem -out kernel_amd64.s -stubs kernel_amd64.go -pkg tandem
 
@@ -20,6 +23,7 @@ type Lane struct {
 
 // A kernel takes each of up to width states through the next n blocks of its data.
 type kernel struct {
+	least int // the fewest lanes for which it beats the kernels after it
 	width int
 	run   func(states []state, n int)
 }
@@ -27,18 +31,27 @@ type kernel struct {
 // kernels are those that this processor can run, the best first. The last does one hash at a time.
 var kernels = append(vectorKernels(), kernel{width: 1})
 
-// Width returns how many lanes advance in about the time of one.
+// Width returns the number of lanes with which hashing is the fastest.
 func Width() int { return kernels[0].width }
 
 // Advance hashes as many bytes of every lane as the shortest has left.
-func Advance(lanes ...*Lane) { kernels[0].advance(lanes) }
+func Advance(lanes ...*Lane) {
+	best := slices.IndexFunc(kernels, func(k kernel) bool { return len(lanes) >= k.least })
+	kernels[best].advance(lanes)
+}
 
 func (k kernel) advance(lanes []*Lane) {
 	n := len(lanes[0].Rest)
 	for _, l := range lanes {
 		n = min(n, len(l.Rest))
 	}
-	if len(lanes) == 1 || len(lanes) > k.width || n < minLen {
+	for group := range slices.Chunk(lanes, k.width) {
+		k.advanceBy(group, n)
+	}
+}
+
+func (k kernel) advanceBy(lanes []*Lane, n int) {
+	if len(lanes) == 1 || n < minLen {
 		for _, l := range lanes {
 			l.Hash.Write(l.Rest[:n])
 			l.Rest = l.Rest[n:]
