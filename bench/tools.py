@@ -1,6 +1,7 @@
 """How each tool stores, restores and sends a model, and what that costs."""
 
 import json
+import mmap
 import os
 import re
 import shutil
@@ -38,9 +39,17 @@ class Result:
     restore: Cost | None = None  # with none, the model arrives in out at once
 
 
+def touch_memory() -> None:
+    """Use some memory and free it. A virtual machine's host takes idle pages back, and the next to need them waits for it."""
+    with mmap.mmap(-1, 1 << 30, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
+
+
 def start(*command: str | Path, cwd: Path | None = None) -> Callable[[], Cost]:
     """Start a command, and return the function that waits for it. GNU time keeps this process's memory out of its peak."""
     os.sync()
+    touch_memory()
     descriptor, report = tempfile.mkstemp()
     began = time.perf_counter()
     process = subprocess.Popen(["time", "-f", "%M", "-o", report, *command], cwd=cwd, stdout=subprocess.PIPE, text=True)
