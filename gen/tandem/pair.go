@@ -24,6 +24,8 @@ func pair(constants, bigEndian operand.Mem) {
 	for group := range 16 {
 		for _, l := range lanes {
 			l.schedule(group, bigEndian)
+		}
+		for _, l := range lanes {
 			l.rounds(group, constants)
 		}
 	}

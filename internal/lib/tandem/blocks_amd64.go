@@ -10,7 +10,7 @@ import (
 func vectorKernels() (usable []kernel) {
 	hasAVX512 := cpu.X86.HasAVX512F && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512VL
 	if hasAVX512 {
-		usable = append(usable, kernel{least: 9, width: 16, run: runSixteen})
+		usable = append(usable, kernel{least: 10, width: 16, run: runSixteen})
 	}
 	if cpuid.CPU.Supports(cpuid.SHA, cpuid.AVX) {
 		usable = append(usable, kernel{least: 2, width: 2, run: runPair})

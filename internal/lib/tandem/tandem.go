@@ -31,8 +31,12 @@ type kernel struct {
 // kernels are those that this processor can run, the best first. The last does one hash at a time.
 var kernels = append(vectorKernels(), kernel{width: 1})
 
-// Width returns the number of lanes with which hashing is the fastest.
-func Width() int { return kernels[0].width }
+// Width returns the number of lanes, up to most, with which hashing is the fastest.
+func Width(most int) int {
+	most = max(most, 1)
+	best := slices.IndexFunc(kernels, func(k kernel) bool { return k.least <= most })
+	return min(kernels[best].width, most)
+}
 
 // Advance hashes as many bytes of every lane as the shortest has left.
 func Advance(lanes ...*Lane) {
