@@ -37,10 +37,14 @@ func (v *Version) Checkout(dir string, opts CheckoutOptions) (written int64, err
 		return 0, err
 	}
 	opened := v.opened()
-	target, err := checkout.OpenTarget(opened.Context, dir, tree, checkout.WriteOptions{
+	write := checkout.WriteOptions{
 		Filter: scan.Filter(opts.Filter), Force: opts.Force, Atomic: opts.Atomic, Progress: opts.Progress,
 		Executables: opened.About.Executables, Model: opened.Model, Store: storeFolder(opened), CheckFiles: fileChecker(opened, opts.Progress),
-	})
+	}
+	if opened.View != nil {
+		write.ChunksOf = opened.View.ChunksOf
+	}
+	target, err := checkout.OpenTarget(opened.Context, dir, tree, write)
 	if err != nil {
 		return 0, err
 	}

@@ -101,7 +101,7 @@ func (s *folderSink) hash(ctx context.Context, seeds []string) error {
 	if err != nil {
 		return err
 	}
-	s.src = hashed
+	s.src, s.write.ChunksOf = hashed, chunkLister(versions)
 	for _, v := range versions {
 		if len(v.Files) > 0 {
 			s.roots = append(s.roots, v.Root)
@@ -114,6 +114,23 @@ func (s *folderSink) hash(ctx context.Context, seeds []string) error {
 		}
 	}
 	return nil
+}
+
+// chunkLister returns what finds the chunks of a file in the versions, as the first of them cuts it.
+func chunkLister(versions []*merkle.Version) func(sum merkle.ID) []merkle.Chunk {
+	files := map[merkle.ID]merkle.File{}
+	for _, v := range slices.Backward(versions) {
+		for _, f := range v.Files {
+			files[f.SHA256] = f
+		}
+	}
+	return func(sum merkle.ID) (chunks []merkle.Chunk) {
+		f := files[sum]
+		for _, c := range f.Chunks() {
+			chunks = append(chunks, c)
+		}
+		return chunks
+	}
 }
 
 // statFiles describes the files under dir, by path. It leaves out those that it cannot reach.

@@ -1,15 +1,16 @@
 package checkout
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
 	"sync/atomic"
 
 	"mstore/internal/lib/fault"
+	"mstore/internal/lib/work"
 	"mstore/internal/scan"
 	"mstore/internal/source"
 	"mstore/merkle"
@@ -25,7 +26,7 @@ type placement struct {
 type position struct {
 	*output
 	offset int64
-	size   int
+	chunk  merkle.Chunk
 }
 
 // createPartials creates the partial files, taking over those of an interrupted run.
@@ -46,46 +47,52 @@ func (t *Target) createPartials() error {
 		}
 	}
 	t.record.save()
+	var resumed []position
 	for _, out := range t.outputs {
 		if out.partial == "" {
 			continue
 		}
-		resumed := scan.IsPartial(earlier[out.SHA256]) && t.root.Rename(earlier[out.SHA256], out.partial) == nil
-		if err := t.createPartial(out, resumed); err != nil {
+		takenOver := scan.IsPartial(earlier[out.SHA256]) && t.root.Rename(earlier[out.SHA256], out.partial) == nil
+		size, err := t.createPartial(out)
+		if err != nil {
 			return t.writeError(out, err)
 		}
-	}
-	return nil
-}
-
-func (t *Target) createPartial(out *output, resumed bool) error {
-	file, err := t.root.OpenFile(out.partial, os.O_RDWR|os.O_CREATE, 0o666)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	var buf []byte
-	for offset, c := range out.Chunks() {
-		if resumed {
-			buf = slices.Grow(buf[:0], c.Size)[:c.Size]
-			_, err := file.ReadAt(buf, offset)
-			if err == nil && merkle.Sum(buf) == c.ID {
-				continue
+		for offset, c := range out.Chunks() {
+			at := t.want(position{out, offset, c})
+			if takenOver && offset < size {
+				resumed = append(resumed, at)
 			}
 		}
-		p := t.placements[c.ID]
-		if p == nil {
-			p = &placement{}
-			t.placements[c.ID], t.wanted = p, append(t.wanted, c)
-		}
-		p.positions = append(p.positions, position{out, offset, c.Size})
 	}
-	return context.Cause(t.ctx)
+	return t.readBack(resumed, new(work.Meter))
+}
+
+// createPartial returns the size that the file has already.
+func (t *Target) createPartial(out *output) (size int64, err error) {
+	file, err := t.root.OpenFile(out.partial, os.O_RDWR|os.O_CREATE, 0o666)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	preallocate(file, out.Size)
+	return file.Seek(0, io.SeekEnd)
+}
+
+func (t *Target) want(at position) position {
+	p := t.placements[at.chunk.ID]
+	if p == nil {
+		p = &placement{}
+		t.placements[at.chunk.ID], t.wanted = p, append(t.wanted, at.chunk)
+	}
+	p.positions = append(p.positions, at)
+	return at
 }
 
 // Wanted returns the chunks that have not been put, each once, in the order of the files.
-func (t *Target) Wanted() []merkle.Chunk {
-	return slices.DeleteFunc(slices.Clone(t.wanted), func(c merkle.Chunk) bool { return !t.Wants(c.ID) })
+func (t *Target) Wanted() []merkle.Chunk { return t.stillWanted(t.wanted) }
+
+func (t *Target) stillWanted(chunks []merkle.Chunk) []merkle.Chunk {
+	return slices.DeleteFunc(slices.Clone(chunks), func(c merkle.Chunk) bool { return !t.Wants(c.ID) })
 }
 
 // Wants reports whether the chunk is still to be put.
@@ -105,20 +112,27 @@ func (t *Target) Put(id merkle.ID, data []byte) error {
 	}
 	p := t.placements[id]
 	for _, at := range p.positions {
-		if len(data) != at.size {
-			return fault.Errorf(fault.ErrCorrupt, "%q: the tree gives chunk %s %d bytes, and it has %d", at.Path, id.Short(), at.size, len(data))
+		if len(data) != at.chunk.Size {
+			return fault.Errorf(fault.ErrCorrupt, "%q: the tree gives chunk %s %d bytes, and it has %d", at.Path, id.Short(), at.chunk.Size, len(data))
 		}
-		file, err := t.root.OpenFile(at.partial, os.O_WRONLY, 0)
-		if err == nil {
-			_, err = file.WriteAt(data, at.offset)
-			err = errors.Join(err, file.Close())
-		}
-		if err != nil {
+		if err := t.write(at, data); err != nil {
 			return t.writeError(at.output, err)
 		}
 	}
 	p.done.Store(true)
 	return nil
+}
+
+func (t *Target) write(at position, data []byte) error {
+	file, err := t.root.OpenFile(at.partial, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteAt(data, at.offset)
+	if t.mustSync() {
+		startSync(file, at.offset, int64(len(data)))
+	}
+	return errors.Join(err, file.Close())
 }
 
 // Fill puts the given wanted chunks, reading them from src on every core.
@@ -128,7 +142,10 @@ func (t *Target) Fill(src source.Source, chunks []merkle.Chunk) error {
 		total += int64(c.Size)
 	}
 	meter := t.opts.Progress.Start("writing", total)
-	return source.Reader{Source: src}.AnyOrder(t.ctx, chunks, func(id merkle.ID, data []byte, err error) error {
+	if err := t.reuse(chunks, meter); err != nil {
+		return err
+	}
+	return source.Reader{Source: src}.AnyOrder(t.ctx, t.stillWanted(chunks), func(id merkle.ID, data []byte, err error) error {
 		if err != nil {
 			return fmt.Errorf("%q: %w", t.fileOf(id), err)
 		}

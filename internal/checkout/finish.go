@@ -41,8 +41,10 @@ func (t *Target) Finish() (written int64, err error) {
 	return written, nil
 }
 
+func (t *Target) mustSync() bool { return len(t.plan.losses) > 0 || t.opts.Atomic }
+
 func (t *Target) syncPartials() error {
-	if len(t.plan.losses) == 0 && !t.opts.Atomic {
+	if !t.mustSync() {
 		return nil
 	}
 	for _, out := range t.outputs {

@@ -43,13 +43,24 @@ type Origin struct {
 // openRecord reads the record of dir, an absolute path, and keeps this user's other
 // mstore processes out of dir until the record is closed.
 func openRecord(dir string) (*folderRecord, error) {
-	r := &folderRecord{path: userdir.Cache("folders", merkle.Sum([]byte(dir)).String()[:32]+".json")}
-	r.lock = flock.New(r.path + ".lock")
-	_ = os.MkdirAll(filepath.Dir(r.path), 0o700)
-	locked, err := r.lock.TryLock()
+	lock := flock.New(recordPath(dir) + ".lock")
+	_ = os.MkdirAll(filepath.Dir(lock.Path()), 0o700)
+	locked, err := lock.TryLock()
 	if err == nil && !locked { // with an error, the cache has no locks
 		return nil, fault.WithHint(fmt.Errorf("another mstore is writing into %s", dir), "wait for it to finish")
 	}
+	r := readRecord(dir)
+	r.lock = lock
+	return r, nil
+}
+
+func recordPath(dir string) string {
+	return userdir.Cache("folders", merkle.Sum([]byte(dir)).String()[:32]+".json")
+}
+
+// readRecord returns an empty record if there is no sound one.
+func readRecord(dir string) *folderRecord {
+	r := &folderRecord{path: recordPath(dir)}
 	data, err := os.ReadFile(r.path)
 	if err == nil {
 		err = json.Unmarshal(data, r)
@@ -58,7 +69,7 @@ func openRecord(dir string) (*folderRecord, error) {
 		r.Files, r.Partials = map[string]recordedFile{}, map[string]merkle.ID{}
 	}
 	r.Dir = dir
-	return r, nil
+	return r
 }
 
 // save does its best: a user with no writable cache can still check out.

@@ -32,6 +32,8 @@ type WriteOptions struct {
 	CheckFiles func([]Query) ([]repo.FileStatus, error)
 	// Known has the files in the folder that were just hashed, by path.
 	Known map[string]Hashed
+	// ChunksOf, if set, returns the chunks of a file with this SHA-256, or none. Fill then copies what it can from the folder's files.
+	ChunksOf func(sum merkle.ID) []merkle.Chunk
 }
 
 // A Target is a folder that is receiving a version. It never writes into an

@@ -98,6 +98,19 @@ func (v *View) FileWith(sum merkle.ID) (f File, ok bool, err error) {
 	return f, ok, err
 }
 
+// ChunksOf returns the chunks of a file whose tree claims this SHA-256, or none if no such tree can be read.
+func (v *View) ChunksOf(sum merkle.ID) []merkle.Chunk {
+	f, ok, _ := v.FileWith(sum)
+	if !ok {
+		return nil
+	}
+	chunks, _, err := v.Span(f, 0, f.Size)
+	if err != nil {
+		return nil
+	}
+	return chunks
+}
+
 // Span returns the chunks that hold a file's bytes from offset up to end, and where the first of them starts.
 func (v *View) Span(f File, offset, end int64) (chunks []merkle.Chunk, start int64, err error) {
 	var walk func(id merkle.ID, at int64) error
