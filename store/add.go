@@ -14,6 +14,7 @@ import (
 	"mstore/internal/repo/catalog"
 	"mstore/internal/repo/group"
 	"mstore/internal/scan"
+	"mstore/internal/scan/unchanged"
 	"mstore/merkle"
 )
 
@@ -28,6 +29,9 @@ type AddOptions struct {
 	Expected Expected
 	// Part makes the files one writer's share of the version. Force then also replaces an earlier run of that part.
 	Part Part
+	// TrustTimes spares [Store.Add] reading the files whose identity, size and times are as they were at the
+	// last such add of the path. It has no effect with Expected or Memory.
+	TrustTimes bool
 }
 
 // Added describes a stored version. Its last three sizes split LogicalBytes by
@@ -40,6 +44,8 @@ type Added struct {
 	DeltaBytes     int64     `json:"delta_bytes"`     // coded against a relative
 	NewBytes       int64     `json:"new_bytes"`       // coded alone
 	Notes          []string  `json:"notes,omitempty"` // what was left out, or taken as plain bytes
+
+	UnreadBytes int64 `json:"unread_bytes,omitempty"` // of IdenticalBytes, those that TrustTimes spared reading
 
 	Complete     bool  `json:"complete"` // false only after a Part, while others are missing
 	MissingParts []int `json:"missing_parts,omitempty"`
@@ -73,6 +79,13 @@ func (s *Store) Add(ctx context.Context, path, ref string, opts AddOptions) (*Ad
 	if err != nil {
 		return nil, err
 	}
+	if opts.TrustTimes && opts.Expected == (Expected{}) && opts.Memory == nil {
+		return s.addTrustingTimes(ctx, plan, listing)
+	}
+	return s.addInAnyScheme(ctx, plan, listing)
+}
+
+func (s *Store) addInAnyScheme(ctx context.Context, plan addPlan, listing *scan.Listing) (*Added, error) {
 	added, err := s.addListing(ctx, plan, listing)
 	if errors.Is(err, errOlderScheme) {
 		plan.scheme = merkle.Scheme
@@ -96,13 +109,14 @@ func (s *Store) addListing(ctx context.Context, plan addPlan, listing *scan.List
 			return nil, err
 		}
 	}
-	// A commit finds chunks lacking only if gc, or damage, took them during the add.
+	toRead, unread := plan.withoutUnchanged(w.View, listing)
+	// A commit finds chunks lacking only if gc, or damage, took them during the add, or from a file that was not read.
 	for attempt := 1; ; attempt++ {
 		a, err := intake.NewWriter(ctx, w, plan.hints, listing)
 		if err != nil {
 			return nil, err
 		}
-		scanned, report, err := plan.expect.scan(ctx, listing, a.Visitor(), plan.progress.Start("adding", listing.Size()))
+		scanned, report, err := plan.expect.scan(ctx, toRead, a.Visitor(), plan.progress.Start("adding", listing.Size()-unread))
 		err = cmp.Or(err, refusal(listing, report.Problems))
 		if err == nil {
 			err = s.checkScheme(&plan, scanned.Version)
@@ -111,7 +125,10 @@ func (s *Store) addListing(ctx context.Context, plan addPlan, listing *scan.List
 			err = plan.commit(w, scanned)
 		}
 		if err == nil {
-			added := new(Added)
+			if plan.folder != nil {
+				plan.folder.Remember(scanned.Root)
+			}
+			added := &Added{UnreadBytes: unread}
 			added.count(a)
 			added.describe(a, scanned.Version, slices.Concat(listing.Notes, report.Notes, s.schemeNotes(listing), plan.latestNotes(scanned.Root)))
 			if plan.part != nil {
@@ -123,6 +140,7 @@ func (s *Store) addListing(ctx context.Context, plan addPlan, listing *scan.List
 		if !incomplete || attempt == addAttempts {
 			return nil, err
 		}
+		toRead, unread = listing, 0
 	}
 }
 
@@ -138,6 +156,7 @@ type addPlan struct {
 	list     scan.ListOptions
 	expect   expectation
 	progress work.Progress
+	folder   *unchanged.Folder // nil unless times are trusted
 }
 
 func (s *Store) planAdd(ctx context.Context, ref string, opts AddOptions) (p addPlan, err error) {

@@ -35,6 +35,7 @@ version appears when the last part is in. Use a new ID for each attempt.`,
 		Example: `  mstore add ./SmolLM2-135M smol:base
   mstore add out/checkpoint-500 team/run:step-500 -m "lr 2e-5" --label loss=1.92
   mstore add ./llama llama --exclude 'original/*'
+  mstore add ./work draft --trust-times
   mstore add ./download llama --manifest SHA256SUMS --strict
   mstore add out/rank-3 run:step-500 --part 3/8 --group "$JOB-$RESTARTS-500"`,
 		Args: takes(2, 2),
@@ -66,6 +67,7 @@ version appears when the last part is in. Use a new ID for each attempt.`,
 	}
 	addFlags(cmd.Flags(), &opts, &labels)
 	cmd.Flags().BoolVarP(&dryRun, "dry-run", "n", false, "only estimate what would be stored, from a sample")
+	cmd.Flags().BoolVar(&opts.TrustTimes, "trust-times", false, "do not read files whose size and times are as at the last add with this flag")
 	part.register(cmd.Flags())
 	return cmd
 }
@@ -104,6 +106,9 @@ func (a *app) printAdded(verb, ref string, added *store.Added, more ...[]string)
 
 func (a *app) printSizes(added *store.Added, more ...[]string) {
 	split := fmt.Sprintf("%s identical, %s as deltas, %s new", text.Bytes(added.IdenticalBytes), text.Bytes(added.DeltaBytes), text.Bytes(added.NewBytes))
+	if added.UnreadBytes > 0 {
+		more = append(more, []string{"  not read", size(added.UnreadBytes), "unchanged since the last add"})
+	}
 	a.table(slices.Concat(
 		[][]string{{"  size", size(added.LogicalBytes), split}}, more,
 		[][]string{{"  stored", size(added.StoredBytes), text.Share(added.StoredBytes, added.LogicalBytes)}},
