@@ -125,7 +125,7 @@ func (a *app) pullIntoStore(ctx context.Context, r *sync.Remote, refs []string, 
 	if err != nil {
 		return err
 	}
-	all, err := a.runTransfers(verb("pull", opts), refs, func(ref string) (*sync.Report, error) {
+	all, err := a.runTransfers(verb("pull", opts), refs, oldestFirst(ctx, refs, r.Versions), func(ref string) (*sync.Report, error) {
 		return r.Pull(ctx, s, ref, opts)
 	})
 	if err != nil {

@@ -104,11 +104,15 @@ func (a *app) runPush(ctx context.Context, remote string, args []string, opts pu
 		}
 		return a.printPushedPart(opts.PushOptions, report)
 	}
-	all, err := a.runTransfers(verb("push", opts.Options), args, push)
+	var order []int
+	if opts.As == "" && !opts.DryRun { // so every version is a stored one
+		order = oldestFirst(ctx, args, a.opened.Versions)
+	}
+	all, err := a.runTransfers(verb("push", opts.Options), args, order, push)
 	if err != nil {
 		return err
 	}
-	if opts.As == "" && !opts.DryRun { // so every version is a stored one
+	if order != nil {
 		a.addNotes(all, leftOutNotes(ctx, args, all.roots(), a.opened.Versions, r.Versions))
 	}
 	return a.printTransfers(all, opts.DryRun)

@@ -44,8 +44,12 @@ It holds what a push would send to a store that has the --since versions.`,
 				}
 				covered = append(covered, versions[i].Root)
 			}
+			var inOrder []*store.Version
+			for _, i := range oldestFirst(ctx, refs, a.opened.Versions) {
+				inOrder = append(inOrder, versions[i])
+			}
 			return a.transferEach("saved a bundle in", []string{dir}, sync.Options{}, func(string) (*sync.Report, error) {
-				report, err := sync.Save(ctx, dir, versions, opts)
+				report, err := sync.Save(ctx, dir, inOrder, opts)
 				if err == nil {
 					report.Notes = append(report.Notes, leftOutNotes(ctx, refs, covered, a.opened.Versions, nil)...)
 				}

@@ -21,24 +21,29 @@ type namedReport struct {
 
 // transferEach makes one transfer for each ref, and prints their savings. verb is "pushed" or the like.
 func (a *app) transferEach(verb string, refs []string, opts sync.Options, transfer func(ref string) (*sync.Report, error)) error {
-	all, err := a.runTransfers(verb, refs, transfer)
+	all, err := a.runTransfers(verb, refs, nil, transfer)
 	if err != nil {
 		return err
 	}
 	return a.printTransfers(all, opts.DryRun)
 }
 
-// runTransfers makes one transfer for each ref, and prints a line as each ends.
-func (a *app) runTransfers(verb string, refs []string, transfer func(ref string) (*sync.Report, error)) (*savings, error) {
-	all := new(savings)
-	for _, ref := range refs {
+// runTransfers makes one transfer for each ref, and prints a line as each ends. order, if set,
+// has the indexes of refs in the order to take them in. The result lists them as they were given.
+func (a *app) runTransfers(verb string, refs []string, order []int, transfer func(ref string) (*sync.Report, error)) (*savings, error) {
+	all := &savings{Versions: make([]namedReport, len(refs))}
+	for i := range refs {
+		if order != nil {
+			i = order[i]
+		}
+		ref := refs[i]
 		r, err := transfer(ref)
 		if err != nil {
 			return nil, err
 		}
 		told := all.Notes
 		all.Add(r)
-		all.Versions, all.Notes = append(all.Versions, namedReport{ref, r}), told
+		all.Versions[i], all.Notes = namedReport{ref, r}, told
 		a.addNotes(all, r.Notes)
 		if !a.json && !a.quiet {
 			a.printf("%s %s  %s", verb, ref, r.Root)
