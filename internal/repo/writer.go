@@ -10,31 +10,12 @@ import (
 
 	"mstore/internal/chunk"
 	"mstore/internal/chunk/sketch"
+	"mstore/internal/lib/work"
 	"mstore/internal/repo/backend"
 	"mstore/internal/repo/index"
 	"mstore/internal/repo/pack"
 	"mstore/internal/repo/segment"
 	"mstore/merkle"
-)
-
-// Where a pack is closed. A killed transfer loses its open pack, so its packs are smaller.
-const (
-	packSize         = 32 << 20
-	transferPackSize = 8 << 20
-	packEntries      = 1 << 17 // keeps the table of tiny objects within its limit
-)
-
-// A lane is a series of packs.
-type lane int
-
-const (
-	mainLane lane = iota
-	// spareLane has second copies of chunks: on a distant store, the delta from
-	// the version before. Apart, either kind can be read, or dropped, without the other.
-	spareLane
-	// derivedLane has the copies that take a pack of version 2. Apart, the rest stays readable to the first release.
-	derivedLane
-	lanes
 )
 
 // A Writer adds objects to a store. Its Put methods are safe for concurrent
@@ -55,7 +36,8 @@ type Writer struct {
 	flushing errgroup.Group
 
 	mu       sync.Mutex
-	open     [lanes]*writtenPack
+	open     [lanes]openPacks
+	packIdle sync.Cond       // signalled when a pack may be taken or opened, and on failure
 	packsTo  backend.Backend // which adds parity if the store keeps it; set before the first pack
 	packs    []*writtenPack
 	written  map[pack.Key]*index.Copy // nil while a chunk is being encoded
@@ -63,13 +45,6 @@ type Writer struct {
 	sketches map[merkle.ID]*sketch.Sketch // wait here, so that chunks lie side by side
 	stored   int64
 	failure  error
-}
-
-type writtenPack struct {
-	*pack.Writer
-	copies    []index.Copy
-	published bool
-	indexed   bool
 }
 
 // NewWriter creates the store if need be. The Writer's packs stay out of sight
@@ -91,7 +66,7 @@ func (r *Repo) NewTransfer(ctx context.Context, root merkle.ID) (*Writer, error)
 	w := r.newWriter(ctx)
 	w.transfer, w.eager = root, w.eager || !root.IsZero()
 	if r.Distant() && !root.IsZero() {
-		w.flushing.SetLimit(2*packSize/transferPackSize - 1) // as many bytes as other Writers hold, since one upload is slow
+		w.flushing.SetLimit(2*packSize/transferPackSize - 1) // as many bytes as other Writers hold on few cores, since one upload is slow
 	}
 	return w, w.SkipUnsafePacks()
 }
@@ -109,7 +84,11 @@ func (r *Repo) newWriter(ctx context.Context) *Writer {
 	w := &Writer{View: r.View(ctx), eager: r.Distant(), written: map[pack.Key]*index.Copy{}}
 	w.spares, w.sketches = map[merkle.ID]pack.Name{}, map[merkle.ID]*sketch.Sketch{}
 	_, _ = rand.Read(w.owner[:])
-	w.flushing.SetLimit(2)
+	w.packIdle.L = &w.mu
+	w.flushing.SetLimit(max(2, work.Workers()/2))
+	if r.Distant() { // each waits in memory
+		w.flushing.SetLimit(max(2, work.Workers()/4))
+	}
 	w.methods = chunk.MethodsOf(r.Format())
 	return w
 }
@@ -142,123 +121,15 @@ func (w *Writer) PutCopy(e pack.Entry, data []byte) error {
 // PutSpare is PutCopy for a spare copy.
 func (w *Writer) PutSpare(e pack.Entry, data []byte) error { return w.write(spareLane, e, data) }
 
-// write appends an object to the lane's open pack.
-func (w *Writer) write(l lane, e pack.Entry, data []byte) error {
-	e.CRC = pack.Checksum(data)
-	limit := int64(packSize)
-	if !w.transfer.IsZero() {
-		limit = transferPackSize
-	}
-	w.mu.Lock()
-	err := w.writeLocked(l, e, data)
-	w.mu.Unlock()
-	if err != nil {
-		return w.fail(err)
-	}
-	return w.finish(l, limit)
-}
-
-func (w *Writer) writeLocked(l lane, e pack.Entry, data []byte) (err error) {
-	if w.failure != nil {
-		return w.failure
-	}
-	if w.open[l] == nil {
-		if len(w.packs) == 0 {
-			if err := w.beforeFirstPack(); err != nil {
-				return err
-			}
-		}
-		fresh, err := pack.Create(w.ctx, w.packsTo, w.owner, e.Version())
-		if err != nil {
-			return err
-		}
-		w.open[l] = &writtenPack{Writer: fresh}
-		w.packs = append(w.packs, w.open[l])
-	}
-	p := w.open[l]
-	c := index.Copy{Pack: p.Name}
-	c.Entry, w.failure = p.Add(e, data)
-	if w.failure != nil || w.oneWay {
-		return w.failure
-	}
-	if e.Kind != pack.Chunk {
-		c.Data = data
-	}
-	p.copies = append(p.copies, c)
-	if l == spareLane {
-		w.spares[e.ID] = p.Name
-	} else {
-		w.written[e.Key] = &c
-	}
-	return nil
-}
-
-func (w *Writer) beforeFirstPack() error {
-	parity, err := w.repo.ParityOn(w.ctx)
-	if err != nil {
-		return err
-	}
-	w.packsTo = w.repo.backend
-	if parity {
-		w.packsTo = withParity{w.repo.backend}
-	}
-	return w.claimOwn()
-}
-
-// finish closes the lane's open pack if it has reached size, and starts making it durable.
-func (w *Writer) finish(l lane, size int64) error {
-	w.mu.Lock()
-	p, err := w.open[l], w.failure
-	full := p != nil && (p.Size >= size || len(p.Entries) >= packEntries) && err == nil
-	if full {
-		err = p.Finish()
-		p.Entries = nil // the pack has them now
-		w.pointInto(p)
-		w.open[l], w.stored, w.failure = nil, w.stored+p.Size, err
-	}
-	w.mu.Unlock()
-	if err != nil {
-		return w.fail(err)
-	}
-	if full {
-		w.startFlush(p)
-	}
-	return nil
-}
-
-// pointInto has written refer to a finished pack's own list, so that no copy is in memory twice.
-func (w *Writer) pointInto(p *writtenPack) {
-	for i := range p.copies {
-		c := &p.copies[i]
-		if own := w.written[c.Key]; own != nil && own.Place() == c.Place() {
-			w.written[c.Key] = c
-		}
-	}
-}
-
 // fail makes every later write fail too, and returns err with its context.
 func (w *Writer) fail(err error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.failure == nil {
 		w.failure = err
+		w.packIdle.Broadcast()
 	}
 	return fmt.Errorf("write to the store in %s: %w", w.repo.location, w.failure)
-}
-
-// startFlush makes a full pack durable while the next one fills.
-func (w *Writer) startFlush(p *writtenPack) {
-	w.flushing.Go(func() error {
-		err := p.Upload.Flush()
-		if err == nil && w.eager {
-			err = p.Upload.Publish()
-			p.published = err == nil
-		}
-		if err != nil {
-			return w.fail(err)
-		}
-		return nil
-	})
 }
 
 // Flush finishes the open packs, and waits until all packs are durable.
@@ -269,10 +140,8 @@ func (w *Writer) Flush() error {
 			return err
 		}
 	}
-	for l := range lanes {
-		if err := w.finish(l, 0); err != nil {
-			return err
-		}
+	if err := w.finishAll(); err != nil {
+		return err
 	}
 	return w.flushing.Wait()
 }
