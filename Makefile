@@ -1,6 +1,8 @@
 export CGO_ENABLED := 0
 export AWS_EC2_METADATA_DISABLED := true
 export HF_HUB_DISABLE_TELEMETRY := 1
+# With the same flags everywhere, the tests, the binary and the wheel share what has been compiled.
+export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath)
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 TOOLS := $(CURDIR)/.tools
@@ -10,14 +12,14 @@ PYTHON_LINTERS := ruff==0.17.8 mypy==2.5.0
 MODULES = $(shell go list -m -f '{{.Dir}}')
 PYTHON_FILES = $(shell find . -name '*.py' -not -path './.*')
 
-.PHONY: build install test race noasm arm64 lint tidy check cross compat interop python soak fuzz bench scale dist demo generate clean
+.PHONY: build install test race noasm arm64 lint tidy check cross compat tools interop python soak fuzz bench scale dist demo generate clean
 
 build:
-	go build -trimpath -ldflags "-X main.release=$(VERSION)" -o bin/ ./cmd/mstore
+	go build -ldflags "-X main.release=$(VERSION)" -o bin/ ./cmd/mstore
 
 # Into GOBIN, or else GOPATH/bin.
 install:
-	go install -trimpath -ldflags "-X main.release=$(VERSION)" ./cmd/mstore
+	go install -ldflags "-X main.release=$(VERSION)" ./cmd/mstore
 
 # The pattern work stands for the packages of every module in go.work.
 test:
@@ -51,21 +53,25 @@ tidy:
 
 check: lint race
 
+# That the other platforms compile and link. Unoptimised code shows it sooner, and `make dist` builds the real thing.
 cross:
-	for p in $(PLATFORMS); do GOOS=$${p%/*} GOARCH=$${p#*/} go build -trimpath -o bin/$$p/ ./cmd/mstore || exit 1; done
+	for p in $(filter-out $(shell go env GOOS)/$(shell go env GOARCH),$(PLATFORMS)); do \
+		GOOS=$${p%/*} GOARCH=$${p#*/} go build -gcflags 'all=-N -l -dwarf=false' -o /dev/null ./cmd/mstore || exit 1; done
 
 # The first release, built from git's history, against today's code.
 compat: $(TOOLS)/first-release/mstore
 	MSTORE_FIRST_RELEASE=$(TOOLS)/first-release go test -count 1 -timeout 20m -tags compat ./compat
 
-interop:
+# The outside programs that tests run.
+tools:
 	interop/install.sh $(TOOLS)
+
+interop: tools
 	PATH="$(TOOLS)/seaweedfs/bin:$(TOOLS)/caddy/bin:$(TOOLS)/ollama/bin:$$PATH:$(TOOLS)/llama.cpp/bin" MSTORE_INTEROP_PYTHON=$(TOOLS)/python/bin/python MSTORE_INTEROP_OLD_HUB=$(TOOLS)/old-hub \
 		go test -count 1 -timeout 40m -tags interop ./interop
 
 # The Python package, in the environment of the interop tests.
-python: build
-	interop/install.sh $(TOOLS)
+python: build tools
 	PATH="$(TOOLS)/seaweedfs/bin:$$PATH" MSTORE_BINARY=$(CURDIR)/bin/mstore $(TOOLS)/python/bin/python -m pytest -q -p no:cacheprovider python/tests
 
 soak:
@@ -77,9 +83,8 @@ fuzz:
 	.ci/fuzz $(FUZZTIME)
 
 # It needs Linux, with GNU time, openssl, restic, rsync and zstd.
-bench: build $(TOOLS)/bench/bin/python
+bench: build tools $(TOOLS)/bench/bin/python
 	PATH="$(CURDIR)/bin:$$PATH" $(TOOLS)/bench/bin/python bench/compare.py .bench
-	interop/install.sh $(TOOLS)
 	MSTORE_BINARY=$(CURDIR)/bin/mstore PYTHONPATH=python $(TOOLS)/python/bin/python bench/python.py .bench/python --make-from .bench/smol/smol
 
 scale: build

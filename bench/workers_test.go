@@ -46,7 +46,6 @@ func BenchmarkManyWorkers(b *testing.B) {
 				took[command] = map[int]float64{}
 			}
 			took[command][workers] = seconds(do)
-			b.Log(command, workers, took[command][workers])
 		}
 		measure("add", func() { must(s.Add(ctx, tune, "tune", store.AddOptions{})) })
 		measure("checkout", func() { must(must(s.Version(ctx, "tune")).Checkout(b.TempDir(), store.CheckoutOptions{})) })

@@ -7,7 +7,7 @@ here=$(dirname "$0")
 PATH=$PATH:/usr/sbin
 
 missing=()
-for pair in sshd:openssh-server ssh:openssh-client chromium:chromium qemu-aarch64:qemu-user nginx:nginx-light fusermount3:fuse3; do
+for pair in sshd:openssh-server ssh:openssh-client chromium:chromium qemu-aarch64:qemu-user nginx:nginx-light fusermount3:fuse3 mkfs.xfs:xfsprogs; do
 	command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
 done
 if ((${#missing[@]})); then

@@ -153,6 +153,29 @@ func TestExFAT(t *testing.T) {
 	root.doesEverything()
 }
 
+// XFS can share blocks between files, so a version that is switched to takes room only for what differs.
+func TestSiblingsShareBlocks(t *testing.T) {
+	w := newWorkplace(t)
+	root := w.as(0)
+	mount := exec.Command("sh", "-ec", "truncate -s 320M image; mkfs.xfs -q -m reflink=1 image; mkdir disk; mount -o loop image disk")
+	mount.Dir = w.dir
+	if err := mount.Run(); err != nil {
+		t.Skipf("XFS cannot be mounted here: %v", err)
+	}
+	defer w.shell("umount disk")
+	model := modeltest.New(1, 8, 1024)
+	w.check(model.Save(filepath.Join(w.dir, "a"), "BF16"))
+	root.run("add a m:0", "checkout m:0 disk/current --atomic")
+	for i, command := range []string{"checkout m disk/current --atomic", "pull ./store m -o disk/current --atomic"} {
+		model = model.Tune(uint64(i), 2e-4, "layers.3.mlp.weight")
+		w.check(model.Save(filepath.Join(w.dir, "b"), "BF16"))
+		root.run("add b m", command)
+		modeltest.WantSame(t, filepath.Join(w.dir, "disk/current")+"/", filepath.Join(w.dir, "b"))
+		// Of the 10 MiB, one differs. xfs_io counts sectors, and flags a shared extent with 0x2000.
+		w.shell(`xfs_io -r -c 'fiemap -v' disk/current/model.safetensors | awk '$5 ~ /^0x2...$/ {n += $4} END {exit n < 8*2048}'`)
+	}
+}
+
 func TestWritersOfOneHostNeedNoLinks(t *testing.T) {
 	u := newWorkplace(t).lacking("renameat2:error=EINVAL", "linkat:error=EPERM")
 	u.run("add a m:first")
