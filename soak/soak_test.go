@@ -84,7 +84,8 @@ func (s *soak) makeSamples() {
 	for family := range uint64(4) {
 		base := modeltest.New(family, 3, 300)
 		step := base
-		for i := range uint64(10) {
+		dirs := []string{base.Dir(s), base.Transposed().Dir(s), base.Rounded().QuantisedDir(s, modeltest.Q8), base.Merged(family, 4).Dir(s)}
+		for i := range uint64(7) {
 			m := base.Tune(i, 2e-4)
 			switch i % 3 {
 			case 0:
@@ -93,7 +94,10 @@ func (s *soak) makeSamples() {
 			case 1:
 				m = base.Tune(i, 2e-4, "layers.1.mlp.weight")
 			}
-			x := sample{dir: m.Dir(s), ref: fmt.Sprintf("pulled:%d-%d", family, i)}
+			dirs = append(dirs, m.Dir(s))
+		}
+		for i, dir := range dirs {
+			x := sample{dir: dir, ref: fmt.Sprintf("pulled:%d-%d", family, i)}
 			var err error
 			x.sums, err = modeltest.Sums(x.dir)
 			if err == nil {
@@ -114,7 +118,24 @@ func (s *soak) restores(ref string, want sample) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	if err := s.run(nil, "checkout", ref, dir); err != nil {
+	return s.gives(ref, want, dir, "checkout", ref, dir)
+}
+
+// switchesTo restores a version beside the one that a link shows, which lends it chunks. A first try may be killed.
+func (s *soak) switchesTo(rng *rand.Rand, link, ref string, want sample) error {
+	args := []string{"checkout", ref, link, "--atomic"}
+	if rng.IntN(2) == 0 {
+		args = []string{"pull", s.store, ref, "-o", link, "--atomic"}
+	}
+	if err := s.run(rng, args...); err != nil && !errors.Is(err, errKilled) {
+		return err
+	}
+	return s.gives(ref, want, link+"/", args...)
+}
+
+// gives runs a command that must leave the sample's files in dir.
+func (s *soak) gives(ref string, want sample, dir string, args ...string) error {
+	if err := s.run(nil, args...); err != nil {
 		return err
 	}
 	if got, err := modeltest.Sums(dir); err != nil || !maps.Equal(got, want.sums) {
@@ -134,7 +155,7 @@ func (s *soak) forget(ref string) error {
 // write keeps a few tags of its own under names that all writers share, and
 // returns those that were acknowledged and not removed. Only a killed command may fail.
 func (s *soak) write(id int, rng *rand.Rand) (map[string]sample, error) {
-	acknowledged := map[string]sample{}
+	acknowledged, link := map[string]sample{}, filepath.Join(s.TempDir(), "current")
 	for n := 0; s.ctx.Err() == nil; n++ {
 		refs := slices.Sorted(maps.Keys(acknowledged))
 		x, ref := s.samples[rng.IntN(len(s.samples))], fmt.Sprintf("team/m%d:w%d-%d", rng.IntN(3), id, n)
@@ -142,7 +163,7 @@ func (s *soak) write(id int, rng *rand.Rand) (map[string]sample, error) {
 		switch choice := rng.IntN(10); {
 		case len(refs) > 1+rng.IntN(2):
 			ref = refs[rng.IntN(len(refs))]
-			if err := s.restores(ref, acknowledged[ref]); err != nil {
+			if err := errors.Join(s.restores(ref, acknowledged[ref]), s.switchesTo(rng, link, ref, acknowledged[ref])); err != nil {
 				return nil, err
 			}
 			delete(acknowledged, ref)
@@ -154,6 +175,8 @@ func (s *soak) write(id int, rng *rand.Rand) (map[string]sample, error) {
 			x, err = acknowledged[refs[0]], s.run(rng, "tag", refs[0], ref)
 		case choice < 4:
 			err = s.run(rng, "push", s.store, x.ref, "--as", ref, "--store", s.origin)
+		case choice < 7:
+			err = s.run(rng, "add", x.dir, ref, "--trust-times")
 		default:
 			err = s.run(rng, "add", x.dir, ref)
 		}
@@ -167,6 +190,32 @@ func (s *soak) write(id int, rng *rand.Rand) (map[string]sample, error) {
 		}
 	}
 	return acknowledged, nil
+}
+
+// train adds steps in two parts each, labels them, and prunes the older ones.
+func (s *soak) train(rng *rand.Rand) error {
+	for n := 0; s.ctx.Err() == nil; n++ {
+		x, ref := s.samples[rng.IntN(len(s.samples))], fmt.Sprint("run:step-", n)
+		part := []string{"add", x.dir, ref, "--group", fmt.Sprint("step-", n), "--part"}
+		for _, args := range [][]string{
+			slices.Concat(part, []string{"0/2", "--exclude", "*.json"}),
+			slices.Concat(part, []string{"1/2", "--exclude", "*.safetensors", "--exclude", "*.gguf"}),
+			{"label", ref, fmt.Sprint("step=", n)},
+			{"prune", "run", "--keep-last", "2"},
+		} {
+			err := s.run(rng, args...)
+			if errors.Is(err, errKilled) {
+				err = s.run(nil, args...)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		if err := s.restores(ref, x); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // repeat runs a command again and again, with a rest of up to pause.
@@ -192,7 +241,7 @@ func TestSoak(t *testing.T) {
 	s := &soak{T: t, store: filepath.Join(t.TempDir(), "store"), origin: filepath.Join(t.TempDir(), "origin")}
 	s.counts, s.typical = map[string]int{}, map[string]time.Duration{}
 	s.makeSamples()
-	if err := s.run(nil, "add", s.samples[0].dir, "first"); err != nil {
+	if err := errors.Join(s.run(nil, "add", s.samples[0].dir, "first"), s.run(nil, "upgrade"), s.run(nil, "parity", "on")); err != nil {
 		t.Fatal(err)
 	}
 	var stop context.CancelFunc
@@ -202,23 +251,30 @@ func TestSoak(t *testing.T) {
 	seed, left := rand.Uint64(), make([]map[string]sample, writers)
 	t.Log("seed", seed)
 	var running sync.WaitGroup
-	for i := range writers + collectors + 1 {
+	streams := rand.New(rand.NewPCG(seed, 0))
+	start := func(work func(*rand.Rand) error) {
+		rng := rand.New(rand.NewPCG(seed, streams.Uint64()))
 		running.Go(func() {
-			var err error
-			switch rng := rand.New(rand.NewPCG(seed, uint64(i))); {
-			case i < writers:
-				left[i], err = s.write(i, rng)
-			case i < writers+collectors:
-				err = s.repeat(rng, time.Second, "gc")
-			default:
-				err = s.repeat(rng, 20*time.Second, "verify")
-			}
-			if err != nil {
+			if err := work(rng); err != nil {
 				t.Error(err)
 				stop()
 			}
 		})
 	}
+	for i := range writers {
+		start(func(rng *rand.Rand) (err error) {
+			left[i], err = s.write(i, rng)
+			return err
+		})
+	}
+	for range collectors {
+		start(func(rng *rand.Rand) error { return s.repeat(rng, time.Second, "gc") })
+	}
+	backup := filepath.Join(t.TempDir(), "backup")
+	for _, args := range [][]string{{"verify"}, {"optimize"}, {"repair"}, {"mirror", s.store, backup, "--delete"}} {
+		start(func(rng *rand.Rand) error { return s.repeat(rng, 20*time.Second, args...) })
+	}
+	start(s.train)
 	running.Wait()
 	for _, name := range slices.Sorted(maps.Keys(s.counts)) {
 		t.Logf("%6d %s", s.counts[name], name)
@@ -234,7 +290,10 @@ func TestSoak(t *testing.T) {
 	if err := errors.Join(s.restores("first", s.samples[0]), s.run(nil, "verify"), s.run(nil, "gc", "--unfinished"), s.run(nil, "verify")); err != nil {
 		t.Error(err)
 	}
-	for _, name := range []string{"first", "team/m0", "team/m1", "team/m2"} {
+	if err := errors.Join(s.run(nil, "mirror", s.store, backup, "--delete"), s.run(nil, "verify", "--store", backup)); err != nil {
+		t.Error(err)
+	}
+	for _, name := range []string{"first", "run", "team/m0", "team/m1", "team/m2"} {
 		if err := s.run(nil, "rm", "--all", name); err != nil {
 			t.Log(err) // a model may have no version just now
 		}
@@ -242,8 +301,10 @@ func TestSoak(t *testing.T) {
 	if err := s.run(nil, "gc"); err != nil {
 		t.Fatal(err)
 	}
-	for _, folder := range []string{"packs", "versions", "claims", "deletes", "tmp", "damaged"} {
-		if files, _ := os.ReadDir(filepath.Join(s.store, folder)); len(files) > 0 {
+	for _, folder := range []string{"packs", "parity", "versions", "claims", "deletes", "tmp", "damaged"} {
+		files, _ := os.ReadDir(filepath.Join(s.store, folder))
+		files = slices.DeleteFunc(files, func(f os.DirEntry) bool { return folder+"/"+f.Name() == "parity/on" })
+		if len(files) > 0 {
 			t.Errorf("the emptied store still has %d files in %s", len(files), folder)
 		}
 	}
