@@ -95,7 +95,7 @@ func TestTrustTimesReadsWhatTheStoreLacks(t *testing.T) {
 	packs = slices.DeleteFunc(packs, func(path string) bool { return !b.before["packs/"+filepath.Base(path)].IsZero() })
 	data, err := os.ReadFile(packs[0])
 	b.check(err)
-	data[len(data)/2]++
+	clear(data[len(data)/2:][:64])
 	b.check(os.WriteFile(packs[0], data, 0o666))
 	_, _ = b.Repair(t.Context(), store.RepairOptions{}) // it has nothing to mend from
 	b.wantRead(store.AddOptions{}, all)

@@ -1,6 +1,8 @@
 package repo
 
 import (
+	"time"
+
 	"mstore/internal/repo/index"
 	"mstore/internal/repo/pack"
 )
@@ -37,17 +39,23 @@ type writtenPack struct {
 // openPacks are the packs that a lane is filling. There is one, unless the disk is too slow for that.
 type openPacks struct {
 	idle    []*writtenPack
-	count   int // with those that are being written to
-	waiting int // goroutines that want one
+	count   int   // with those that are being written to
+	waiting int   // goroutines that want one
+	bytes   int64 // that the lane has been given
 }
 
-// waitingPerPack is how many goroutines queue for each open pack before another is opened.
-const waitingPerPack = 2
+// Another pack is opened once so many goroutines queue for each that is open, and one of them has for so long.
+// The first bytes always go into one, so that a small version does not leave several.
+const (
+	firstBytes     = transferPackSize
+	waitingPerPack = 2
+	longWait       = 10 * time.Millisecond
+)
 
 // write appends an object to one of the lane's open packs.
 func (w *Writer) write(l lane, e pack.Entry, data []byte) error {
 	e.CRC = pack.Checksum(data)
-	p, err := w.takePack(&w.open[l], e.Version())
+	p, err := w.takePack(&w.open[l], e.Version(), len(data))
 	if err != nil {
 		return w.fail(err)
 	}
@@ -73,20 +81,24 @@ func (w *Writer) write(l lane, e pack.Entry, data []byte) error {
 	return nil
 }
 
-// takePack returns a pack that is the caller's alone until it makes it idle again, or finishes it.
-func (w *Writer) takePack(open *openPacks, version pack.Version) (*writtenPack, error) {
+// takePack returns a pack for size more bytes. It is the caller's alone until it makes it idle again, or finishes it.
+func (w *Writer) takePack(open *openPacks, version pack.Version, size int) (*writtenPack, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	open.waiting++
-	defer func() { open.waiting-- }()
-	for w.failure == nil {
+	defer func() {
+		open.waiting--
+		open.bytes += int64(size)
+	}()
+	for began := time.Now(); w.failure == nil; {
 		if n := len(open.idle); n > 0 {
 			p := open.idle[n-1]
 			open.idle = open.idle[:n-1]
 			return p, nil
 		}
+		slow := open.bytes > firstBytes && open.waiting > waitingPerPack*open.count && time.Since(began) > longWait
 		// A distant store's packs are in memory, and are read in ranges of neighbours.
-		if open.count == 0 || !w.repo.Distant() && open.waiting > waitingPerPack*open.count {
+		if open.count == 0 || slow && !w.repo.Distant() {
 			return w.createPack(open, version)
 		}
 		w.packIdle.Wait()

@@ -3,9 +3,10 @@ package repo
 import (
 	"bytes"
 	"errors"
-	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"mstore/internal/chunk"
 	"mstore/internal/chunk/codec"
@@ -15,27 +16,23 @@ import (
 	"mstore/merkle"
 )
 
-// A write that hangs until another has begun would stop a Writer that filled one pack at a time.
-func TestASlowWriteHoldsNoOtherUp(t *testing.T) {
-	const chunks, size = 32, 128 << 10
+func TestSeveralPacksFillOnASlowDisk(t *testing.T) {
+	const chunks, size = 24, 1 << 20
 	plain := func(i int) []byte { return bytes.Repeat([]byte{byte(i)}, size) }
+	// The failure comes only to a write that overlaps another, so the second case also shows that some do.
 	for _, failure := range []error{nil, syscall.ENOSPC} {
-		var first sync.Once
-		second := make(chan struct{})
-		begin := sync.OnceFunc(func() { close(second) })
+		var writing atomic.Int32
 		dir := t.TempDir()
 		r, err := OpenBackend(t.Context(), dir, backend.NewInterceptedFolder(dir, func(s backend.Step, do func() error) error {
-			if s.Kind != backend.StepWrite || len(s.Data) != 64<<10 { // each chunk's first write fills the pack's buffer
+			if s.Kind != backend.StepWrite {
 				return do()
 			}
-			isFirst := false
-			first.Do(func() { isFirst = true })
-			if !isFirst {
-				begin()
-				return do()
+			defer writing.Add(-1)
+			if writing.Add(1) > 1 && failure != nil {
+				return failure
 			}
-			<-second
-			return errors.Join(failure, do())
+			time.Sleep(longWait)
+			return do()
 		}))
 		if err != nil {
 			t.Fatal(err)
