@@ -13,6 +13,7 @@ import (
 
 	"mstore/internal/repo"
 	"mstore/internal/testkit/modeltest"
+	"mstore/merkle"
 	"mstore/store"
 )
 
@@ -195,7 +196,7 @@ func (r *rig) files(dir string) []string {
 	return names
 }
 
-// damage flips a bit in the middle of the store's one pack.
+// damage flips a bit of the third chunk of the embedding, in the store's one pack. The store has base as m.
 func (r *rig) damage() {
 	packs := r.files("packs")
 	if len(packs) != 1 {
@@ -203,7 +204,14 @@ func (r *rig) damage() {
 	}
 	data, err := os.ReadFile(packs[0])
 	r.check(err)
-	data[len(data)/2] ^= 1
+	v, err := r.other.Version(r.Context(), "m")
+	r.check(err)
+	tree, err := v.Tree()
+	r.check(err)
+	embedding := slices.IndexFunc(tree.Sets[0].Tensors, func(t merkle.Named) bool { return t.Name == "embed.weight" })
+	stored, err := repo.Of(r.other).View(r.Context()).Shallowest(tree.Sets[0].Tensors[embedding].Chunks[2].ID)
+	r.check(err)
+	data[stored.Offset+int64(stored.Stored/2)] ^= 1
 	r.check(os.Chmod(packs[0], 0o600))
 	r.check(os.WriteFile(packs[0], data, 0o600))
 }
