@@ -25,15 +25,14 @@ install:
 test:
 	go test -timeout 30m work
 
-# These repeat one command thousands of times, each with another failure. They run in `make test` alone.
-REPLAYS := ^Test(Crashes|BucketCrashes|EveryFsyncMatters)
-
-# The race detector itself needs a C compiler.
+# The race detector itself needs a C compiler. The crash tests repeat one command thousands of times, and run in `make test` alone.
 race:
-	CGO_ENABLED=1 go test -race -skip '$(REPLAYS)' -timeout 60m work
+	CGO_ENABLED=1 go test -race -timeout 60m $$(go list work | grep -v /crashtest)
 
+# The portable kernels: their packages, those that call them, and the frozen stores.
 noasm:
-	go test -tags noasm -skip '$(REPLAYS)' -timeout 30m work
+	go test -tags noasm -timeout 30m ./internal/chunk/... ./internal/lib/... ./internal/values ./internal/source ./internal/scan ./internal/checkout ./store
+	go test -tags noasm -run Scripts/frozen ./testscripts
 
 # The NEON kernels against their portable twins, and the frozen vectors on another processor. It needs qemu-user.
 arm64:

@@ -161,7 +161,10 @@ func TestOllamaAndLlamaCppRunAModelThatIsARecipe(t *testing.T) {
 	t.Run("llama.cpp", func(t *testing.T) {
 		p := newPuller(t, "HF_ENDPOINT=http://"+host, "HF_TOKEN="+token)
 		complete := func(model ...string) string {
-			return p.run("llama-completion", append(model, "-p", "hello", "-n", "8", "-t", "1", "--temp", "0", "-no-cnv", "--no-display-prompt")...)
+			out := p.run("llama-completion", append(model, "-p", "hello", "-n", "48", "-t", "1", "--temp", "0", "-no-cnv", "--no-display-prompt")...)
+			// On a busy machine llama.cpp may exit before it has printed its last words.
+			words := strings.Fields(out)
+			return strings.Join(words[:min(8, len(words))], " ")
 		}
 		for _, name := range []string{"Q4_K_M", "Q8_0"} {
 			file := "model-" + name + ".gguf"
