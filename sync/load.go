@@ -43,6 +43,17 @@ func Load(ctx context.Context, s *store.Store, dir string, opts LoadOptions) (*R
 			return nil, fault.WithHint(fault.Errorf(fault.ErrCorrupt, "the bundle in %s does not hold %s", dir, root), "check that it is the bundle that you meant")
 		}
 	}
+	// The second time, the store knows what it has lost, and takes that from the bundle too.
+	report, err := loadOnce(ctx, s, b, dir, opts)
+	if errors.Is(err, errChunksGone) {
+		return loadOnce(ctx, s, b, dir, opts)
+	}
+	return report, err
+}
+
+var errChunksGone = errors.New("gc took some of its chunks away during the load")
+
+func loadOnce(ctx context.Context, s *store.Store, b *bundle, dir string, opts LoadOptions) (_ *Report, err error) {
 	l := &loader{bundle: b, dir: dir, opts: opts, pool: chunk.NewPool()}
 	l.to = newStorePeer(ctx, repo.Of(s), storeAccess{pool: l.pool})
 	l.nodes, l.coming = merkle.NodeMap{}, map[merkle.ID]bool{}
@@ -299,7 +310,7 @@ func (l *loader) load(ctx context.Context, i int, chunks chunkStream, commit fun
 	if reply, err := l.to.commit(ctx, req); err != nil {
 		return err
 	} else if reply.Incomplete {
-		return fault.WithHint(fmt.Errorf("gc took a base of %s away during the load", v.Ref), "run the command again")
+		return fault.WithHint(fmt.Errorf("%s: %w", v.Ref, errChunksGone), "run the command again")
 	}
 	l.total.Add(newReport(req.Offer, p.counts))
 	l.total.Notes = append(l.total.Notes, notes...)

@@ -21,7 +21,7 @@ const FormatVersion = chunk.Format
 
 const (
 	formatFile = "format"
-	// nextFormatFile stands in for the format file while an upgrade replaces that.
+	// nextFormatFile stands in for the format file while an upgrade replaces that. In a bucket it stays.
 	nextFormatFile = "format.next"
 )
 
@@ -42,10 +42,14 @@ func (r *Repo) readFormat(ctx context.Context) (format, error) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist): // an upgrade may just have finished
 		return backend.ReadSealed[format](ctx, r.backend, formatFile)
-	case next.Version == FormatVersion:
-		return format{Version: 1, ID: next.ID}, nil
+	case next.Version != FormatVersion:
+		return next, err
+	case r.Distant(): // an upgrade may have finished, and then the deletion of an earlier one has landed
+		if logged, err := r.catalog.HasUpgradeLog(ctx); logged || err != nil {
+			return next, err
+		}
 	}
-	return next, err
+	return format{Version: 1, ID: next.ID}, nil
 }
 
 // Exists reports whether the store has been created. It refuses a newer format.

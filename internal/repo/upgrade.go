@@ -19,27 +19,23 @@ func (r *Repo) Upgrade(ctx context.Context) (upgraded bool, err error) {
 		if err := r.CheckFormat(ctx); err != nil {
 			return false, err
 		}
-		// An upgrade that was killed at its very end may have left these two steps.
-		return false, errors.Join(r.backend.Settle("."), r.backend.Delete(ctx, nextFormatFile))
+		// An upgrade that was killed at its very end may have left its last steps.
+		if r.Distant() && old.Upgraded {
+			return false, r.putFormat(ctx, formatFile, old)
+		}
+		return false, errors.Join(r.backend.Settle("."), r.dropNextFormat(ctx))
 	}
 	next := format{Version: FormatVersion, ID: old.ID, Upgraded: true}
-	put := func(name string) error {
-		err := backend.PutSealed(ctx, r.backend, name, next)
-		if errors.Is(err, fs.ErrExist) {
-			return r.backend.Settle(".") // an earlier or another upgrade wrote it
-		}
-		return err
-	}
 	// A backend cannot replace a file. After a crash between steps the store has format 1 for this
 	// release, and the next upgrade finishes. Nothing of format 2 is written until the first release's
 	// servers, which never read the format file again, have been stopped from collecting and marking.
 	for _, step := range []func() error{
-		func() error { return put(nextFormatFile) },
+		func() error { return r.putFormat(ctx, nextFormatFile, next) },
 		func() error { return r.backend.Delete(ctx, formatFile) },
 		func() error { return r.backend.Delete(ctx, formatFile+backend.MendedSuffix) },
 		func() error { return r.catalog.WriteUpgradeLog(ctx) },
-		func() error { return put(formatFile) },
-		func() error { return r.backend.Delete(ctx, nextFormatFile) },
+		func() error { return r.putFormat(ctx, formatFile, next) },
+		func() error { return r.dropNextFormat(ctx) },
 	} {
 		if err := step(); err != nil {
 			return false, err
@@ -50,4 +46,20 @@ func (r *Repo) Upgrade(ctx context.Context) (upgraded bool, err error) {
 		_ = os.Remove(r.indexPlaces(old)[0] + ending)
 	}
 	return true, r.CheckFormat(ctx)
+}
+
+func (r *Repo) putFormat(ctx context.Context, name string, f format) error {
+	err := backend.PutSealed(ctx, r.backend, name, f)
+	if errors.Is(err, fs.ErrExist) {
+		return r.backend.Settle(".") // an earlier or another upgrade wrote it
+	}
+	return err
+}
+
+// dropNextFormat leaves the file in a bucket, where a killed upgrade's deletion of the format file may land at any later time.
+func (r *Repo) dropNextFormat(ctx context.Context) error {
+	if r.Distant() {
+		return nil
+	}
+	return r.backend.Delete(ctx, nextFormatFile)
 }

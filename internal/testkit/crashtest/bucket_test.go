@@ -88,6 +88,8 @@ type bucketTrial struct {
 	*trial
 	server *s3mock.Server
 	runs   int
+
+	alwaysRecovers bool // not only in a sample of the cases
 }
 
 // failEverywhere lets the mishap happen to each request in turn.
@@ -146,7 +148,7 @@ func (tr *bucketTrial) fail(v *victim, afterAgain bool) error {
 		}
 		land()
 	}
-	if err := b.image().check(want); err != nil || !sampled(tr.rng, 4) {
+	if err := b.image().check(want); err != nil || !tr.alwaysRecovers && !sampled(tr.rng, 4) {
 		return err
 	}
 	return tr.recover(b)
@@ -192,6 +194,29 @@ func (tr *bucketTrial) repeatEverything() error {
 		}
 	}
 	return tr.recover(b)
+}
+
+// These are rare among the cases of TestBucketCrashes, whose sample may miss them.
+func TestRareLateRequests(t *testing.T) {
+	server, late := s3mock.Start(t), mishap{landsLate: true, kills: true}
+	for _, op := range operations() {
+		if op.name != "upgrade" && op.name != "load" {
+			continue
+		}
+		t.Run(op.name, func(t *testing.T) {
+			tr := &bucketTrial{trial: newTrial(t, op), server: server, alwaysRecovers: true}
+			for n, more := 0, true; more; n++ {
+				for _, afterAgain := range []bool{false, true} {
+					v := &victim{mishap: late, n: n}
+					if err := tr.fail(v, afterAgain); err != nil {
+						t.Fatalf("at request %d: %v", n, err)
+					}
+					hit, _ := v.outcome()
+					more = hit != nil
+				}
+			}
+		})
+	}
 }
 
 func TestBucketCrashes(t *testing.T) {
