@@ -18,7 +18,7 @@ import (
 
 func commands() map[string]func(*testscript.TestScript, bool, []string) {
 	return map[string]func(*testscript.TestScript, bool, []string){
-		"model": model, "exits": exits, "json": checkJSON, "keep": keep, "same": same, "flipbyte": flipByte, "truncate": truncate,
+		"model": model, "exits": exits, "json": checkJSON, "keep": keep, "same": same, "flipbyte": flipByte, "truncate": truncate, "damage": damage,
 		"serve": serve, "start": start, "await": await, "get": get, "proxy": proxy, "certificate": certificate, "keypair": keyPair, "merged": merged,
 	}
 }
