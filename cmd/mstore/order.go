@@ -11,7 +11,7 @@ import (
 )
 
 // oldestFirst returns the indexes of refs in the order to send them in. The versions of each model go as the
-// sender has them, so that the receiver gets the same history. Refs that cannot be looked up keep their order.
+// sender has them, so that the receiver gets the same history. A ref that the sender lacks goes after the others of its model.
 func oldestFirst(ctx context.Context, refs []string, sender versionLister) []int {
 	order, parsed := make([]int, len(refs)), make([]catalog.Ref, len(refs))
 	places := map[string][]int{} // of each model's refs

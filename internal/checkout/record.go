@@ -54,9 +54,7 @@ func openRecord(dir string) (*folderRecord, error) {
 	return r, nil
 }
 
-func recordPath(dir string) string {
-	return userdir.Cache("folders", merkle.Sum([]byte(dir)).String()[:32]+".json")
-}
+func recordPath(dir string) string { return userdir.RecordOf("folders", dir) }
 
 // readRecord returns an empty record if there is no sound one.
 func readRecord(dir string) *folderRecord {
@@ -72,18 +70,13 @@ func readRecord(dir string) *folderRecord {
 	return r
 }
 
-// save does its best: a user with no writable cache can still check out.
 func (r *folderRecord) save() {
 	if len(r.Files)+len(r.Partials) == 0 {
 		_ = os.Remove(r.path)
 		return
 	}
-	data, err := json.Marshal(r)
-	if err == nil {
-		err = os.WriteFile(r.path+".new", data, 0o600)
-	}
-	if err == nil {
-		_ = os.Rename(r.path+".new", r.path)
+	if data, err := json.Marshal(r); err == nil {
+		userdir.SaveRecord(r.path, data)
 	}
 }
 

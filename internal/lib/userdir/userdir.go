@@ -1,4 +1,4 @@
-// Package userdir names mstore's places among the user's own folders. It creates nothing.
+// Package userdir names mstore's places among the user's own folders, and saves its records of other folders there.
 package userdir
 
 import (

@@ -49,8 +49,7 @@ func Look(ctx context.Context, top string, paths map[string]string) (*Folder, er
 	if err != nil {
 		return nil, err
 	}
-	f := &Folder{paths: paths, before: map[string]status{}}
-	f.recordPath = userdir.Cache("added", merkle.Sum([]byte(top)).String()[:32]+".json")
+	f := &Folder{recordPath: userdir.RecordOf("added", top), paths: paths, before: map[string]status{}}
 	data, _ := os.ReadFile(f.recordPath)
 	f.earlier = parse(data)
 	var wait time.Duration
@@ -99,22 +98,11 @@ func (f *Folder) Same(name string) bool {
 	return ok && now == f.earlier.Files[name]
 }
 
-// Remember records that the files are those of root. It does its best: a user with no writable cache can still add.
+// Remember records that the files are those of root.
 func (f *Folder) Remember(root merkle.ID) {
 	r := record{Root: root, Files: maps.Clone(f.before)}
 	maps.DeleteFunc(r.Files, func(name string, before status) bool { return statusOf(f.paths[name]) != before })
-	data, err := json.Marshal(r)
-	if err != nil || os.MkdirAll(filepath.Dir(f.recordPath), 0o700) != nil {
-		return
-	}
-	// Two adds of one folder must not mix their records.
-	temp, err := os.CreateTemp(filepath.Dir(f.recordPath), "new-")
-	if err != nil {
-		return
-	}
-	defer os.Remove(temp.Name())
-	_, err = temp.Write(data)
-	if temp.Close() == nil && err == nil {
-		_ = os.Rename(temp.Name(), f.recordPath)
+	if data, err := json.Marshal(r); err == nil {
+		userdir.SaveRecord(f.recordPath, data)
 	}
 }
