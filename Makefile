@@ -12,7 +12,7 @@ PYTHON_LINTERS := ruff==0.17.8 mypy==2.5.0
 MODULES = $(shell go list -m -f '{{.Dir}}')
 PYTHON_FILES = $(shell find . -name '*.py' -not -path './.*')
 
-.PHONY: build install test race noasm arm64 lint tidy check cross compat tools interop python soak fuzz bench scale dist demo generate clean
+.PHONY: build install test race race-build noasm arm64 lint tidy check cross compat tools interop python soak fuzz bench scale dist demo generate clean
 
 build:
 	go build -ldflags "-X main.release=$(VERSION)" -o bin/ ./cmd/mstore
@@ -28,6 +28,10 @@ test:
 # The race detector itself needs a C compiler. The crash tests repeat one command thousands of times, and run in `make test` alone.
 race:
 	CGO_ENABLED=1 go test -race -timeout 60m $$(go list work | grep -v /crashtest)
+
+# What `make race` compiles first. CI does it while other tests wait.
+race-build:
+	CGO_ENABLED=1 go build -race work
 
 # The portable kernels: their packages, those that call them, and the frozen stores.
 noasm:
